@@ -1,0 +1,1 @@
+"""Use a Ray cluster from a notebook."""

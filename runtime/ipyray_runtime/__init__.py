@@ -1,0 +1,1 @@
+"""What runs outside the notebook: gateway, workers and their protocol. All of it is private."""

@@ -1,0 +1,48 @@
+"""The errors that users see. They are public as `ipyray.errors`, and workers raise them too."""
+
+
+class IpyrayError(Exception):
+    """The base of every error that ipyray raises."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows these lines in place of a traceback, whose frames would all be ours.
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
+
+class ClusterLost(IpyrayError):
+    """The cluster has stopped, died or stopped answering."""
+
+
+class WorkerDied(IpyrayError):
+    """The process that ran a cell ended before the cell did."""
+
+
+class ActorDied(IpyrayError):
+    """An actor's process has ended."""
+
+
+class ObjectLost(IpyrayError):
+    """A value that was on the cluster is no longer there."""
+
+
+class Unschedulable(IpyrayError):
+    """No node of the cluster can ever meet a request."""
+
+
+class NotSerializable(IpyrayError):
+    """A value cannot travel between the notebook and the cluster."""
+
+
+class RemoteTimeout(IpyrayError, TimeoutError):
+    """Remote work, or the wait for it, ran out of time."""
+
+
+class SweepFailed(IpyrayError):
+    """A sweep stopped because its trials cannot succeed."""
+
+
+BY_NAME: dict[str, type[IpyrayError]] = {
+    error.__name__: error for error in (IpyrayError, *IpyrayError.__subclasses__())
+}
+for _error in BY_NAME.values():
+    _error.__module__ = "ipyray.errors"

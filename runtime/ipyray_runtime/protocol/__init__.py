@@ -1,0 +1,12 @@
+"""The gateway's protocol and its one client."""
+
+PROTOCOL_VERSION = 1
+
+# A piece below this size travels inside its message; a larger one goes through the object store.
+INLINE_BYTES = 96 * 1024
+CHUNK_BYTES = 16 * 1024 * 1024
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+
+HEARTBEAT_SECONDS = 1.0
+# Silence for this long, from the gateway or from Ray, means that the cluster is lost.
+SILENCE_SECONDS = 10.0

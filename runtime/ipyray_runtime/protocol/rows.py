@@ -1,0 +1,200 @@
+"""The tables that a gateway publishes for views, and the shape of their rows.
+
+Times are seconds since the epoch and sizes are bytes. JSON has no NaN or infinity,
+so a metric that is not finite is the string "nan", "inf" or "-inf".
+"""
+
+from typing import Any, Literal, TypedDict
+
+Row = dict[str, Any]
+
+
+class TableChanges(TypedDict):
+    put: dict[str, Row]
+    drop: list[str]
+
+
+class Changes(TypedDict):
+    """The answer to `Changes`. With `reset`, the reader first forgets what it had."""
+
+    cursor: str
+    reset: bool
+    now: float
+    tables: dict[str, TableChanges]
+
+
+class Owner(TypedDict):
+    """The cell that a thing came from."""
+
+    notebook: str
+    cell_id: str
+    cell_number: int
+
+
+class ClusterRow(TypedDict):
+    """Table "cluster", under the key "cluster"."""
+
+    id: str
+    name: str
+    state: Literal["running", "not answering"]
+    local: bool
+    started: float
+    ray_address: str
+    ray_version: str
+    total: dict[str, float]
+    free: dict[str, float]
+
+
+class KernelRow(TypedDict):
+    """Table "kernels": the notebooks that are connected."""
+
+    notebook: str
+    jupyter_kernel: str
+
+
+class NodeRow(TypedDict):
+    """Table "nodes", by Ray's node id. A figure that cannot be had is None."""
+
+    id: str
+    name: str
+    address: str
+    state: Literal["alive", "not answering", "dead"]
+    cause: str
+    last_heard: float
+    resources: dict[str, float]
+    cpu_percent: float | None
+    gpu_percent: float | None
+    memory_used: int | None
+    memory_total: int | None
+    open_files: int | None
+    open_files_limit: int | None
+    store_used: int | None
+    store_total: int | None
+    spilled: int | None
+
+
+class SampleRow(TypedDict):
+    """Table "samples": the last minutes of each node, under "<node>/<time>"."""
+
+    node: str
+    time: float
+    cpu_percent: float | None
+    gpu_percent: float | None
+    memory_used: int | None
+    open_files: int | None
+    store_used: int | None
+    spilled: int | None
+
+
+class ActorRow(TypedDict):
+    """Table "actors": every actor on the cluster, plain Ray's too, by Ray's actor id."""
+
+    id: str
+    name: str
+    class_name: str
+    state: Literal["starting", "alive", "restarting", "dead"]
+    node: str
+    pid: int
+    started: float
+    ended: float | None
+    restarts: int
+    cause: str
+    incident: str
+    owner: Owner | None
+
+
+class Casualty(TypedDict):
+    kind: Literal["node", "actor", "job", "trial", "value"]
+    name: str
+    time: float
+    restarted: bool
+    owner: Owner | None
+
+
+class IncidentRow(TypedDict):
+    """Table "incidents": deaths with one root cause. `normal` marks an exit that was asked for."""
+
+    id: str
+    time: float
+    title: str
+    normal: bool
+    explanation: str
+    casualties: list[Casualty]
+
+
+class ObjectRow(TypedDict):
+    """Table "objects": what ipyray holds in the store. Table "ray_objects": the largest others."""
+
+    id: str
+    name: str
+    kind: Literal["kept", "result", "input", "cached", "ray"]
+    type_name: str
+    size: int
+    owner: Owner | None
+    releasable: bool
+
+
+class JobRow(TypedDict):
+    """Table "jobs": background jobs, and waiting cells that have run for a second."""
+
+    id: str
+    name: str
+    background: bool
+    state: Literal["queued", "running", "done", "failed", "cancelled"]
+    detail: str
+    submitted: float
+    ended: float | None
+    parts: int
+    parts_ended: int
+    owner: Owner
+
+
+TrialState = Literal[
+    "pending", "running", "paused", "done", "pruned", "diverged", "failed", "stopped"
+]
+Metric = float | Literal["nan", "inf", "-inf"]
+
+
+class Dimension(TypedDict):
+    name: str
+    scale: Literal["linear", "log", "category"]
+
+
+class SweepRow(TypedDict):
+    """Table "sweeps". `columns` are the metrics to show by default."""
+
+    id: str
+    name: str
+    state: Literal["running", "paused", "done", "stopped", "failed"]
+    detail: str
+    metric: str
+    mode: Literal["min", "max"]
+    dimensions: list[Dimension]
+    columns: list[str]
+    total: int
+    counts: dict[TrialState, int]
+    best: int | None
+    seeds: int
+    started: float
+    seconds_left: float | None
+    importance: dict[str, float]
+    owner: Owner
+
+
+class TrialRow(TypedDict):
+    """Table "trials/<sweep id>", by trial number. Seeds of one config share a `group`.
+
+    `curve` holds at most 100 (step, metric) points; a config value that JSON lacks is its repr.
+    """
+
+    number: int
+    group: int
+    state: TrialState
+    config: dict[str, str | float | bool | None]
+    score: Metric | None
+    metrics: dict[str, Metric]
+    curve: list[tuple[float, Metric]]
+    reports: int
+    started: float | None
+    seconds: float
+    error: str
