@@ -5,8 +5,13 @@ PROTOCOL_VERSION = 1
 # A piece below this size travels inside its message; a larger one goes through the object store.
 INLINE_BYTES = 96 * 1024
 CHUNK_BYTES = 16 * 1024 * 1024
+WINDOW_NAME = "ipyray-window"
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 
 HEARTBEAT_SECONDS = 1.0
 # Silence for this long, from the gateway or from Ray, means that the cluster is lost.
 SILENCE_SECONDS = 10.0
+
+TOKEN_HEADER = "ipyray-token"
+# A gateway's certificate is pinned, so the name in it need not be its host's.
+TLS_NAME = "ipyray-gateway"

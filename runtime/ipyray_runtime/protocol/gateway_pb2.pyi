@@ -95,12 +95,18 @@ class Pulse(google.protobuf.message.Message):
     GATEWAY_FIELD_NUMBER: builtins.int
     NOTEBOOK_FIELD_NUMBER: builtins.int
     NOTICES_FIELD_NUMBER: builtins.int
+    STORE_BYTES_FIELD_NUMBER: builtins.int
+    SHARED_DISK_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """the cluster's id"""
     gateway: builtins.str
     """changes when the gateway's process is replaced"""
     notebook: builtins.str
     """the identity that was granted"""
+    store_bytes: builtins.int
+    """the size of the gateway's object store"""
+    shared_disk: builtins.bool
+    """whether every node is on the client's machine"""
     @property
     def notices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -110,8 +116,10 @@ class Pulse(google.protobuf.message.Message):
         gateway: builtins.str = ...,
         notebook: builtins.str = ...,
         notices: collections.abc.Iterable[builtins.str] | None = ...,
+        store_bytes: builtins.int = ...,
+        shared_disk: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "notebook", b"notebook", "notices", b"notices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "notebook", b"notebook", "notices", b"notices", "shared_disk", b"shared_disk", "store_bytes", b"store_bytes"]) -> None: ...
 
 global___Pulse = Pulse
 
@@ -604,6 +612,7 @@ class JobSpec(google.protobuf.message.Message):
     ON_FIELD_NUMBER: builtins.int
     MAPPED_FIELD_NUMBER: builtins.int
     WORKER_POOL_FIELD_NUMBER: builtins.int
+    GATEWAY_FIELD_NUMBER: builtins.int
     id: builtins.str
     kind: global___JobSpec.Kind.ValueType
     name: builtins.str
@@ -616,6 +625,8 @@ class JobSpec(google.protobuf.message.Message):
     mapped: builtins.bool
     worker_pool: builtins.str
     """warm workers are shared within one pool; by default the origin's kernel"""
+    gateway: builtins.str
+    """a retry must not reach a new gateway, which would run the job again"""
     @property
     def origin(self) -> global___Origin: ...
     @property
@@ -653,9 +664,10 @@ class JobSpec(google.protobuf.message.Message):
         on: global___ActorTarget | None = ...,
         mapped: builtins.bool = ...,
         worker_pool: builtins.str = ...,
+        gateway: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["define_actor", b"define_actor", "on", b"on", "origin", b"origin", "resources", b"resources", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
 
 global___JobSpec = JobSpec
 
@@ -746,6 +758,26 @@ class Fault(google.protobuf.message.Message):
 global___Fault = Fault
 
 @typing.final
+class RayReference(google.protobuf.message.Message):
+    """An ObjectRef or ActorHandle that a run left. The task yields it after its chunks."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    description: builtins.str
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        description: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "key", b"key"]) -> None: ...
+
+global___RayReference = RayReference
+
+@typing.final
 class Ending(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -777,12 +809,16 @@ class Ending(google.protobuf.message.Message):
     RAY_REFERENCES_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     INTERFACE_FIELD_NUMBER: builtins.int
+    LOST_INPUT_FIELD_NUMBER: builtins.int
+    OUTPUTS_FIELD_NUMBER: builtins.int
     kind: global___Ending.Kind.ValueType
     detail: builtins.str
     """how a cancelled run stopped"""
     seconds: builtins.float
     interface: builtins.str
     """an actor's methods and attributes, as JSON"""
+    lost_input: builtins.str
+    """the label of an input that the worker could not fetch"""
     @property
     def result(self) -> global___Parcel:
         """the value and the changes; absent if the worker could send none"""
@@ -800,8 +836,10 @@ class Ending(google.protobuf.message.Message):
     @property
     def kept(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KeptValue]: ...
     @property
-    def ray_references(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """keys of the ObjectRefs and ActorHandles that it left"""
+    def ray_references(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RayReference]: ...
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Output]:
+        """for a call from a worker, which has no stream"""
 
     def __init__(
         self,
@@ -814,12 +852,14 @@ class Ending(google.protobuf.message.Message):
         detail: builtins.str = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
         kept: collections.abc.Iterable[global___KeptValue] | None = ...,
-        ray_references: collections.abc.Iterable[builtins.str] | None = ...,
+        ray_references: collections.abc.Iterable[global___RayReference] | None = ...,
         seconds: builtins.float = ...,
         interface: builtins.str = ...,
+        lost_input: builtins.str = ...,
+        outputs: collections.abc.Iterable[global___Output] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["fault", b"fault", "raised", b"raised", "result", b"result", "world", b"world"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "kept", b"kept", "kind", b"kind", "notes", b"notes", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "world", b"world"]) -> None: ...
 
 global___Ending = Ending
 
@@ -1184,13 +1224,28 @@ global___Json = Json
 class Assignment(google.protobuf.message.Message):
     """---------------------------------------------------------------- workers
 
-    The argument of a Ray task.
+    An argument of the Ray task, beside its Work and the chunks of its large pieces.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class EnvironmentEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     RUN_FIELD_NUMBER: builtins.int
-    WORK_FIELD_NUMBER: builtins.int
     PART_FIELD_NUMBER: builtins.int
     CPUS_FIELD_NUMBER: builtins.int
     KEPT_FIELD_NUMBER: builtins.int
@@ -1199,6 +1254,8 @@ class Assignment(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     DEFINE_ACTOR_FIELD_NUMBER: builtins.int
     KEEP_STATE_FIELD_NUMBER: builtins.int
+    ENVIRONMENT_FIELD_NUMBER: builtins.int
+    ISOLATE_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1207,17 +1264,17 @@ class Assignment(google.protobuf.message.Message):
     cluster: builtins.str
     define_actor: builtins.bool
     keep_state: builtins.bool
-    @property
-    def work(self) -> global___Work: ...
+    isolate: builtins.bool
     @property
     def part(self) -> global___Part: ...
     @property
     def kept(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KeptValue]: ...
+    @property
+    def environment(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
         run: builtins.str = ...,
-        work: global___Work | None = ...,
         part: global___Part | None = ...,
         cpus: builtins.float = ...,
         kept: collections.abc.Iterable[global___KeptValue] | None = ...,
@@ -1226,9 +1283,11 @@ class Assignment(google.protobuf.message.Message):
         cluster: builtins.str = ...,
         define_actor: builtins.bool = ...,
         keep_state: builtins.bool = ...,
+        environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        isolate: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["part", b"part", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "cpus", b"cpus", "define_actor", b"define_actor", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "run", b"run", "work", b"work"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "isolate", b"isolate", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 
@@ -1240,12 +1299,15 @@ class FromWorker(google.protobuf.message.Message):
     EVENT_FIELD_NUMBER: builtins.int
     SECRET_FIELD_NUMBER: builtins.int
     ACTOR_FIELD_NUMBER: builtins.int
+    UNWINDING_FIELD_NUMBER: builtins.int
     run: builtins.str
     """empty for an actor's output between runs"""
     secret: builtins.str
     """in the first message only"""
     actor: builtins.str
     """likewise: the replica that this process is"""
+    unwinding: builtins.bool
+    """the user's code has ended after an interrupt, and the results follow"""
     @property
     def event(self) -> global___Event: ...
     def __init__(
@@ -1255,9 +1317,10 @@ class FromWorker(google.protobuf.message.Message):
         event: global___Event | None = ...,
         secret: builtins.str = ...,
         actor: builtins.str = ...,
+        unwinding: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "run", b"run", "secret", b"secret"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "run", b"run", "secret", b"secret", "unwinding", b"unwinding"]) -> None: ...
 
 global___FromWorker = FromWorker
 

@@ -1,0 +1,192 @@
+"""Starting, rejoining and stopping clusters, for kernels, the panel and the command line."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from ipyray_runtime.cluster import registry
+from ipyray_runtime.cluster.processes import MARKER
+from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord, Listener
+from ipyray_runtime.cluster.shutdown import shut_down
+from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.protocol.client import Client
+
+START_SECONDS = 120
+
+
+def connect(name: str) -> Client:
+    """A client of a running cluster."""
+    record = registry.find(name)
+    if record is None or not record.is_running():
+        raise ClusterLost(f"no cluster named `{name}` is running")
+    return Client(record)
+
+
+def start(
+    name: str,
+    options: ClusterOptions,
+    *,
+    ray_address: str = "",
+    listener: Listener | None = None,
+    python: str = sys.executable,
+) -> tuple[ClusterRecord, bool]:
+    """Return the running cluster of this name, and whether it had to be started.
+
+    With `ray_address`, only a gateway is started, beside that Ray cluster.
+    """
+    with _only_one_at_a_time(name):
+        if record := registry.find(name):
+            if _revive(record):
+                return record.reloaded() or record, False
+            shut_down(record, "it was lost, and a new cluster took its name")
+        kind: Literal["local", "attached"] = "attached" if ray_address else "local"
+        # Not under IPYRAY_HOME: the path of a Unix socket must be short.
+        scratch = tempfile.mkdtemp(prefix="ipyray-", dir=_short_temp_dir())
+        record = ClusterRecord(
+            name=name,
+            id=secrets.token_hex(8),
+            kind=kind,
+            address=f"unix:{scratch}/gateway",
+            token=secrets.token_urlsafe(32),
+            home=str(registry.home()),
+            started=time.time(),
+            python=python,
+            options=options,
+            scratch=scratch,
+            ray_address=ray_address,
+            listener=listener,
+        )
+        try:
+            return _launch(record), True
+        except BaseException:
+            shut_down(record.reloaded() or record, "it did not start")
+            raise
+
+
+def stop(record: ClusterRecord, *, force: bool = False, notebook: str = "") -> None:
+    """Stop what ipyray started for a cluster. Without `force`, spare other notebooks' work."""
+    with _only_one_at_a_time(record.name):
+        if record.kind != "remote" and _can_answer(record):
+            with contextlib.suppress(ClusterLost), Client(record) as client:
+                client.act("cluster.prepare_stop", force=force, notebook=notebook)
+        shut_down(record.reloaded() or record, "it was stopped on request")
+
+
+@contextlib.contextmanager
+def _only_one_at_a_time(name: str) -> Iterator[None]:
+    import filelock  # slow to import, and only starting and stopping need it
+
+    locks = registry.home() / "locks"
+    locks.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = filelock.FileLock(locks / registry.check_name(name), timeout=START_SECONDS + 30)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise IpyrayError(f"another process is still starting or stopping `{name}`") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _short_temp_dir() -> str:
+    preferred = tempfile.gettempdir()
+    return preferred if len(preferred) <= 16 else "/tmp"
+
+
+def _can_answer(record: ClusterRecord) -> bool:
+    vital = (record.keeper, record.gateway, record.gcs)
+    return record.is_running() and not any(process and process.is_frozen() for process in vital)
+
+
+def _answers(record: ClusterRecord) -> bool:
+    try:
+        with Client(record) as client:
+            client.act("cluster.ping")
+    except ClusterLost:
+        return False
+    return True
+
+
+def _revive(record: ClusterRecord) -> bool:
+    """Whether the cluster answers, if need be through a new gateway."""
+    if not record.is_running():
+        return False
+    if _answers(record):
+        return True
+    latest = record.reloaded()
+    if not latest or not latest.gateway or not latest.keeper or latest.keeper.is_frozen():
+        return False
+    if latest.gcs and latest.gcs.is_frozen():
+        return False
+    latest.gateway.signal(signal.SIGKILL)  # the keeper starts the next
+    return _answers(latest)
+
+
+def _launch(record: ClusterRecord) -> ClusterRecord:
+    record.open_record_dir()
+    record.save()
+    log = record.record_dir / "keeper.log"
+    with log.open("ab") as output:
+        # The keeper forks and this parent exits, so the cluster is no child of the kernel.
+        subprocess.run(
+            [record.python, "-m", "ipyray_runtime.cluster.keeper", str(record.folder)],
+            env=_environment(record),
+            cwd=record.scratch,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            timeout=START_SECONDS,
+        )
+    deadline = time.monotonic() + START_SECONDS
+    while (latest := record.reloaded()) and latest.is_running():
+        if Path(record.scratch, "gateway").exists():
+            return latest
+        if time.monotonic() > deadline:
+            raise IpyrayError(f"`{record.name}` did not start in {START_SECONDS} s; see {log}")
+        time.sleep(0.01)
+    failure = record.end_reason_file
+    cause = failure.read_text() if failure.exists() else log.read_text(errors="replace")[-2000:]
+    raise IpyrayError(f"cluster `{record.name}` did not start: {cause.strip()}")
+
+
+def _environment(record: ClusterRecord) -> dict[str, str]:
+    # Variables that this kernel set itself travel with its cells, and must not reach the
+    # cells of other kernels. Those that configure a cluster are the exception.
+    environment = {
+        key: value for key, value in psutil.Process().environ().items() if not key.startswith("JPY_")
+    }
+    environment |= {
+        key: value for key, value in os.environ.items() if key.startswith(("RAY_", "CUDA_"))
+    }
+    environment.pop("RAY_ADDRESS", None)
+    environment |= {
+        MARKER: record.id,
+        "IPYRAY_HOME": record.home,
+        "SPT_NOENV": "1",  # or Ray's process titles would overwrite the marker
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    return environment | ray_access(record)
+
+
+def ray_access(record: ClusterRecord) -> dict[str, str]:
+    """The variables with which a process of this machine may join the cluster's Ray."""
+    if record.kind != "local":
+        return {}
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(record.ray_token_file),
+        # Despite its name, this binds every listener to loopback.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }

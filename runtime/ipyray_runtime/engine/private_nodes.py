@@ -1,0 +1,130 @@
+"""Starting Ray's nodes on this machine, without the parts that are slow or call outside.
+
+`ray.init()` and `ray start` always run the dashboard's head, which probes cloud metadata
+addresses, and an agent on each node, for which the raylet waits for seconds.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+from ray import _raylet
+from ray._private import node, parameter, ray_constants, services
+
+from ipyray_runtime.cluster.registry import ClusterOptions
+
+_SYSTEM_CONFIG = {
+    # Each kernel has workers of its own, so Ray's general ones would never be used.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    "worker_niceness": 0,
+    # Both report to the agent or the dashboard.
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    # A killed node is noticed in about 4 s and a frozen one in 12. A false death is for ever.
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 1000,
+    "health_check_timeout_ms": 2000,
+    "health_check_failure_threshold": 4,
+}
+_AGENT_PORTS = (
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+)
+_AGENT_FLAG = "--dashboard_agent_command="
+
+
+class _QuietNode(node.Node):  # type: ignore[misc]
+    raylet_log: Path
+
+    def start_api_server(self, **_: object) -> None:
+        pass
+
+    def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+        # The raylet waits for these files; -1 says that there is no such port.
+        for port in _AGENT_PORTS:
+            _raylet.persist_port(self.get_session_dir_path(), self.node_id, port, -1)
+        start_process = services.start_ray_process
+
+        def start_without_agent(command: list[str], *args: Any, **kwargs: Any) -> Any:
+            logs = [word for word in command if word.startswith("--stdout_filepath=")]
+            self.raylet_log = Path(logs[0].partition("=")[2])
+            command = [_AGENT_FLAG if word.startswith(_AGENT_FLAG) else word for word in command]
+            return start_process(command, *args, **kwargs)
+
+        with mock.patch.object(services, "start_ray_process", start_without_agent):
+            super().start_raylet(*args, **kwargs)
+
+    def process(self, role: str) -> "subprocess.Popen[bytes]":
+        process: subprocess.Popen[bytes] = self.all_processes[role][0].process
+        return process
+
+
+class LocalRay:
+    """A Ray cluster whose processes are children of this one. The first node is its head."""
+
+    def __init__(self, scratch: Path, spill: Path, options: ClusterOptions) -> None:
+        self._scratch = scratch
+        self._spill = spill
+        self._sharers = options.nodes or 1
+        self._nodes: list[_QuietNode] = []
+
+    @property
+    def address(self) -> str:
+        return str(self._nodes[0].gcs_address)
+
+    @property
+    def gcs(self) -> "subprocess.Popen[bytes]":
+        return self._nodes[0].process(ray_constants.PROCESS_TYPE_GCS_SERVER)
+
+    def add_node(
+        self, name: str, options: ClusterOptions
+    ) -> "tuple[str, subprocess.Popen[bytes], Path]":
+        """Start a node; return its id, its raylet and the raylet's log."""
+        is_head = not self._nodes
+        cpus = options.cpus
+        if cpus is None:
+            cpus = max(1, _usable_cores() // self._sharers)
+        store = options.object_store
+        if store is None and (self._sharers > 1 or not is_head):
+            store = int(0.3 * psutil.virtual_memory().available / max(self._sharers, 2))
+        self._spill.mkdir(parents=True, exist_ok=True)
+        settings = parameter.RayParams(
+            node_name=name,
+            gcs_address=None if is_head else self.address,
+            num_cpus=cpus,
+            num_gpus=options.gpus,
+            memory=options.memory,
+            resources=dict(options.resources or {}),
+            object_store_memory=store,
+            object_spilling_directory=str(self._spill),
+            temp_dir=str(self._scratch),
+            min_worker_port=0,
+            max_worker_port=0,
+            no_monitor=True,
+            include_log_monitor=False,
+            _system_config=_system_config(cpus) if is_head else None,
+        )
+        started = _QuietNode(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
+        self._nodes.append(started)
+        return started.node_id, started.process(ray_constants.PROCESS_TYPE_RAYLET), started.raylet_log
+
+    def start_log_monitor(self) -> None:
+        """It forwards prints to a notebook that has called `ray.init()`; ipyray needs none."""
+        self._nodes[0].start_log_monitor()
+
+
+def _usable_cores() -> int:
+    from ray._private.utils import get_num_cpus
+
+    return int(get_num_cpus(override_docker_cpu_warning=True))
+
+
+def _system_config(cpus: int) -> dict[str, object]:
+    # Ray ends idle workers beyond this number, and two notebooks should both stay warm.
+    config = {**_SYSTEM_CONFIG, "num_workers_soft_limit": 2 * cpus + 2}
+    return {key: value for key, value in config.items() if f"RAY_{key}" not in os.environ}

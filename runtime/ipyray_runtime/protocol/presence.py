@@ -1,0 +1,90 @@
+"""A client's standing call to its gateway, which gives it a notebook's names while it lives."""
+
+import collections
+import os
+import platform
+import socket
+import threading
+import time
+
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.client import Client, Stream
+
+_FRESH_SECONDS = 3 * HEARTBEAT_SECONDS
+
+
+def hello(kernel: str, notebook: str = "", jupyter_kernel: str = "") -> pb.Hello:
+    return pb.Hello(
+        protocol=PROTOCOL_VERSION,
+        kernel=kernel,
+        notebook=notebook,
+        jupyter_kernel=jupyter_kernel,
+        python=platform.python_version(),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+    )
+
+
+class Presence:
+    """Joins at once, and raises if it cannot. A thread then keeps the call open."""
+
+    def __init__(self, client: Client, greeting: pb.Hello) -> None:
+        self._client = client
+        self._greeting = greeting
+        self._heard = threading.Condition()
+        self._failure: IpyrayError | None = None
+        self._last_heard = 0.0
+        self._closed = False
+        self.notices: collections.deque[str] = collections.deque(maxlen=100)
+        self._stream = self._open()
+        self._take(next(self._stream))
+        threading.Thread(target=self._listen, name="ipyray-presence", daemon=True).start()
+
+    def latest(self) -> pb.Pulse:
+        """A pulse of the gateway that answers now; waits out a short outage, or raises."""
+        with self._heard:
+            while time.monotonic() - self._last_heard > _FRESH_SECONDS:
+                if self._closed or not self._client.cluster.is_running():
+                    raise self._client.lost("its processes have ended")
+                if failure := self._failure:
+                    # The thread is trying again, and the network may have healed just now.
+                    self._heard.wait(2 * HEARTBEAT_SECONDS)
+                    if self._failure:
+                        raise type(failure)(*failure.args)
+                else:
+                    self._heard.wait(0.2)
+            return self.pulse
+
+    def close(self) -> None:
+        self._closed = True
+        self._stream.close()
+
+    def _open(self) -> Stream[pb.Pulse]:
+        def request() -> tuple[str, pb.Hello]:
+            self._last_heard = 0.0
+            return "Gateway/Join", self._greeting
+
+        return self._client.stream(request, pb.Pulse)
+
+    def _take(self, pulse: pb.Pulse) -> None:
+        with self._heard:
+            self.pulse = pulse
+            self._greeting.notebook = pulse.notebook
+            self.notices.extend(pulse.notices)
+            self._failure, self._last_heard = None, time.monotonic()
+            self._heard.notify_all()
+
+    def _listen(self) -> None:
+        while not self._closed and self._client.cluster.is_running():
+            try:
+                for pulse in self._stream:
+                    self._take(pulse)
+            except IpyrayError as error:
+                with self._heard:
+                    self._failure, self._last_heard = error, 0.0
+                    self._heard.notify_all()
+            time.sleep(0.2)
+            self._stream = self._open()
+        self._last_heard = 0.0
