@@ -59,6 +59,7 @@ class Hello(google.protobuf.message.Message):
     PID_FIELD_NUMBER: builtins.int
     JUPYTER_KERNEL_FIELD_NUMBER: builtins.int
     LIBRARIES_FIELD_NUMBER: builtins.int
+    LOCAL_FIELD_NUMBER: builtins.int
     protocol: builtins.int
     kernel: builtins.str
     """unique to the client's process"""
@@ -69,6 +70,8 @@ class Hello(google.protobuf.message.Message):
     pid: builtins.int
     jupyter_kernel: builtins.str
     """Jupyter's id for the kernel, by which the panel finds the cluster"""
+    local: builtins.bool
+    """it came through the gateway's Unix socket"""
     @property
     def libraries(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
@@ -82,8 +85,9 @@ class Hello(google.protobuf.message.Message):
         pid: builtins.int = ...,
         jupyter_kernel: builtins.str = ...,
         libraries: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        local: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "libraries", b"libraries", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "libraries", b"libraries", "local", b"local", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python"]) -> None: ...
 
 global___Hello = Hello
 
@@ -95,7 +99,6 @@ class Pulse(google.protobuf.message.Message):
     GATEWAY_FIELD_NUMBER: builtins.int
     NOTEBOOK_FIELD_NUMBER: builtins.int
     NOTICES_FIELD_NUMBER: builtins.int
-    STORE_BYTES_FIELD_NUMBER: builtins.int
     SHARED_DISK_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """the cluster's id"""
@@ -103,8 +106,6 @@ class Pulse(google.protobuf.message.Message):
     """changes when the gateway's process is replaced"""
     notebook: builtins.str
     """the identity that was granted"""
-    store_bytes: builtins.int
-    """the size of the gateway's object store"""
     shared_disk: builtins.bool
     """whether every node is on the client's machine"""
     @property
@@ -116,10 +117,9 @@ class Pulse(google.protobuf.message.Message):
         gateway: builtins.str = ...,
         notebook: builtins.str = ...,
         notices: collections.abc.Iterable[builtins.str] | None = ...,
-        store_bytes: builtins.int = ...,
         shared_disk: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "notebook", b"notebook", "notices", b"notices", "shared_disk", b"shared_disk", "store_bytes", b"store_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "notebook", b"notebook", "notices", b"notices", "shared_disk", b"shared_disk"]) -> None: ...
 
 global___Pulse = Pulse
 
@@ -399,7 +399,7 @@ class Call(google.protobuf.message.Message):
     attribute: builtins.str
     @property
     def waiting(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """the actors that wait for this call"""
+        """the replicas that are blocked until this call ends"""
 
     def __init__(
         self,
@@ -617,7 +617,7 @@ class JobSpec(google.protobuf.message.Message):
     kind: global___JobSpec.Kind.ValueType
     name: builtins.str
     timeout: builtins.float
-    """for each part of an open job, else for the whole; from the start of running"""
+    """for each part of an open job, from its start; else for the whole job"""
     retries: builtins.int
     isolate: builtins.bool
     node: builtins.str
@@ -1255,7 +1255,8 @@ class Assignment(google.protobuf.message.Message):
     DEFINE_ACTOR_FIELD_NUMBER: builtins.int
     KEEP_STATE_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
-    ISOLATE_FIELD_NUMBER: builtins.int
+    REPLICA_FIELD_NUMBER: builtins.int
+    CONCURRENCY_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1264,7 +1265,8 @@ class Assignment(google.protobuf.message.Message):
     cluster: builtins.str
     define_actor: builtins.bool
     keep_state: builtins.bool
-    isolate: builtins.bool
+    replica: builtins.str
+    concurrency: builtins.int
     @property
     def part(self) -> global___Part: ...
     @property
@@ -1284,10 +1286,11 @@ class Assignment(google.protobuf.message.Message):
         define_actor: builtins.bool = ...,
         keep_state: builtins.bool = ...,
         environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        isolate: builtins.bool = ...,
+        replica: builtins.str = ...,
+        concurrency: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "isolate", b"isolate", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 
@@ -1300,6 +1303,8 @@ class FromWorker(google.protobuf.message.Message):
     SECRET_FIELD_NUMBER: builtins.int
     ACTOR_FIELD_NUMBER: builtins.int
     UNWINDING_FIELD_NUMBER: builtins.int
+    INTERRUPT_ON_FIELD_NUMBER: builtins.int
+    EXPLAIN_DEATH_OF_FIELD_NUMBER: builtins.int
     run: builtins.str
     """empty for an actor's output between runs"""
     secret: builtins.str
@@ -1308,6 +1313,10 @@ class FromWorker(google.protobuf.message.Message):
     """likewise: the replica that this process is"""
     unwinding: builtins.bool
     """the user's code has ended after an interrupt, and the results follow"""
+    interrupt_on: builtins.str
+    """About a call that this worker made through Ray, whose id is `run`: the replica it went to."""
+    explain_death_of: builtins.str
+    """answered with a Message"""
     @property
     def event(self) -> global___Event: ...
     def __init__(
@@ -1318,9 +1327,11 @@ class FromWorker(google.protobuf.message.Message):
         secret: builtins.str = ...,
         actor: builtins.str = ...,
         unwinding: builtins.bool = ...,
+        interrupt_on: builtins.str = ...,
+        explain_death_of: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "run", b"run", "secret", b"secret", "unwinding", b"unwinding"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "run", b"run", "secret", b"secret", "unwinding", b"unwinding"]) -> None: ...
 
 global___FromWorker = FromWorker
 

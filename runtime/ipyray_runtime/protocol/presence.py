@@ -33,6 +33,7 @@ class Presence:
     def __init__(self, client: Client, greeting: pb.Hello) -> None:
         self._client = client
         self._greeting = greeting
+        greeting.local = client.local
         self._heard = threading.Condition()
         self._failure: IpyrayError | None = None
         self._last_heard = 0.0

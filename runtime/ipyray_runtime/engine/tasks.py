@@ -1,0 +1,43 @@
+"""The function and the actor class that Ray runs. They load the runner only on a worker."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+
+
+def run(assignment: bytes, work: bytes, beside: dict[Any, Any]) -> Iterator[object]:
+    from ipyray_runtime.worker import runner
+
+    yield from runner.run_task(assignment, work, beside)
+
+
+def warm_up() -> None:
+    import ipyray_runtime.worker.runner  # noqa: F401
+
+
+class ActorProcess:
+    def __init__(self) -> None:
+        from ipyray_runtime.worker.actor import ActorHost
+
+        self._host = ActorHost()
+
+    def run(self, assignment: bytes, work: bytes, beside: dict[Any, Any]) -> Iterator[object]:
+        yield from self._host.run(assignment, work, beside)
+
+    def call(self, run: str, work: bytes, beside: dict[Any, Any]) -> tuple[bytes, dict[Any, Any]]:
+        return self._host.call(run, work, beside)
+
+    def rendezvous(self) -> tuple[str, int]:
+        """An address and a free port at which a group's ranks can meet."""
+        import socket
+
+        address = ray.util.get_node_ip_address()
+        with socket.create_server((address, 0)) as probe:
+            return address, probe.getsockname()[1]
+
+
+run_on_warm_worker = ray.remote(max_retries=0)(run)
+run_on_single_use_worker = ray.remote(max_retries=0, max_calls=1)(run)
+warm_up_worker = ray.remote(max_retries=0, num_cpus=0)(warm_up)
+RemoteActorProcess = ray.remote(ActorProcess)

@@ -1,0 +1,62 @@
+"""The gateway's process. The keeper starts it, with a pipe to itself."""
+
+import asyncio
+import gc
+import logging
+import os
+import sys
+import traceback
+
+from ipyray_runtime.engine.driver import Engine
+from ipyray_runtime.gateway import lifetime, tables
+from ipyray_runtime.gateway.actions import Actions
+from ipyray_runtime.gateway.core import Gateway
+from ipyray_runtime.gateway.keeper_pipe import KeeperPipe
+from ipyray_runtime.gateway.kernels import Kernel
+from ipyray_runtime.gateway.server import serve
+from ipyray_runtime.gateway.service import GatewayService
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.naming import ray_namespace
+from ipyray_runtime.sweeps import plugin as sweeps
+
+
+async def run(keeper: KeeperPipe) -> None:
+    cluster = keeper.wait_for_ray()
+    try:
+        own_folder = cluster.scratch if cluster.kind == "local" else None
+        engine = Engine(cluster.ray_address, ray_namespace(cluster.id), own_folder)
+        gateway = Gateway(cluster, engine, keeper)
+        await _assemble(gateway)
+        await keeper.ask("ready", engine.address)
+        server = await serve(gateway)
+    except Exception as error:
+        traceback.print_exc()
+        keeper.stop_cluster(f"its gateway could not start: {error}")
+        await asyncio.sleep(10)
+        return
+    gateway.spawn(gateway.nodes.watch())
+    gateway.spawn(gateway.observer.run())
+    gc.freeze()  # Ray's modules would make each full collection a visible pause
+    await lifetime.watch(gateway)
+    await server.stop(None)
+
+
+async def _assemble(gateway: Gateway) -> None:
+    def forget(kernel: Kernel) -> None:
+        gateway.blobs.forget_kernel(kernel.hello.kernel)
+        gateway.values.forget_kernel(kernel.hello.kernel)
+
+    gateway.kernels.on_gone.append(forget)
+    gateway.services.append((pb.DESCRIPTOR.services_by_name["Gateway"], GatewayService(gateway)))
+    await gateway.nodes.survey()
+    await gateway.links.listen()
+    tables.install(gateway)
+    Actions(gateway).install()
+    sweeps.install(gateway)
+    await gateway.actors.adopt_survivors()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    asyncio.run(run(KeeperPipe(int(sys.argv[1]))))
+    os._exit(0)  # Ray's own shutdown would wait for a cluster that has gone

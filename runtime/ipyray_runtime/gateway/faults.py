@@ -1,0 +1,40 @@
+"""Turning the gateway's own exceptions into what a client is told."""
+
+import logging
+
+from ipyray_runtime.engine.failures import EngineError, RayFailure
+from ipyray_runtime.errors import BY_NAME, IpyrayError, Unschedulable
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+_log = logging.getLogger(__name__)
+
+
+def fault_for(error: BaseException) -> pb.Fault:
+    if isinstance(error, IpyrayError):
+        public = next(kind for kind in type(error).__mro__ if kind in BY_NAME.values())
+        return pb.Fault(error=public.__name__, message=str(error))
+    if isinstance(error, EngineError):
+        said = pb.Fault(error=IpyrayError.__name__, message=f"Ray failed: {error}")
+        return fault_of(error.failure) or said
+    _log.error("unexpected failure", exc_info=error)
+    message = f"the gateway failed with {type(error).__name__}: {error}; see `%cluster logs`"
+    return pb.Fault(error=IpyrayError.__name__, message=message)
+
+
+def ending_for(error: BaseException) -> pb.Ending:
+    return pb.Ending(kind=pb.Ending.FAULT, fault=fault_for(error))
+
+
+def error_for(fault: pb.Fault) -> IpyrayError:
+    return BY_NAME.get(fault.error, IpyrayError)(fault.message)
+
+
+def fault_of(failure: RayFailure | None) -> pb.Fault | None:
+    """For failures in which nothing died, and Ray's own words name the cause."""
+    if failure and failure.kind == "environment":
+        said = "\n".join(failure.text.strip().splitlines()[-12:])
+        message = f"its environment (--pip or --env) could not be set up:\n{said}"
+        return pb.Fault(error=IpyrayError.__name__, message=message)
+    if failure and failure.kind == "unschedulable":
+        return pb.Fault(error=Unschedulable.__name__, message=failure.text)
+    return None

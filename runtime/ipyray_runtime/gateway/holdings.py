@@ -1,0 +1,57 @@
+"""What a notebook can get back by name: jobs, actors, kept values and sweeps."""
+
+from ipyray_runtime.gateway.core import Gateway
+from ipyray_runtime.gateway.job import Job
+from ipyray_runtime.gateway.values import Value
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+def find(gateway: Gateway, lookup: pb.Lookup) -> list[pb.Holding]:
+    """Oldest first. Asking for a name or a key makes the notebook's kernel the holder."""
+    if lookup.keys:
+        return [_value(value) for key in lookup.keys if (value := gateway.values.by_key.get(key))]
+    notebook, name = lookup.notebook, lookup.name
+    jobs = [
+        job
+        for job in gateway.jobs.held.values()
+        if job.spec.origin.notebook == notebook and job.spec.name and name in ("", job.spec.name)
+    ]
+    values = [v for v in gateway.values.of_notebook(notebook) if name in ("", v.kept.name)]
+    if name:
+        for kernel in gateway.kernels.notebooks():
+            if kernel.notebook == notebook:
+                for held in (*jobs[-1:], *values[-1:]):
+                    held.kernel = kernel.hello.kernel
+    actors = [a.holding() for a in gateway.actors.by_name.values() if a.notebook == notebook]
+    others = [holding for source in gateway.holdings for holding in source(notebook)]
+    found = [*map(_job, jobs), *map(_value, values), *others, *actors]
+    # A name that was reused means the living thing, not a dead actor.
+    found.sort(key=lambda holding: holding.state != "dead")
+    return [holding for holding in found if name in ("", holding.name)]
+
+
+def _job(job: Job) -> pb.Holding:
+    spec = job.spec
+    summary = pb.JobSpec(
+        id=spec.id,
+        name=spec.name,
+        origin=spec.origin,
+        mapped=spec.mapped,
+        each_node=spec.each_node,
+        work=pb.Work(
+            source=spec.work.source,
+            filename=spec.work.filename,
+            returns=spec.work.returns,
+            item_name=spec.work.item_name,
+        ),
+    )
+    if spec.HasField("on"):
+        summary.on.CopyFrom(spec.on)
+    return pb.Holding(
+        kind=pb.Holding.JOB, key=job.id, name=spec.name, state=job.state, job=summary, replicas=job.parts
+    )
+
+
+def _value(value: Value) -> pb.Holding:
+    kept = value.kept
+    return pb.Holding(kind=pb.Holding.VALUE, key=kept.key, name=kept.name, value=kept)

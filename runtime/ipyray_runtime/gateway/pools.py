@@ -1,0 +1,56 @@
+"""Worker pools. Ray reuses a worker only for the same runtime environment, so each kernel's
+module state stays its own."""
+
+import asyncio
+import contextlib
+import json
+from typing import TYPE_CHECKING, Any
+
+from ipyray_runtime.diagnosis.witness import worker_runtime_env
+from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.engine.launch import Placement
+from ipyray_runtime.errors import ClusterLost
+from ipyray_runtime.gateway.demand import Demand
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+if TYPE_CHECKING:
+    from ipyray_runtime.gateway.core import Gateway
+
+
+class Pools:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._warming: dict[str, asyncio.Task[None]] = {}
+        # What every worker's runtime environment holds.
+        self.base: dict[str, Any] = worker_runtime_env()
+
+    def placement(self, spec: pb.JobSpec, demand: Demand, node: str) -> Placement:
+        # A process that has used CUDA cannot be given other devices, nor return all their memory.
+        single_use = spec.isolate or "GPU" in demand
+        pool = spec.worker_pool or spec.origin.kernel
+        if single_use or spec.HasField("define_actor"):
+            pool = "single-use"
+        environment = self._runtime_env(pool, dict(spec.env), list(spec.pip))
+        return Placement(tuple(demand.items()), environment, node, single_use)
+
+    def warm_up(self, pool: str) -> None:
+        """Start a worker now, while the user is still typing the first cell."""
+        environment = self._runtime_env(pool, {}, [])
+
+        async def warm() -> None:
+            with contextlib.suppress(EngineError, ClusterLost):
+                await self._gateway.launcher.warm_up(environment)
+            self._warming.pop(environment, None)
+
+        if environment not in self._warming:
+            self._warming[environment] = self._gateway.spawn(warm())
+
+    async def warmed(self, placement: Placement) -> None:
+        """Wait for a worker that is on its way, rather than have Ray start a second."""
+        if warming := self._warming.get(placement.runtime_env):
+            await asyncio.wait([warming], timeout=10)
+
+    def _runtime_env(self, pool: str, variables: dict[str, str], pip: list[str]) -> str:
+        variables = {**self.base.get("env_vars", {}), **variables, "IPYRAY_POOL": pool}
+        packages = {"pip": {"packages": pip, "pip_check": False}} if pip else {}
+        return json.dumps({**self.base, **packages, "env_vars": variables}, sort_keys=True)

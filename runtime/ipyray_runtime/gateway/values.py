@@ -1,0 +1,83 @@
+"""Kept values, and the plain Ray references that runs have left."""
+
+import weakref
+from dataclasses import dataclass
+
+from ipyray_runtime.engine.driver import Stored
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.gateway.blobs import Blob
+from ipyray_runtime.gateway.kernels import Kernels
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+@dataclass(eq=False)
+class Reference:
+    """An ObjectRef or ActorHandle, inside a stored object that keeps its target alive."""
+
+    key: str
+    description: str
+    stored: Stored
+    worker: str
+    kernel: str
+
+
+@dataclass(eq=False)
+class Value:
+    kept: pb.KeptValue
+    origin: pb.Origin
+    blobs: list[Blob]
+    references: list[Reference]
+    node: str
+    kernel: str  # the one whose variable holds it
+
+
+class Values:
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
+        self.by_key: dict[str, Value] = {}
+        self._references: weakref.WeakValueDictionary[str, Reference] = (
+            weakref.WeakValueDictionary()
+        )
+        self._held_by_kernels: dict[str, Reference] = {}
+
+    def keep(self, value: Value) -> None:
+        if earlier := self.by_key.pop(value.kept.key, None):
+            value.kept.name, value.origin = earlier.kept.name, earlier.origin
+        for other in self.of_notebook(value.origin.notebook):
+            # With its kernel gone and its name taken, nothing could reach it again.
+            if other.kept.name == value.kept.name and other.kernel not in self._kernels.by_id:
+                self.release(other.kept.key)
+        self.by_key[value.kept.key] = value
+
+    def add_reference(self, reference: Reference) -> None:
+        self._references[reference.key] = self._held_by_kernels[reference.key] = reference
+
+    def references_of(self, worker: str) -> list[Reference]:
+        return [held for held in self._references.values() if held.worker == worker]
+
+    def of_notebook(self, notebook: str) -> list[Value]:
+        return [value for value in self.by_key.values() if value.origin.notebook == notebook]
+
+    def inputs(self, work: pb.Work) -> tuple[list[Value], list[Reference]]:
+        values, references = [], []
+        for key in work.kept_inputs:
+            if value := self.by_key.get(key):
+                values.append(value)
+                references += value.references
+            elif reference := self._references.get(key):
+                references.append(reference)
+            else:
+                raise MissingInput(key)
+        return values, references
+
+    def release(self, key: str) -> None:
+        self.by_key.pop(key, None)
+        self._held_by_kernels.pop(key, None)
+
+    def forget_kernel(self, kernel: str) -> None:
+        held = self._held_by_kernels
+        self._held_by_kernels = {key: ref for key, ref in held.items() if ref.kernel != kernel}
+
+
+class MissingInput(ObjectLost):
+    """Carries only the key: the kernel knows the name."""
