@@ -1,0 +1,80 @@
+"""Makes `tqdm.auto` and `tqdm.notebook` draw one display per bar: a worker has no widgets."""
+
+import functools
+import io
+import sys
+import uuid
+from types import ModuleType
+from typing import Any
+
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker import output
+from ipyray_runtime.world.imports import when_imported
+
+
+def install() -> None:
+    when_imported("tqdm.notebook", _replace_in_notebook)
+    when_imported("tqdm.autonotebook", _replace_in_autonotebook)
+
+
+def _replace_in_notebook(module: ModuleType) -> None:
+    vars(module).update(tqdm=_bar_class(), tqdm_notebook=_bar_class())
+
+
+def _replace_in_autonotebook(module: ModuleType) -> None:
+    def trange(*args: Any, **kwargs: Any) -> Any:
+        return _bar_class()(range(*args), **kwargs)
+
+    trange.__module__, trange.__qualname__ = module.__name__, "trange"
+    vars(module).update(tqdm=_bar_class(), trange=trange)
+
+
+class _Nowhere(io.TextIOBase):
+    encoding = "utf-8"  # so that tqdm draws smooth blocks
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+@functools.cache
+def _bar_class() -> type:
+    from tqdm.std import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self._display_id = ""
+            self._capture = output.current_capture()
+            kwargs.pop("display", None)
+            if self._capture is not None and kwargs.get("file") in (None, sys.stdout, sys.stderr):
+                kwargs["file"] = _Nowhere()
+                kwargs["disable"] = bool(kwargs.get("disable"))
+                # In a notebook `ncols` is a width in pixels or CSS.
+                kwargs.update(ncols=None, dynamic_ncols=False)
+            super().__init__(*args, **kwargs)
+
+        def display(self, msg: str | None = None, pos: int | None = None, **_: Any) -> Any:
+            if self._capture is None or not isinstance(self.fp._wrapped, _Nowhere):
+                return super().display(msg, pos)
+            capture = output.current_capture()
+            if capture is not self._capture and capture is not None:
+                self._capture, self._display_id = capture, ""  # a later call of an actor
+            # An inner loop's bars take turns in one display, and leave no row each.
+            spare = self._capture.spare_displays
+            if not self._display_id and spare and not self.leave:
+                self._display_id = spare.pop()
+            kind = pb.Output.UPDATE_DISPLAY if self._display_id else pb.Output.DISPLAY
+            self._display_id = self._display_id or uuid.uuid4().hex
+            content = {
+                "data": {"text/plain": str(self) if msg is None else msg},
+                "metadata": {},
+                "transient": {"display_id": self._display_id},
+            }
+            output.publish(kind, content)
+            if msg == "" and self.disable:
+                spare.append(self._display_id)
+            return True
+
+    # Pickled by this name, the class is the real notebook bar again in the kernel.
+    Bar.__module__ = "tqdm.notebook"
+    Bar.__name__ = Bar.__qualname__ = "tqdm_notebook"
+    return Bar

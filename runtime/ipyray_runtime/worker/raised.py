@@ -1,0 +1,110 @@
+"""Describes an exception of the user's code, so that the kernel can raise it again."""
+
+import linecache
+import pickle
+import traceback
+from types import TracebackType
+from typing import Any, NamedTuple
+
+from ipyray_runtime.shipping import Parcel
+from ipyray_runtime.worker import raised_frames, raised_values
+from ipyray_runtime.worker.raised_frames import Frame, Link
+from ipyray_runtime.worker.raised_values import Packer, safely
+from ipyray_runtime.world.catalog import piece_of
+
+MAX_EXCEPTIONS = 200
+MAX_FRAMES = 3_000
+_FRAMES_WITH_VARIABLES = 30
+_CONTEXT_LINES = 3
+_TEXT_CHARACTERS = 100_000
+
+
+class Described(NamedTuple):
+    type_name: str
+    message: str
+    traceback: str
+    parcel: Parcel
+
+
+def describe(exc: BaseException, namespace: dict[str, Any], *, variables: bool = True) -> Described:
+    """With `variables`, the parcel holds a bounded copy of the frames' variables for `%debug`."""
+    errors = raised_frames.related(exc, MAX_EXCEPTIONS)
+    index = {id(error): number for number, error in enumerate(errors)}
+    packer = Packer(namespace)
+    links = []
+    for error in errors:
+        entries = raised_frames.users_entries(error.__traceback__)
+        if len(entries) > MAX_FRAMES:
+            del entries[MAX_FRAMES // 2 : -MAX_FRAMES // 2]
+        error.__traceback__ = raised_frames.chain(entries)
+        links.append(_link(error, _frames(entries, packer if variables else None), index, packer))
+    text = safely(lambda error: "".join(traceback.format_exception(error)), exc)
+    return Described(
+        links[0].type_name.rpartition(".")[2],
+        _clipped(links[0].message),
+        _clipped(text),
+        [piece_of(pickle.dumps(links), "the exception"), *packer.pieces],
+    )
+
+
+def _link(error: BaseException, frames: list[Frame], index: dict[int, int], packer: Packer) -> Link:
+    notes = [safely(str, note) for note in getattr(error, "__notes__", None) or ()]
+    shown = error
+    if type(error).__module__ == "ray.exceptions" and hasattr(error, "traceback_str"):
+        # `ray.get` wraps a task's exception in a class that only Ray can load.
+        shown = getattr(error, "cause", error)
+        notes.append(f"Raised in a Ray task:\n{error.traceback_str.rstrip()}")
+    cls = type(shown)
+    pieces = None
+    if cls.__module__.partition(".")[0] != "ray":
+        try:
+            pieces = packer.add(raised_values.take_apart(shown), cls.__name__)
+        except Exception:  # it comes back as a class of the same name
+            pieces = None
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return Link(
+        module=cls.__module__,
+        type_name=cls.__qualname__,
+        base=raised_values.builtin_base(cls).__name__,
+        message=shown.message if isinstance(shown, BaseExceptionGroup) else safely(str, shown),
+        notes=notes,
+        pieces=pieces,
+        frames=frames,
+        cause=index.get(id(error.__cause__)),
+        context=index.get(id(error.__context__)),
+        suppress_context=error.__suppress_context__,
+        members=[index[id(member)] for member in members if id(member) in index],
+    )
+
+
+def _frames(entries: list[TracebackType], packer: Packer | None) -> list[Frame]:
+    # The user's own frames first and the innermost first, in case room or time runs out.
+    def rank(number: int) -> tuple[bool, int]:
+        return raised_frames.package_of(entries[number].tb_frame) != "__main__", -number
+
+    chosen = sorted(range(len(entries)), key=rank)[:_FRAMES_WITH_VARIABLES] if packer else []
+    variables = {it: packer.variables(entries[it].tb_frame) for it in chosen if packer}
+    return [_frame(entry, variables.get(number, {})) for number, entry in enumerate(entries)]
+
+
+def _frame(entry: TracebackType, variables: dict[str, raised_frames.Local]) -> Frame:
+    code, scope = entry.tb_frame.f_code, entry.tb_frame.f_globals
+    position = raised_frames.position_of(entry)
+    source = linecache.getlines(code.co_filename, scope)
+    around = range(max(1, position[0] - _CONTEXT_LINES), position[0] + _CONTEXT_LINES + 1)
+    return Frame(
+        filename=code.co_filename,
+        function=code.co_name,
+        first_line=code.co_firstlineno,
+        position=position,
+        module=str(scope.get("__name__", "")),
+        lines={number: source[number - 1] for number in around if number <= len(source)},
+        variables=variables,
+    )
+
+
+def _clipped(text: str) -> str:
+    if len(text) > _TEXT_CHARACTERS:
+        half = _TEXT_CHARACTERS // 2
+        text = f"{text[:half]}\n... {len(text) - 2 * half:,} characters omitted ...\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,63 @@
+"""The worker's IPython shell. Importing this is slow, so only a cell that needs it does."""
+
+import sys
+from typing import Any
+
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker import output
+from ipyray_runtime.world.files import scratch_directory
+
+# A widget's model lives in this process, where the browser cannot reach it.
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class _Publisher(DisplayPublisher):
+    def publish(  # type: ignore[override]
+        self,
+        data: dict[str, Any],
+        metadata: dict[str, Any] | None = None,
+        *,
+        transient: dict[str, Any] | None = None,
+        update: bool = False,
+        **_: Any,
+    ) -> None:
+        content = {
+            "data": {mime: value for mime, value in data.items() if mime != _WIDGET},
+            "metadata": metadata or {},
+            "transient": transient or {},
+        }
+        output.publish(pb.Output.UPDATE_DISPLAY if update else pb.Output.DISPLAY, content)
+
+    def clear_output(self, wait: bool = False) -> None:
+        output.publish(pb.Output.CLEAR, {"wait": wait})
+
+
+class WorkerShell(InteractiveShell):
+    """Gives a cell magics and rich display. It does not run the cell."""
+
+    def init_virtualenv(self) -> None:
+        """`sys.path` is the notebook's."""
+
+    def init_user_ns(self) -> None:
+        """`In`, `Out` and the like would come back as variables of the cell."""
+
+    def enable_gui(self, gui: str | None = None) -> None:
+        """`%matplotlib inline` calls this, and a worker has no windows."""
+
+    def ask_exit(self) -> None:
+        raise SystemExit
+
+
+def start() -> InteractiveShell:
+    config = Config({"HistoryManager": {"enabled": False}})
+    shell: InteractiveShell = WorkerShell.instance(
+        config=config,
+        ipython_dir=str(scratch_directory("ipython")),
+        user_module=sys.modules["__main__"],
+        display_pub_class=_Publisher,
+    )
+    return shell

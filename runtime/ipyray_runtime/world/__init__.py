@@ -1,0 +1,23 @@
+"""The notebook's world: all that a cell depends on besides its variables.
+
+The kernel captures it, a worker enters it, and what the cell changed goes back.
+"""
+
+from ipyray_runtime.world.notebook import (
+    apply_changes,
+    capture,
+    cluster_environment,
+    remember_start,
+)
+from ipyray_runtime.world.visit import Passport, Visit, enter, passport
+
+__all__ = [
+    "Passport",
+    "Visit",
+    "apply_changes",
+    "capture",
+    "cluster_environment",
+    "enter",
+    "passport",
+    "remember_start",
+]

@@ -1,0 +1,244 @@
+"""The worker's side: takes on the notebook's world for a run, and reports what the run changed."""
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from typing import Any, Self
+
+from ipyray_runtime.shipping import Parcel, Piece
+from ipyray_runtime.world import catalog, logs, registrations, threads
+from ipyray_runtime.world.files import Mirror
+from ipyray_runtime.world.generators import Generator
+from ipyray_runtime.world.imports import watch, when_imported
+from ipyray_runtime.world.loader import LocalModules
+from ipyray_runtime.world.notebook import Changes, Snapshot
+from ipyray_runtime.world.process import working_directory
+from ipyray_runtime.world.setting import Setting
+
+
+class _Worker:
+    """What outlives a run."""
+
+    def __init__(self) -> None:
+        self.visit: Visit | None = None
+        self.modules = LocalModules()
+        self.mirror: Mirror | None = None
+        self.own: dict[str, Any] = {}  # each loaded setting as it is with no notebook
+        self.unpacked: dict[str, tuple[bytes, Any]] = {}
+        for setting in catalog.SETTINGS:
+            when_imported(setting.module, functools.partial(self._adopt, setting))
+        watch.around_outermost = self._importing
+
+    def _adopt(self, setting: Setting, _: object) -> None:
+        self.own[setting.name] = setting.read()
+        if self.visit is not None:
+            self.visit.take(setting)
+
+    @contextlib.contextmanager
+    def _importing(self) -> Iterator[None]:
+        befores = [(setting, setting.read()) for setting in catalog.SET_BY_IMPORTS]
+        yield
+        visit = self.visit
+        for setting, before in befores:
+            if setting.read() == before:
+                continue
+            notebook = None if visit is None else visit.notebook_value(setting)
+            self.own[setting.name] = setting.settle(self.own[setting.name], before, notebook)
+            # Not a change to send back: the kernel's own import would make it a second time.
+            if visit is not None and setting.name in visit.entered:
+                change = setting.diff(before, setting.read())
+                visit.entered[setting.name] = setting.patch(visit.entered[setting.name], change)
+
+
+@functools.cache
+def _worker() -> _Worker:
+    return _Worker()
+
+
+class Visit:
+    """One run's stay in the notebook's world."""
+
+    def __init__(
+        self,
+        parcel: Parcel,
+        namespace: dict[str, Any],
+        cpus: float,
+        seed: int | None,
+        lasting: bool,
+    ) -> None:
+        self.parcel = parcel
+        self.entered: dict[str, Any] = {}  # each loaded setting as the run found it
+        self._snapshot: Snapshot = pickle.loads(parcel[0].data)
+        self._namespace = namespace
+        self._cpus = cpus
+        self._seed = seed
+        self._late_seed = seed  # for a generator whose library is imported later
+        self._lasting = lasting
+        self._directory = ""
+
+    def __enter__(self) -> Self:
+        worker = _worker()
+        previous = (
+            worker.visit if self._lasting and worker.visit and worker.visit._lasting else None
+        )
+        worker.visit = self
+        if previous is None:
+            threads.follow(self._cpus)
+        elif self._seed is None:
+            self._late_seed = previous._late_seed
+        self._change_directory(previous)
+        for setting in catalog.SETTINGS:
+            if setting is registrations.GYMNASIUM:
+                # Here `sys.path` is in place, and nothing has yet been loaded that needs it.
+                worker.modules.refresh(
+                    self.parcel[1], shared_disk=self._snapshot.shared_disk, lasting=bool(previous)
+                )
+            if setting.name not in worker.own:
+                continue
+            if previous is None or setting.name not in previous.entered:
+                self.take(setting)
+            else:
+                self._refresh(setting, previous)
+        logs.forget_warnings()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._lasting:
+            _worker().visit = None
+
+    def changes(self) -> Parcel:
+        """What the run has changed so far, for `apply_changes` in the kernel."""
+        worker = _worker()
+        settings = {}
+        draws_return = self._snapshot.random and self._seed is None
+        for name, before in list(self.entered.items()):
+            setting = catalog.BY_NAME[name]
+            wanted = draws_return if isinstance(setting, Generator) else setting.returns
+            if wanted and (change := setting.diff(before, setting.read())):
+                settings[name] = catalog.pack(setting, change, self._namespace)
+        directory = None
+        if (now := working_directory()) and now != self._directory:
+            directory = now if worker.mirror is None else worker.mirror.in_notebook(now)
+        if not settings and directory is None and not worker.modules.reloaded:
+            return []
+        changes = Changes(settings, directory, worker.modules.reloaded)
+        return [catalog.piece_of(pickle.dumps(changes), "settings")]
+
+    def notebook_value(self, setting: Setting) -> Any:
+        """None if the notebook has not imported the setting's library."""
+        data = self._snapshot.settings.get(setting.name)
+        if data is None:
+            return None
+        unpacked = _worker().unpacked
+        last = unpacked.get(setting.name)
+        if last is None or last[0] != data or registrations.holds_objects(data):
+            last = unpacked[setting.name] = data, catalog.unpack(setting, data, self._namespace)
+        return last[1]
+
+    def take(self, setting: Setting) -> None:
+        """Make a setting the notebook's, whatever earlier runs did to it."""
+        if isinstance(setting, Generator) and self._late_seed is not None:
+            setting.seed(self._late_seed)
+            self.entered[setting.name] = setting.read() if self._seed is None else None
+        else:
+            own = _worker().own[setting.name]
+            self.entered[setting.name] = setting.become(own, self.notebook_value(setting))
+
+    def _refresh(self, setting: Setting, previous: "Visit") -> None:
+        """Apply only what the notebook has changed since an actor's last cell."""
+        data = self._snapshot.settings.get(setting.name)
+        if isinstance(setting, Generator) and self._seed is not None:
+            setting.seed(self._seed)
+        elif data is not None and data != previous._snapshot.settings.get(setting.name):
+            old, new = previous.notebook_value(setting), self.notebook_value(setting)
+            if old is None:
+                old = _worker().own[setting.name]
+                new = setting.patch(old, new)
+            if change := setting.diff(old, new):
+                setting.apply(change)
+        self.entered[setting.name] = setting.read()
+
+    def _change_directory(self, previous: "Visit | None") -> None:
+        snapshot, worker = self._snapshot, _worker()
+        moved = previous is None or previous._snapshot.directory != snapshot.directory
+        mirrored = not snapshot.shared_disk
+        if moved and not mirrored:
+            try:
+                os.chdir(snapshot.directory)
+            except OSError:
+                mirrored = True
+        if mirrored:
+            mirror = worker.mirror = worker.mirror or Mirror()
+            mirror.fill(snapshot.files, self.parcel[2:], lasting=previous is not None)
+            if moved:
+                mirror.local(snapshot.directory).mkdir(parents=True, exist_ok=True)
+                os.chdir(mirror.local(snapshot.directory))
+        self._directory = working_directory()
+
+
+def enter(
+    parcel: Parcel,
+    namespace: dict[str, Any],
+    *,
+    cpus: float,
+    seed: int | None,
+    lasting: bool = False,
+) -> Visit:
+    """A context manager that gives this process the world that `capture` took.
+
+    With `lasting`, for an actor, a later entry refreshes only what the notebook has changed.
+    """
+    return Visit(parcel, namespace, cpus, seed, lasting)
+
+
+class Passport:
+    """Carries a run's world to the plain Ray workers that it starts.
+
+    The process that unpickles one enters that world, all but its random state. Put it ahead of
+    whatever needs the world in order to be unpickled.
+    """
+
+    def __init__(self, pieces: list[tuple[bytes, bytes, str]]) -> None:
+        self._pieces = pieces
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self._pieces,)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+_arrived: list[bytes] = []
+
+
+def passport() -> Passport:
+    """The world of the run in progress."""
+    visit = _worker().visit
+    if visit is None:
+        return Passport([])
+    snapshot: Snapshot = pickle.loads(visit.parcel[0].data)
+    settings = {
+        name: data
+        for name, data in snapshot.settings.items()
+        if not isinstance(catalog.BY_NAME[name], Generator)
+    }
+    first = pickle.dumps(snapshot._replace(settings=settings, random=False))
+    parcel = [catalog.piece_of(first, "settings"), *visit.parcel[1:]]
+    return Passport([(bytes(piece.data), piece.digest, piece.label) for piece in parcel])
+
+
+def _arrive(pieces: list[tuple[bytes, bytes, str]]) -> Passport:
+    worker = _worker()
+    digests = [digest for _, digest, _ in pieces]
+    guest = worker.visit is None or worker.visit.parcel[0].digest in _arrived[:1]
+    # A process that is running a cell, or is one of our actors, has a world already.
+    if pieces and guest and (worker.visit is None or digests != _arrived):
+        _arrived[:] = digests
+        parcel = [Piece(memoryview(data), digest, label) for data, digest, label in pieces]
+        cpus = float(os.environ.get("OMP_NUM_THREADS", "1"))  # as Ray has set it
+        # Never left, so that libraries imported later get their settings too.
+        Visit(parcel, vars(sys.modules["__main__"]), cpus, None, lasting=False).__enter__()
+    return Passport(pieces)
