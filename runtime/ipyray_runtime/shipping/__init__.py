@@ -1,0 +1,37 @@
+"""Moves a cell's values between kernel and worker, so that a remote cell acts like a local one.
+
+The kernel calls `analyse` and `pack`; the worker calls `unpack`, runs the cell and calls
+`Delivery.collect`; the kernel then calls `Shipment.apply`. docs/values.md says what travels.
+"""
+
+from ipyray_runtime.shipping.context import Kept
+from ipyray_runtime.shipping.delivery import Collected, Delivery, unpack
+from ipyray_runtime.shipping.names import CellNames, analyse
+from ipyray_runtime.shipping.outputs import KeptValue
+from ipyray_runtime.shipping.parcel import Parcel, Piece
+from ipyray_runtime.shipping.rebinding import rebind_instances
+from ipyray_runtime.shipping.replies import Applied, Detached, open_detached
+from ipyray_runtime.shipping.shipment import Shipment, pack, stable_digests
+from ipyray_runtime.shipping.values import dumps, kept_keys, loads
+
+__all__ = [
+    "Applied",
+    "CellNames",
+    "Collected",
+    "Delivery",
+    "Detached",
+    "Kept",
+    "KeptValue",
+    "Parcel",
+    "Piece",
+    "Shipment",
+    "analyse",
+    "dumps",
+    "kept_keys",
+    "loads",
+    "open_detached",
+    "pack",
+    "rebind_instances",
+    "stable_digests",
+    "unpack",
+]

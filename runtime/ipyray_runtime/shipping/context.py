@@ -1,0 +1,95 @@
+"""What the reducers of one value share, and the markers that they put into a pickle."""
+
+import operator
+import sys
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Namespace: TypeAlias = dict[str, Any]
+Reduction: TypeAlias = tuple[Any, ...]
+Reducers: TypeAlias = Mapping[type, Callable[[Any], Reduction]]
+
+
+class Kept:
+    """The base of handles to values that stay on the cluster. Only the key travels."""
+
+    _key: str
+
+
+class Refusal(Exception):
+    """Raised by a reducer. The message completes "X cannot travel: ..." and gives the fix."""
+
+
+class Marker:
+    """An object that pickles as a persistent id."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+READER = Marker("reader")  # loads as the Receiver
+SEAL = Marker("seal")
+UNSEAL = Marker("unseal")
+
+
+class Call:
+    """Pickles as the given reduction, so it loads as a new object."""
+
+    def __init__(self, *reduction: Any) -> None:
+        self.reduction = reduction
+
+
+def sealed(value: Any) -> Call:
+    """Loads as `value`, whose arrays share memory with nothing and get no patches of their own."""
+    return Call(operator.getitem, ((SEAL, value, UNSEAL), 1))
+
+
+@dataclass
+class Sender:
+    """The settings for pickling one value, and what was learnt on the way."""
+
+    namespace: Namespace
+    reducers: Reducers
+    numbered: Container[int] = ()
+    # Whether a view brings the small array that it was cut from.
+    with_bases: bool = False
+    seals: int = 0
+    globals: dict[str, None] = field(default_factory=dict)
+    attributes: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
+    # The modules that were met as values.
+    packages: set[str] = field(default_factory=set)
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    has_generator: bool = False
+
+
+@dataclass
+class Receiver:
+    """The settings for loading one parcel."""
+
+    namespace: Namespace
+    # The globals of notebook functions.
+    scope: Namespace
+    # Whether a class that is already here takes the body that was sent.
+    refresh_classes: bool = False
+    # Whether a class that was defined again, with the same code, stands for the one that was sent.
+    match_classes: bool = False
+    new_classes: set[int] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+
+
+def loaded_type(module: str, name: str) -> Any:
+    """A library's class if the library is imported, or else an empty tuple, for `issubclass`."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def is_importable(obj: Any) -> bool:
+    """Whether another process gets this same class or function by its name."""
+    module = getattr(obj, "__module__", None)
+    if not isinstance(module, str) or module == "__main__":
+        return False
+    found = sys.modules.get(module)
+    for part in obj.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is obj

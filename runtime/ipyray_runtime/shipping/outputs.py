@@ -1,0 +1,157 @@
+"""Writes a reply: the value, the variables and the patches, leaving behind what cannot travel."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ipyray_runtime.protocol import INLINE_BYTES
+from ipyray_runtime.shipping.parcel import Parcel, read_header, readable_size
+from ipyray_runtime.shipping.paths import Untransportable, type_name
+from ipyray_runtime.shipping.reader import PATCHES, VALUE, describe
+from ipyray_runtime.shipping.reducing import ATOMS
+from ipyray_runtime.shipping.tracker import Changes
+from ipyray_runtime.shipping.values import write_value
+from ipyray_runtime.shipping.writer import Writer
+
+_MAX_REPR = 100_000
+_MAX_NOTES = 20
+
+
+@dataclass(frozen=True)
+class KeptValue:
+    """A value that stays on the cluster. `loads` reads its parcel."""
+
+    key: str
+    name: str
+    type_name: str
+    parcel: Parcel
+
+
+class LeftBehind:
+    """Shows the same as a result that could not leave its worker."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class _Handle:
+    """Pickles as the handle of a kept value."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+
+def has_identity(value: Any) -> bool:
+    """Whether meeting this object again means the same value, and not a coincidence."""
+    if type(value) in (str, bytes):
+        return len(value) >= INLINE_BYTES
+    return type(value) not in ATOMS and not (type(value) is tuple and not value)
+
+
+class Keeper:
+    """Turns values into kept values, once each however many graphs refer to them."""
+
+    def __init__(self, new_writer: Callable[[], Writer], loaded: Mapping[str, Any]) -> None:
+        self.kept: list[KeptValue] = []
+        self.keys = {id(value): key for key, value in loaded.items() if has_identity(value)}
+        self.by_name: dict[str, str] = {}
+        self.descriptions: dict[str, tuple[str, str, int, list[str]]] = {}
+        self._new_writer = new_writer
+
+    def keep(self, name: str, value: Any, key: str = "") -> str:
+        """Raises Untransportable."""
+        label = "result" if name == VALUE else name
+        parcel = write_value(value, self._new_writer(), label)
+        key = key or os.urandom(16).hex()
+        self.kept.append(KeptValue(key, label, type_name(value), parcel))
+        size = sum(len(piece.data) for piece in parcel)
+        self.descriptions[key] = (label, type_name(value), size, read_header(parcel)["globals"])
+        if has_identity(value):
+            self.keys[id(value)] = key
+        return key
+
+
+class ReplyWriter:
+    def __init__(self, writer: Writer, keeper: Keeper, max_fetch: int) -> None:
+        self.writer = writer
+        self.notes: list[str] = []
+        self._keeper = keeper
+        self._max_fetch = max_fetch
+        self._handles: list[_Handle] = []
+        writer.known.update((key, ("kept", kept)) for key, kept in keeper.keys.items())
+
+    def add(self, name: str, value: Any) -> None:
+        if name in self._keeper.by_name:
+            self._add_handle(name, self._keeper.by_name[name])
+            return
+        try:
+            segment = self.writer.pickle(name, value)
+            size = self.writer.size_of(segment) if self._max_fetch else 0
+            if size <= self._max_fetch:
+                self.writer.add(segment)
+                return
+            key = self._keeper.by_name[name] = self._keeper.keep(name, value)
+        except Untransportable as error:
+            self._leave_behind(name, value, error)
+            return
+        self.writer.known[id(value)] = ("kept", key)
+        self._add_handle(name, key)
+        self.notes.append(
+            f"{_capital(describe(name))} ({readable_size(size)}) is over max_fetch, so it stays on "
+            "the cluster as a Ref. Remote cells use it as it is, and .get() fetches it."
+        )
+
+    def _add_handle(self, name: str, key: str) -> None:
+        self._handles.append(handle := _Handle(key))
+        self.writer.known[id(handle)] = ("kept", key)
+        self.writer.add(self.writer.pickle(name, handle))
+
+    def _leave_behind(self, name: str, value: Any, error: Untransportable) -> None:
+        self.notes.append(left_behind_note(name, error))
+        if name == VALUE:
+            try:
+                text = repr(value)[:_MAX_REPR]
+            except Exception:
+                text = object.__repr__(value)
+            self.writer.add(self.writer.pickle(name, LeftBehind(text)))
+
+    def add_patches(self, changes: Changes, name_of: Callable[[int], str]) -> None:
+        writes = [(None, number, windows) for number, windows in changes.blocks.items()]
+        batches = [
+            [(patch.stage, number, patch.change, patch.arguments) for patch in patches]
+            for number, patches in changes.patches.items()
+        ]
+        if writes:
+            self.writer.add(self.writer.pickle(PATCHES, writes))
+        if batches:
+            self._add_batches(batches, name_of)
+
+    def _add_batches(self, batches: list[list[Any]], name_of: Callable[[int], str]) -> None:
+        """Add all the objects' patches at once, or halve them until the faulty ones are alone."""
+        name = f"{PATCHES}{len(self.writer.segments)}"
+        try:
+            self.writer.add(self.writer.pickle(name, [p for batch in batches for p in batch]))
+        except Untransportable as error:
+            if len(batches) > 1:
+                self._add_batches(batches[: len(batches) // 2], name_of)
+                self._add_batches(batches[len(batches) // 2 :], name_of)
+            elif len(self.notes) < _MAX_NOTES:
+                self.notes.append(
+                    f"The change to {name_of(batches[0][0][1])} was left behind, since part of it "
+                    f"cannot travel: {error.reason}"
+                )
+
+
+def left_behind_note(name: str, error: Untransportable) -> str:
+    part = (
+        f"`{'result' if name == VALUE else name}{error.path}` cannot travel: " if error.path else ""
+    )
+    return f"{_capital(describe(name))} was left behind: {part}{error.reason}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

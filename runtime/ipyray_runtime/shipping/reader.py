@@ -1,0 +1,167 @@
+"""Loads the values that a Writer laid out."""
+
+import collections
+import io
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ipyray_runtime.errors import IpyrayError, NotSerializable
+from ipyray_runtime.shipping import functions, instances
+from ipyray_runtime.shipping.context import READER, Receiver
+from ipyray_runtime.shipping.memory import Block, Digests, Place, Region, Window
+from ipyray_runtime.shipping.parcel import Location, ParcelContents
+from ipyray_runtime.shipping.recursion import guarded
+
+VALUE = "__ipyray_value__"
+PATCHES = "__ipyray_patches__"
+
+_DECODERS: dict[str, Callable[[memoryview], Any]] = {
+    "pickle": pickle.loads,
+    "bytes": bytes,
+    "bytearray": bytearray,
+    "str": lambda data: str(data, "utf-8", "surrogatepass"),
+    "view": memoryview.toreadonly,
+}
+
+
+def describe(name: str) -> str:
+    """How messages speak of a segment."""
+    if name == VALUE:
+        return "the result"
+    if name.startswith(PATCHES):
+        return "a change made in place"
+    return "an argument" if name.startswith("__ipyray") else f"`{name}`"
+
+
+class _SegmentUnpickler(pickle.Unpickler):
+    def __init__(self, reader: "Reader", locations: list[Location], places: list[Any]) -> None:
+        super().__init__(io.BytesIO(reader.contents.view(locations[0])))
+        self._reader = reader
+        self._locations = locations
+        self._places = places
+        self._decoded: dict[int, Any] = {}
+
+    def persistent_load(self, pid: Any) -> Any:
+        reader = self._reader
+        if type(pid) is int:
+            return reader.input_nodes[pid]
+        if type(pid) is str:
+            return reader.receiver if pid == READER.name else None
+        match pid:
+            case ("node", name, number):
+                return reader.tables[name][number]
+            case ("span", number):
+                return reader.place(*self._places[number])
+            case ("kept", key):
+                return reader.find_kept(key)
+            case ("value", value):
+                return value
+        kind, number = pid
+        if number not in self._decoded:
+            self._decoded[number] = self._decode(kind, self._locations[number])
+        return self._decoded[number]
+
+    def _decode(self, kind: str, location: Location) -> Any:
+        contents = self._reader.contents
+        data = contents.view(location)
+        if kind == "buffer":
+            return data if contents.claim(location) else bytearray(data)
+        if kind == "view" and not isinstance(location, tuple):
+            return memoryview(bytes(data))  # the original may be patched later
+        return _DECODERS[kind](data)
+
+
+class Reader:
+    """Loads one graph, a segment at a time and in order."""
+
+    def __init__(
+        self,
+        header: dict[str, Any],
+        contents: ParcelContents,
+        receiver: Receiver,
+        find_kept: Callable[[str], Any],
+        *,
+        keep_strides: bool = False,
+    ) -> None:
+        self.contents = contents
+        self.receiver = receiver
+        self.find_kept = find_kept
+        # What this process sent, when the graph is a reply.
+        self.input_nodes: Sequence[Any] = ()
+        self.input_regions: Sequence[Region] = ()
+        self.tables: dict[str, list[Any]] = {}
+        self.blocks: list[Block | None] = [None] * len(header["regions"])
+        self.digests = Digests()
+        self._header = header
+        self._keep_strides = keep_strides
+        self._values: dict[str, Any] = {}
+        self._input_blocks: dict[int, Block] = {}
+        functions.register_sources(header["sources"])
+
+    def load(self, count: int | None = None) -> dict[str, Any]:
+        """The values of the first `count` segments, or of all, by name."""
+        for name, locations, places in self._header["segments"][len(self._values) : count]:
+            try:
+                unpickler = _SegmentUnpickler(self, locations, places)
+                value = guarded(unpickler.load)
+                self.tables[name] = unpickler.load()
+            except IpyrayError:
+                raise
+            except Exception as error:
+                raise self._failure(name, error) from None
+            self._values[name] = value
+        return dict(self._values)
+
+    def shared_blocks(self) -> list[Block | None]:
+        """The blocks that can be patched in place: those of sealed objects are left out."""
+        pairs = zip(self.blocks, self._header["regions"], strict=True)
+        return [None if private else block for block, (*_, private) in pairs]
+
+    def place(self, kind: str, number: int, offset: int, strides: tuple[int, ...]) -> Place:
+        if kind == "input":
+            return Place(self._input_block(number), offset, strides)
+        size, fields, locations, alone, private = self._header["regions"][number]
+        windows = [Window(*window) for window in fields]
+        packed = alone and bool(windows[0].shape) and (private or not self._keep_strides)
+        if packed:
+            size = windows[0].size
+            windows = [Window(0, (), (), size)]
+        block = self.blocks[number]
+        if block is None:
+            whole = windows == [(0, (), (), size)]
+            data = [self.contents.view(location) for location in locations]
+            adopt = whole and self.contents.claim(locations[0])
+            block = self.blocks[number] = Block(size, windows, data, adopt)
+            block.digests = [self.contents.digest(location) for location in locations]
+            if adopt:
+                self.digests.record(data[0], block.digests[0])
+        return Place(block, 0, None) if packed else Place(block, offset, strides)
+
+    def _input_block(self, number: int) -> Block:
+        if number not in self._input_blocks:
+            region = self.input_regions[number]
+            if region.moved():
+                raise ValueError("it views an array that has been resized in the notebook")
+            block = Block(region.high - region.low, (), [region.memory()], adopt=True)
+            owner = region.spans[0].owner
+            if hasattr(owner, "data_ptr") and all(span.owner is owner for span in region.spans):
+                block.storage = owner
+            self._input_blocks[number] = block
+        return self._input_blocks[number]
+
+    def _failure(self, name: str, error: Exception) -> NotSerializable:
+        subject = describe(name)
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, RecursionError):
+            frames = traceback.walk_tb(error.__traceback__)
+            calls = collections.Counter(frame.f_code.co_qualname for frame, _ in frames)
+            owner, _, method = calls.most_common(1)[0][0].rpartition(".")
+            reason = f"{owner}.{method} calls itself without end while the value is rebuilt."
+            if method in ("__getattr__", "__getattribute__"):
+                reason = instances.runaway_message(owner)
+        elif tuple(self._header["python"]) != sys.version_info[:2]:
+            reason += " (it was stored by Python {}.{})".format(*self._header["python"])
+        return NotSerializable(f"{subject[0].upper()}{subject[1:]} could not be loaded: {reason}")

@@ -1,0 +1,195 @@
+"""Chooses how each object is taken apart. Sending and fingerprinting share this choice."""
+
+import copyreg
+import enum
+import functools
+import importlib
+import pickle
+import sys
+import sysconfig
+import types
+from typing import Any
+
+import cloudpickle
+
+from ipyray_runtime.shipping import arrays, classes, frames, instances, standard, tensors
+from ipyray_runtime.shipping.context import Call, Reduction, Sender, is_importable, loaded_type
+from ipyray_runtime.shipping.standard import Reducer
+
+SCALARS = frozenset({type(None), bool, int, float, complex})
+ATOMS = SCALARS | {str, bytes}
+
+_IMMUTABLE = (
+    ("builtins", "range slice frozenset ellipsis NotImplementedType builtin_function_or_method"),
+    ("builtins", "code method_descriptor wrapper_descriptor getset_descriptor member_descriptor"),
+    ("datetime", "date time datetime timedelta timezone"),
+    ("decimal", "Decimal"),
+    ("fractions", "Fraction"),
+    ("pathlib", "PosixPath WindowsPath PurePosixPath PureWindowsPath"),
+    ("re", "Pattern Match"),
+    ("uuid", "UUID"),
+    ("pandas", "Timestamp Timedelta Period Interval"),
+    ("torch", "dtype device Size layout"),
+)
+_IMMUTABLE_NAMES = {(module, name) for module, names in _IMMUTABLE for name in names.split()}
+_GENERATORS = (
+    ("random", "Random"),
+    ("numpy.random", "Generator"),
+    ("numpy.random", "RandomState"),
+    ("numpy.random", "BitGenerator"),
+    ("torch", "Generator"),
+)
+_STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
+_LIBRARY_PATHS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+@functools.lru_cache(maxsize=1024)
+def is_immutable(cls: type) -> bool:
+    """Whether instances have no identity worth keeping, and no state to watch."""
+    if (str(cls.__module__).partition(".")[0], cls.__name__) in _IMMUTABLE_NAMES:
+        return True
+    if issubclass(cls, tuple):
+        return cls.__dictoffset__ == 0
+    if issubclass(cls, (loaded_type("numpy", "generic"), loaded_type("numpy", "dtype"))):
+        return cls.__name__ != "VoidDType"  # whose field names can be set
+    return cls in ATOMS or (issubclass(cls, enum.Enum) and is_importable(cls))
+
+
+@functools.lru_cache(maxsize=1024)
+def _library_instances(cls: type) -> dict[int, tuple[str, str]]:
+    """The instances of a class that its own library holds as globals, such as `os.environ`."""
+    home = str(cls.__module__)
+    found: dict[int, tuple[str, str]] = {}
+    if home in ("builtins", "__main__"):
+        return found
+    for name in (home, home.partition(".")[0]):
+        module = sys.modules.get(name)
+        path = getattr(module, "__file__", None) or ""
+        if name in sys.builtin_module_names or path.startswith(_LIBRARY_PATHS):
+            for key, value in list(vars(module).items()):
+                if type(value) is cls:
+                    found.setdefault(id(value), (name, key))
+    return found
+
+
+def global_name(obj: Any) -> tuple[str, str] | None:
+    """Where to find an object of which each process has its own."""
+    cls: type = type(obj)
+    name = _library_instances(cls).get(id(obj))
+    if name and getattr(sys.modules.get(name[0]), name[1], None) is obj:
+        return name
+    if _is_stream(cls):
+        return next((("sys", name) for name in _STREAMS if getattr(sys, name) is obj), None)
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_stream(cls: type) -> bool:
+    return hasattr(cls, "flush") and hasattr(cls, "write")
+
+
+def _find_global(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _reduce_class(cls: type, sender: Sender) -> Reduction | None:
+    if classes.travels_by_value(cls):
+        return classes.reduce_class(cls, sender)
+    sender.modules.add(cls.__module__)
+    if is_importable(cls):
+        return None
+    # Types such as NoneType and FunctionType, which no module holds under their own names.
+    name = next((name for name, value in vars(types).items() if value is cls), None)
+    return None if name is None else (_find_global, ("types", name))
+
+
+def _reduce_generator(generator: Any, sender: Sender) -> None:
+    sender.has_generator = True
+
+
+def _reduce_instance(obj: Any, sender: Sender) -> Reduction | None:
+    cls: type = type(obj)
+    if cls in cloudpickle.Pickler.dispatch_table:
+        return None
+    instances.refuse_runaway(cls)
+    layout = instances.layout_of(cls)
+    return instances.reduce_instance(obj, sender) if layout and layout.plain else None
+
+
+def _reduce_exception(error: Any, sender: Sender) -> Reduction | None:
+    registered = type(error) in copyreg.dispatch_table
+    return None if registered else standard.reduce_exception(error, sender)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reducer_for(cls: type) -> Reducer | None:
+    if cls in standard.REDUCERS:
+        return standard.REDUCERS[cls]
+    if frames.is_sealed(cls):
+        return frames.reduce_sealed
+    by_base: list[tuple[Any, Reducer | None]] = [
+        (type, _reduce_class),
+        (types.ModuleType, standard.reduce_module),
+        (enum.Enum, classes.reduce_member),
+        (BaseException, _reduce_exception),
+        (loaded_type("numpy.ma.core", "MaskedConstant"), None),
+        (loaded_type("numpy", "ndarray"), arrays.reduce_array),
+        (loaded_type("numpy", "dtype"), arrays.reduce_dtype),
+        (loaded_type("numpy", "void"), arrays.reduce_record),
+        (loaded_type("numpy", "flatiter"), arrays.reduce_flat_iterator),
+        (loaded_type("torch", "Tensor"), tensors.reduce_tensor),
+        (loaded_type("torch", "UntypedStorage"), tensors.reduce_storage),
+        (loaded_type("torch", "TypedStorage"), tensors.reduce_storage),
+        (loaded_type("pandas._libs.internals", "Block"), frames.reduce_block),
+        (tuple(loaded_type(*name) for name in _GENERATORS), _reduce_generator),
+    ]
+    for base, reducer in by_base:
+        if issubclass(cls, base):
+            return reducer
+    return None if is_immutable(cls) or not instances.layout_of(cls) else _reduce_instance
+
+
+def reduce(obj: Any, sender: Sender) -> Reduction | None:
+    """How ipyray takes an object apart, or None where that is left to pickle."""
+    cls: type = type(obj)
+    if cls is Call:
+        return obj.reduction  # type: ignore[no-any-return]
+    if cls in sender.reducers:
+        return sender.reducers[cls](obj)
+    if name := global_name(obj):
+        sender.modules.add(name[0])
+        return _find_global, name
+    reducer = _reducer_for(cls)
+    return reducer(obj, sender) if reducer else None
+
+
+def full_reduction(obj: Any, sender: Sender) -> Reduction:
+    """All six parts of the reduction that a pickle of the object would use."""
+    reduction = reduce(obj, sender)
+    if reduction is None:
+        registered = cloudpickle.Pickler.dispatch_table.get(type(obj))
+        reduction = registered(obj) if registered else type(obj).__reduce_ex__(obj, 5)
+    if isinstance(reduction, str):
+        reduction = (str, (reduction,))
+    return (*reduction, None, None, None, None)[:6]
+
+
+class ValuePickler(pickle.Pickler):
+    """A pickler with ipyray's reducers, and cloudpickle's for the types that they leave out."""
+
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+
+    def __init__(self, file: Any, sender: Sender) -> None:
+        super().__init__(file, 5)
+        self.sender = sender
+
+    def reducer_override(self, obj: Any) -> Any:
+        return reduce(obj, self.sender) or NotImplemented
+
+
+def is_plain(cls: type) -> bool:
+    """Whether instances travel as exactly their items and attributes."""
+    layout = instances.layout_of(cls)
+    if layout is None or not layout.plain or cls in cloudpickle.Pickler.dispatch_table:
+        return False
+    return _reducer_for(cls) is _reduce_instance

@@ -1,0 +1,178 @@
+"""Brings what a cell left on a worker into the notebook."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ipyray_runtime.shipping.context import Namespace, Receiver, loaded_type
+from ipyray_runtime.shipping.memory import Region, scatter
+from ipyray_runtime.shipping.parcel import Parcel, ParcelContents, read_header
+from ipyray_runtime.shipping.paths import type_name
+from ipyray_runtime.shipping.reader import PATCHES, VALUE, Reader
+from ipyray_runtime.shipping.values import MakeRef
+
+if TYPE_CHECKING:
+    from ipyray_runtime.shipping.shipment import Shipment
+
+_MAX_REMEMBERED = 4096
+# The notebook variables that each kept value's functions use, which go along when it is an input.
+_kept_globals: OrderedDict[str, list[str]] = OrderedDict()
+
+
+def globals_of_kept(keys: Iterable[str]) -> list[str]:
+    return [name for key in keys for name in _kept_globals.get(key, ())]
+
+
+@dataclass
+class Originals:
+    """The notebook's own objects, by the numbers that they were sent under."""
+
+    namespace: Namespace
+    nodes: Sequence[Any] = ()
+    regions: Sequence[Region] = ()
+    kept: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Applied:
+    """The last expression's value, what the user should be told, and the names that were bound."""
+
+    value: Any
+    notes: list[str]
+    bound: list[str]
+
+
+class Reply:
+    """One graph of outputs."""
+
+    def __init__(
+        self,
+        header: dict[str, Any],
+        contents: ParcelContents,
+        originals: Originals,
+        make_ref: MakeRef,
+    ) -> None:
+        self._header = header
+        self._originals = originals
+        self._make_ref = make_ref
+        self._refs: dict[str, Any] = {}
+        namespace = originals.namespace
+        receiver = Receiver(namespace, namespace, match_classes=header["whole"])
+        self._reader = Reader(header, contents, receiver, self._ref)
+        self._reader.input_nodes = originals.nodes
+        self._reader.input_regions = originals.regions
+
+    def value(self) -> Any:
+        names = [name for name, *_ in self._header["segments"]]
+        return self._reader.load(names.index(VALUE) + 1)[VALUE] if VALUE in names else None
+
+    def apply(self) -> Applied:
+        loaded = self._reader.load()
+        value = loaded.pop(VALUE, None)
+        batches = [loaded.pop(name) for name in list(loaded) if name.startswith(PATCHES)]
+        notes = [*self._header["notes"], *self._reader.receiver.notes]
+        notes += self._patch([patch for batch in batches for patch in batch])
+        for key in self._header["updated"]:
+            self._ref(key)
+        namespace = self._originals.namespace
+        for name in self._header["deleted"]:
+            namespace.pop(name, None)
+        namespace.update(loaded)
+        return Applied(value, list(dict.fromkeys(notes)), list(loaded))
+
+    def _ref(self, key: str) -> Any:
+        if key not in self._refs:
+            name, kind, size, used = self._header["refs"].get(key, ("", "", 0, []))
+            if used:
+                _kept_globals[key] = used
+                if len(_kept_globals) > _MAX_REMEMBERED:
+                    _kept_globals.popitem(last=False)
+            sent = self._originals.kept
+            unchanged = key in sent and key not in self._header["updated"]
+            self._refs[key] = sent[key] if unchanged else self._make_ref(key, name, kind, size)
+        return self._refs[key]
+
+    def _patch(self, patches: list[tuple[Any, ...]]) -> list[str]:
+        notes = []
+        writes = [patch for patch in patches if patch[0] is None]
+        for _, number, windows in writes:
+            notes += self._write(self._originals.regions[number], windows)
+        changes = [patch for patch in patches if patch[0] is not None]
+        for _, number, change, arguments in sorted(changes, key=lambda patch: patch[0]):
+            target = self._originals.nodes[number]
+            try:
+                change(target, *arguments)
+            except Exception as error:
+                notes.append(
+                    f"A change to {self._name_of(target)} could not be repeated in the notebook "
+                    f"({type(error).__name__}: {error})."
+                )
+        if writes:
+            self._mark_tensors([self._originals.regions[number] for _, number, _ in writes])
+        return notes
+
+    def _write(self, region: Region, windows: dict[int, memoryview]) -> list[str]:
+        owner = region.spans[0].owner
+        if region.moved():
+            return [f"{self._name_of(owner)} was resized here, so the cell's change to it is lost."]
+        if not any(span.writable or _can_write(span.owner) for span in region.spans):
+            return [f"{self._name_of(owner)} is read-only here, so the cell's change is lost."]
+        memory = region.memory()
+        for index, data in windows.items():
+            scatter(memory, region.windows[index], data)
+        return []
+
+    def _mark_tensors(self, regions: list[Region]) -> None:
+        """Tell autograd of the writes, so that it refuses a graph that saved the old values."""
+        tensor = loaded_type("torch", "Tensor")
+        owners = {id(span.owner) for region in regions for span in region.spans}
+        for node in self._originals.nodes if tensor else ():
+            if issubclass(type(node), tensor) and node.layout is sys.modules["torch"].strided:
+                if id(node.untyped_storage()) in owners and not node.is_inference():
+                    sys.modules["torch"].autograd.graph.increment_version(node)
+
+    def _name_of(self, obj: Any) -> str:
+        names = (name for name, value in self._originals.namespace.items() if value is obj)
+        return next((f"`{name}`" for name in names), f"a {type_name(obj)}")
+
+
+def _can_write(array: Any) -> bool:
+    """Whether a read-only array's memory is writable, as the cell's `setflags` assumed."""
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    if hasattr(array, "flags"):
+        return bool(array.flags.owndata)
+    return isinstance(array, bytearray) or (type(array) is memoryview and not array.readonly)
+
+
+class Detached:
+    """A background job's outputs, which any kernel can read."""
+
+    def __init__(self, parcel: Parcel, namespace: Namespace, make_ref: MakeRef) -> None:
+        self._header = read_header(parcel)
+        self._parcel = parcel
+        self._namespace = namespace
+        self._make_ref = make_ref
+        self._whole = self._reply(self._header, Originals(namespace))
+        self.notes: list[str] = self._header["notes"]
+
+    @property
+    def value(self) -> Any:
+        return self._whole.value()
+
+    def bind(self, shipment: "Shipment | None" = None) -> Applied:
+        """Bind the cell's variables. Given its shipment, changed inputs are patched in place."""
+        if shipment is not None and "patching" in self._header:
+            return self._reply(self._header["patching"], shipment.originals).apply()
+        return self._whole.apply()
+
+    def _reply(self, header: dict[str, Any], originals: Originals) -> Reply:
+        # Two graphs may share pieces, so neither can have them as its own memory.
+        contents = ParcelContents(self._parcel, reusable="patching" in self._header)
+        return Reply(header, contents, originals, self._make_ref)
+
+
+def open_detached(parcel: Parcel, namespace: Namespace, make_ref: MakeRef) -> Detached:
+    return Detached(parcel, namespace, make_ref)

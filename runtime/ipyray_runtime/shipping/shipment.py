@@ -1,0 +1,143 @@
+"""The kernel's side of a trip: send a cell's inputs, and apply its reply."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ipyray_runtime.shipping import inputs, replies
+from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
+from ipyray_runtime.shipping.embedded import words_in
+from ipyray_runtime.shipping.hashing import Hasher
+from ipyray_runtime.shipping.memory import Digests
+from ipyray_runtime.shipping.names import CellNames
+from ipyray_runtime.shipping.parcel import Parcel, ParcelBuilder, ParcelContents, read_header
+from ipyray_runtime.shipping.paths import Untransportable
+from ipyray_runtime.shipping.recursion import deeply
+from ipyray_runtime.shipping.replies import Applied, Originals
+from ipyray_runtime.shipping.values import NOTHING, MakeRef
+from ipyray_runtime.shipping.writer import Writer
+
+
+class Shipment:
+    """A cell's inputs as they were sent. It holds the originals, which a reply patches."""
+
+    def __init__(self, writer: Writer, cell: CellNames | None) -> None:
+        senders = [segment.sender for segment in writer.segments]
+        builder = ParcelBuilder()
+        header = writer.finish(builder)
+        header["submodules"] = inputs.used_submodules(senders, cell.attributes if cell else ())
+        nodes = writer.take_lasting_nodes()
+        header["temporary"] = [number for number, obj in enumerate(nodes) if obj is None]
+        kept = {key: ref for segment in writer.segments for key, ref in segment.kept.items()}
+        self.originals = Originals(writer.namespace, nodes, writer.regions, kept)
+        self.parcel: Parcel = builder.finish(header)
+        self.sizes: dict[str, int] = writer.sizes
+        self.kept_keys: set[str] = set(kept)
+        self.modules: set[str] = set(header["submodules"]).union(*(s.modules for s in senders))
+        self.generators = [s.name for s in writer.segments if s.sender.has_generator]
+        self.notes: list[str] = _sharing_notes(writer)
+        if cell and cell.looks_up:
+            self.notes.append(
+                f"This cell uses {cell.looks_up}(), and only the variables that it names were "
+                "sent. Add others with -i."
+            )
+
+    def apply(self, parcel: Parcel, make_ref: MakeRef) -> Applied:
+        """Bring a reply into the notebook. Nothing changes unless all of it can be loaded."""
+        contents = ParcelContents(parcel, self.parcel)
+        return replies.Reply(read_header(parcel), contents, self.originals, make_ref).apply()
+
+
+def pack(
+    names: Iterable[str],
+    namespace: Namespace,
+    *,
+    extra: Mapping[str, object] = NOTHING,
+    reducers: Reducers = NOTHING,
+    cell: CellNames | None = None,
+) -> Shipment:
+    """Pickle the named variables and all that they use. Raises NotSerializable."""
+    writer = Writer(namespace, reducers, with_bases=True)
+
+    def visit(name: str, value: Any) -> Iterable[str]:
+        if cell and name in cell.only_deleted and name not in needed:
+            value = None
+        segment = writer.add(writer.pickle(name, value))
+        return [*segment.sender.globals, *replies.globals_of_kept(segment.kept)]
+
+    required = set(names)
+    needed: set[str] = set()
+    values = {**_values(required, namespace, cell), **extra}
+    if cell and cell.only_deleted:
+        needed = set(_reached(values, namespace, reducers, cell.only_deleted))
+    inputs.visit_inputs(values, namespace, visit, lambda name: _is_optional(name, required, cell))
+    return Shipment(writer, cell)
+
+
+def _reached(
+    values: Mapping[str, Any], namespace: Namespace, reducers: Reducers, deleted: Iterable[str]
+) -> Iterable[str]:
+    """The globals that the inputs use, which a `del` alone would not have sent."""
+    writer = Writer(namespace, reducers)
+    others = {name: value for name, value in values.items() if name not in deleted}
+    inputs.visit_inputs(
+        others, namespace, lambda n, v: writer.add(writer.pickle(n, v)).sender.globals, bool
+    )
+    return (name for segment in writer.segments for name in segment.sender.globals)
+
+
+def _values(names: set[str], namespace: Namespace, cell: CellNames | None) -> dict[str, Any]:
+    if cell is None:
+        return inputs.named_values(names, namespace)
+    names = names | cell.mentions
+    if cell.looks_up:  # as in eval(formula), where the formula is a variable
+        for value in inputs.named_values(names, namespace).values():
+            texts = value if type(value) in (list, tuple, set) else [value]
+            names = names.union(*(words_in(text) for text in texts if type(text) is str))
+    return inputs.named_values(names, namespace)
+
+
+def _is_optional(name: str, required: set[str], cell: CellNames | None) -> bool:
+    """Whether a variable is likely not needed: if it is, the cell meets a NameError."""
+    if cell is None or name in required or name.startswith(inputs.HIDDEN_PREFIX):
+        return False
+    return name in cell.assigns or name in cell.mentions or bool(cell.looks_up)
+
+
+def _sharing_notes(writer: Writer) -> list[str]:
+    """pandas objects get memory of their own, so say when a writable array was part of one."""
+    spans = [(span, segment.name) for segment in writer.segments for span in segment.spans]
+    sealed = [(span, name) for span, name in spans if span.private]
+    if not sealed:
+        return []
+    pairs = {
+        (name, frame)
+        for span, name in spans
+        if span.writable and not span.private
+        for other, frame in sealed
+        if span.low < other.high and other.low < span.high and name != frame
+    }
+    return [
+        f"`{name}` shares memory with the pandas object `{frame}`, but not on the worker: "
+        "a change to one does not show in the other there."
+        for name, frame in sorted(pairs)
+    ]
+
+
+def stable_digests(
+    names: Iterable[str], namespace: Namespace, *, reducers: Reducers = NOTHING
+) -> dict[str, str]:
+    """A digest of each input that `pack` would send, which is the same in every process."""
+    found: dict[str, str] = {}
+    digests = Digests()
+
+    def visit(name: str, value: Any) -> Iterable[str]:
+        sender = Sender(namespace, reducers)
+        try:
+            found[name] = deeply(lambda: Hasher(sender, digests, {}).digest(value)).hex()
+        except Exception as error:
+            Writer(namespace, reducers).pickle(name, value)  # raises, with the path to the fault
+            raise Untransportable(value, value, error) from None
+        return sender.globals
+
+    inputs.visit_inputs(inputs.named_values(names, namespace), namespace, visit, lambda name: False)
+    return found

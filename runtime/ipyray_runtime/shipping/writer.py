@@ -1,0 +1,307 @@
+"""Pickles values one by one, numbering the objects in them, and lays them out in a parcel."""
+
+import io
+import pickle
+import sys
+import types
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ipyray_runtime.errors import NotSerializable
+from ipyray_runtime.protocol import INLINE_BYTES
+from ipyray_runtime.shipping import arrays, classes, frames, reducing
+from ipyray_runtime.shipping.context import (
+    SEAL,
+    UNSEAL,
+    Call,
+    Kept,
+    Marker,
+    Namespace,
+    Reducers,
+    Sender,
+    is_importable,
+    loaded_type,
+)
+from ipyray_runtime.shipping.memory import BlockIndex, Digests, Region, Span, gather, plan_regions
+from ipyray_runtime.shipping.parcel import (
+    MAX_PARCEL_BYTES,
+    Location,
+    ParcelBuilder,
+    readable_size,
+)
+from ipyray_runtime.shipping.paths import Untransportable
+from ipyray_runtime.shipping.recursion import deeply
+from ipyray_runtime.shipping.reducing import ATOMS, SCALARS
+
+_LONG = 512
+
+
+class Bytes(NamedTuple):
+    """Loads as a read-only view of `data`, whose digest may be known."""
+
+    data: memoryview
+    digest: bytes = b""
+
+
+def is_flat(container: Any) -> bool:
+    """Whether a long built-in container holds only numbers and strings."""
+    if len(container) < _LONG or not ATOMS.issuperset(map(type, container)):
+        return False
+    return type(container) is not dict or ATOMS.issuperset(map(type, container.values()))
+
+
+@dataclass
+class Segment:
+    """One pickled value. Its stream does not depend on values that it shares nothing with."""
+
+    name: str
+    sender: Sender
+    # The stream, and then the buffers that it refers to.
+    buffers: list[Bytes] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    nodes: list[Any] = field(default_factory=list)
+    kept: dict[str, Any] = field(default_factory=dict)
+
+
+class _SegmentPickler(reducing.ValuePickler):
+    def __init__(self, segment: Segment, known: dict[int, Any]) -> None:
+        self._stream = io.BytesIO()
+        super().__init__(self._stream, segment.sender)
+        self._segment = segment
+        self._known = known
+        # The persistent id of each object seen; None for those that are in the stream.
+        self._seen: dict[int, Any] = {}
+        self.last: Any = None
+
+    def write(self, value: Any) -> None:
+        segment = self._segment
+        segment.buffers.append(Bytes(memoryview(b"")))
+        self.dump(value)
+        if isinstance(value, tuple | frozenset) and value:
+            self._number(value)
+        # The memo outlives a dump, so this tells the reader which of its objects has which number.
+        self.dump(segment.nodes)
+        segment.buffers[0] = Bytes(self._stream.getbuffer())
+
+    def persistent_id(self, obj: Any) -> Any:
+        cls = type(obj)
+        if cls in SCALARS or ((cls is str or cls is bytes) and len(obj) < INLINE_BYTES):
+            return None
+        key = id(obj)
+        if self.sender.seals and cls is not tuple and (private := self._private(obj, cls)):
+            return private[0]
+        if key in self._seen:
+            return self._seen[key]
+        if key in self._known:
+            return self._known[key]
+        self.last = obj
+        if cls is list or cls is dict or cls is set:
+            if obj is self._segment.nodes:
+                return None
+            return self._number(obj, self._flat(obj) if is_flat(obj) else None)
+        if cls is tuple:
+            return self._number(obj, self._flat(obj)) if is_flat(obj) else None
+        return self._other(obj, cls)
+
+    def _private(self, obj: Any, cls: type) -> tuple[Any] | None:
+        """The persistent id, in a tuple, of an object that belongs to a sealed one."""
+        if issubclass(cls, loaded_type("numpy", "ndarray")):
+            return (("value", Call(*arrays.reduce_array(obj, self.sender))),)
+        return (None,) if frames.is_internal(cls) else None
+
+    def _other(self, obj: Any, cls: Any) -> Any:
+        if cls is Marker:
+            self.sender.seals += (obj is SEAL) - (obj is UNSEAL)
+            return obj.name
+        if cls is Span:
+            self._segment.spans.append(obj)
+            return "span", len(self._segment.spans) - 1
+        if cls in (Bytes, pickle.PickleBuffer, str, bytes, bytearray):
+            return self._buffer(obj, cls)
+        if issubclass(cls, Kept):
+            self._segment.kept[obj._key] = obj
+            return "kept", obj._key
+        if cls is Call or reducing.is_immutable(cls) or self._is_shared(obj, cls):
+            return None
+        return self._number(obj)
+
+    def _is_shared(self, obj: Any, cls: type) -> bool:
+        """Whether the reader has its own object for this one."""
+        if cls is types.FunctionType:
+            return obj.__globals__ is not self.sender.namespace and is_importable(obj)
+        if issubclass(cls, type):
+            return not classes.travels_by_value(obj)
+        return issubclass(cls, types.ModuleType) or reducing.global_name(obj) is not None
+
+    def _buffer(self, obj: Any, cls: type) -> Any:
+        if cls is Bytes:
+            return self._attach("view", obj)
+        if cls is pickle.PickleBuffer:
+            data = obj.raw()
+            kind = "view" if data.readonly else "buffer"
+            return self._attach(kind, Bytes(data)) if len(data) >= INLINE_BYTES else None
+        if len(obj) < INLINE_BYTES:
+            return self._number(obj)
+        # A view of a bytearray would keep its owner from resizing it.
+        data = obj.encode("utf-8", "surrogatepass") if cls is str else bytes(obj)
+        return self._number(obj, self._attach(cls.__name__, Bytes(memoryview(data))))
+
+    def _flat(self, container: Any) -> Any:
+        return self._attach("pickle", Bytes(memoryview(pickle.dumps(container, 5))))
+
+    def _attach(self, kind: str, buffer: Bytes) -> tuple[str, int]:
+        self._segment.buffers.append(buffer)
+        return kind, len(self._segment.buffers) - 1
+
+    def _number(self, obj: Any, pid: Any = None) -> Any:
+        if id(obj) not in self._seen and id(obj) not in self._known:
+            self._seen[id(obj)] = pid
+            self._segment.nodes.append(obj)
+        return pid
+
+
+@dataclass
+class Writer:
+    """Builds one graph of values. An object that two values share is sent with the first."""
+
+    namespace: Namespace
+    reducers: Reducers
+    with_bases: bool = False
+    # Persistent ids, by `id`, of objects that the reader has or will have by then.
+    known: dict[int, Any] = field(default_factory=dict)
+    # The memory that came from the reader, and the digests of the pieces that it still has.
+    input_blocks: BlockIndex | None = None
+    reader_has: Container[bytes] = ()
+    digests: Digests = field(default_factory=Digests)
+    segments: list[Segment] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def pickle(self, name: str, value: Any) -> Segment:
+        """Pickle a value without adding it. Raises Untransportable."""
+        last: list[Any] = [value]
+
+        def attempt() -> Segment:
+            sender = Sender(self.namespace, self.reducers, self.known, self.with_bases)
+            segment = Segment(name, sender)
+            pickler = _SegmentPickler(segment, self.known)
+            try:
+                pickler.write(value)
+            except Exception:
+                last[0] = pickler.last
+                raise
+            return segment
+
+        try:
+            return deeply(attempt)
+        except Exception as error:
+            raise Untransportable(value, last[0], error) from None
+
+    def add(self, segment: Segment) -> Segment:
+        name = segment.name
+        self.known.update({id(obj): ("node", name, n) for n, obj in enumerate(segment.nodes)})
+        self.segments.append(segment)
+        return segment
+
+    def size_of(self, segment: Segment) -> int:
+        """How many bytes the segment would add."""
+        spans = [span for span in segment.spans if not self._in_input(span)]
+        in_arrays = sum(window.size for region in plan_regions(spans) for window in region.windows)
+        return in_arrays + sum(len(buffer.data) for buffer in segment.buffers)
+
+    def finish(self, builder: ParcelBuilder) -> dict[str, Any]:
+        """Put the bytes into `builder`, and return the header that a Reader needs."""
+        spans = (span for segment in self.segments for span in segment.spans)
+        self.regions = plan_regions(span for span in spans if not self._in_input(span))
+        self._check_size()
+        numbers = {id(span): n for n, region in enumerate(self.regions) for span in region.spans}
+        regions: dict[int, Any] = {}
+        segments = [self._lay_out(segment, builder, numbers, regions) for segment in self.segments]
+        senders = [segment.sender for segment in self.segments]
+        return {
+            "python": sys.version_info[:2],
+            "segments": segments,
+            "regions": [regions[number] for number in range(len(regions))],
+            "sources": {name: text for s in senders for name, text in s.sources.items()},
+            "kept": sorted({key for segment in self.segments for key in segment.kept}),
+        }
+
+    def _in_input(self, span: Span) -> tuple[str, int, int] | None:
+        if self.input_blocks is None or span.private:
+            return None
+        found = self.input_blocks.find(span.low, span.high)
+        return found and ("input", found[0], span.window.offset - found[1].address)
+
+    def _check_size(self) -> None:
+        total = sum(window.size for region in self.regions for window in region.windows)
+        total += sum(len(buffer.data) for segment in self.segments for buffer in segment.buffers)
+        if total > MAX_PARCEL_BYTES:
+            largest = max(self.segments, key=self.size_of)
+            raise NotSerializable(
+                f"These values hold {readable_size(total)}, over the limit of "
+                f"{readable_size(MAX_PARCEL_BYTES)} for one trip; the largest is "
+                f"`{largest.name}`. Load it where it is used, or send a part of it."
+            )
+
+    def _lay_out(
+        self,
+        segment: Segment,
+        builder: ParcelBuilder,
+        numbers: dict[int, int],
+        regions: dict[int, Any],
+    ) -> tuple[Any, ...]:
+        buffers = list(segment.buffers)
+        places, new = [], {}
+        for span in segment.spans:
+            place = self._in_input(span)
+            if place is None:
+                number = numbers[id(span)]
+                region = self.regions[number]
+                place = ("region", number, span.window.offset - region.low)
+                if number not in regions and number not in new:
+                    new[number] = len(buffers)
+                    buffers += self._contents(region)
+            places.append((*place, span.window.strides))
+        locations: list[Location] = builder.add(segment.name, buffers, self.reader_has)
+        for number, start in new.items():
+            region = self.regions[number]
+            regions[number] = (
+                region.high - region.low,
+                [tuple(window) for window in region.windows],
+                locations[start : start + len(region.windows)],
+                len(region.spans) == 1,
+                region.spans[0].private,
+            )
+        self.sizes[segment.name] = sum(len(buffer.data) for buffer in buffers)
+        return segment.name, locations[: len(segment.buffers)], places
+
+    def _contents(self, region: Region) -> Iterable[Bytes]:
+        memory = region.memory()
+        for window in region.windows:
+            data = gather(memory, window)
+            yield Bytes(data, self.digests.known(data))
+
+    def take_lasting_nodes(self) -> list[Any]:
+        """Every numbered object in order, with None for those that only pickling had made.
+
+        A change to such a temporary must count as a change to the object that it describes.
+        They are the ones that nothing else refers to. A parent is numbered before its children,
+        so one pass frees them all.
+        """
+        nodes = []
+        owners: dict[int, int] = {}
+        for segment in self.segments:
+            nodes += segment.nodes
+            segment.nodes = []
+            for span in segment.spans:
+                owners[id(span.owner)] = owners.get(id(span.owner), 0) + 1
+        nodes.append(object())
+        alone = sys.getrefcount(nodes[-1])
+        nodes.pop()
+        for number in range(len(nodes)):
+            count = sys.getrefcount(nodes[number])
+            # An array's span holds it, and so does the view of its region.
+            if count <= alone + 2 * owners.get(id(nodes[number]), 0):
+                nodes[number] = None
+        return nodes
