@@ -48,7 +48,7 @@ def _end_of(text: str, size: float) -> str:
     end = text[max(0, len(text) - int(size)) :]
     while end and _size(end) > size:
         end = end[len(end) - int(len(end) * size / _size(end)) :]
-    return end[end.find("\n") + 1 :] or end
+    return end[end.find("\n", 0, _SAMPLE_BYTES) + 1 :] or end
 
 
 class Flood:
@@ -77,7 +77,7 @@ class Flood:
         self._held: deque[tuple[Item, int]] = deque()
         self._held_size = self._recent_size = 0
         self._lost_lines = self._lost_characters = self._lost_displays = 0
-        self._mid_line = False
+        self._mid_line = self._lost_mid_line = False
 
     def add(self, item: Item, *, apart: bool = False) -> None:
         """Send or hold an item. Text that stands `apart` is not lost among other text."""
@@ -121,11 +121,17 @@ class Flood:
         )
 
     def _add_text(self, item: Item) -> None:
-        if not self.holding:
+        if self.holding and self._mid_line and not self._held and not self._lost_characters:
+            end = item.text.find("\n", 0, _SAMPLE_BYTES) + 1  # of the line that a sample began
+            if end:
+                self._pass(Item(item.kind, item.text[:end]))
+            item = Item(item.kind, item.text[end:])
+        elif not self.holding:
             fits = _size(item.text) <= self._credit
             start = item.text if fits else _start_of(item.text, self._credit)
             if not (fits or start.endswith("\n") or len(start) > _SAMPLE_BYTES):
-                start = ""
+                # Complete a line that has begun, so that each is either shown or counted.
+                start = item.text[: item.text.find("\n", 0, _SAMPLE_BYTES) + 1] * self._mid_line
             self._credit -= _size(start)
             if start:
                 self._pass(Item(item.kind, start))
@@ -157,14 +163,26 @@ class Flood:
                 self._lost_displays += 1
                 continue
             end = _end_of(item.text, limit - self._held_size) if self._held_size < limit else ""
-            self._lost_lines += item.text.count("\n") - end.count("\n")
-            self._lost_characters += len(item.text) - len(end)
-            if end:
-                self._held.appendleft((Item(item.kind, end), _size(end)))
-                self._held_size += _size(end)
+            self._lose(item, keep=end)
+
+    def _lose(self, item: Item, keep: str) -> None:
+        """Count the start of the oldest text, and go on holding its end."""
+        lost = item.text[: len(item.text) - len(keep)]
+        self._lost_lines += lost.count("\n")
+        self._lost_characters += len(lost)
+        self._lost_mid_line = not lost.endswith("\n")
+        if keep:
+            self._held.appendleft((Item(item.kind, keep), _size(keep)))
+            self._held_size += _size(keep)
 
     def _release(self, limit: float) -> None:
         self._trim(limit)
+        first, size = self._held[0] if self._held else (None, 0)
+        if first and self._lost_mid_line and "\n" in first.text[:_SAMPLE_BYTES]:
+            self._held.popleft()
+            self._held_size -= size
+            self._lose(first, keep=first.text.partition("\n")[2])
+        self._lost_mid_line = False
         lost = []
         if self._lost_lines:
             lost.append(_count(self._lost_lines, "line"))

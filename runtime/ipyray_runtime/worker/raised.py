@@ -10,7 +10,7 @@ from ipyray_runtime.shipping import Parcel
 from ipyray_runtime.worker import raised_frames, raised_values
 from ipyray_runtime.worker.raised_frames import Frame, Link
 from ipyray_runtime.worker.raised_values import Packer, safely
-from ipyray_runtime.world.catalog import piece_of
+from ipyray_runtime.world.pieces import piece_of
 
 MAX_EXCEPTIONS = 200
 MAX_FRAMES = 3_000

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ipyray_runtime import shipping
 from ipyray_runtime.worker.raised_frames import Local, Unsent
+from ipyray_runtime.world.pieces import flatten, restore
 
 VALUE_BYTES = 1 << 20
 TOTAL_BYTES = 4 << 20
@@ -123,7 +124,6 @@ def take_apart(error: BaseException) -> object:
     reduced: Any = base.__reduce__(error)
     attributes = dict(reduced[2] or {}) if len(reduced) > 2 else {}
     attributes.pop("args", None)
-    attributes.pop("obj", None) if base is AttributeError else None
     for holder in cls.__mro__:
         slots = vars(holder).get("__slots__", ())
         names = [slots] if isinstance(slots, str) else slots
@@ -160,13 +160,11 @@ class Packer:
 
     def add(self, value: object, label: str) -> tuple[int, int] | None:
         try:
-            parcel = shipping.dumps(value, self._namespace, label=label)
+            parcel = shipping.dumps(value, self._namespace, label=label, with_globals=False)
         except Exception:
             return None
         # Copied, because the frame's arrays may be changed before the parcel has left.
-        self.pieces += [
-            shipping.Piece(memoryview(bytes(it.data)), it.digest, it.label) for it in parcel
-        ]
+        self.pieces += restore(flatten(parcel))
         return len(self.pieces) - len(parcel) + 1, len(self.pieces) + 1  # after the header
 
     def variables(self, frame: FrameType) -> dict[str, Local]:
@@ -189,11 +187,7 @@ class Packer:
             reason = "too much to bring back" if spent else obstacle(value, VALUE_BYTES)
             first = len(self.pieces)
             span = None if reason else self.add(value, name)
-            size = sum(piece.data.nbytes for piece in self.pieces[first:])
-            if size > 2 * VALUE_BYTES:  # a function, with the globals that it uses
-                del self.pieces[first:]
-                span, size, reason = None, 0, "too large to bring back"
-            self._room -= size
+            self._room -= sum(piece.data.nbytes for piece in self.pieces[first:])
             summary = f"<{_outline(value)}, left on the worker: {reason or 'it cannot be pickled'}>"
             self._packed[id(value)] = value, Local(summary, span, is_global=False)
         return self._packed[id(value)][1]

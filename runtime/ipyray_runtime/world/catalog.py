@@ -3,9 +3,6 @@
 import pickle
 from typing import Any
 
-import xxhash
-
-from ipyray_runtime.shipping import Piece
 from ipyray_runtime.world import logs, options, process, registrations
 from ipyray_runtime.world.generators import GENERATORS
 from ipyray_runtime.world.setting import Setting, encode
@@ -40,7 +37,3 @@ def unpack(setting: Setting, data: bytes, namespace: dict[str, Any]) -> Any:
     if setting is registrations.GYMNASIUM:
         return registrations.unpack(data, namespace)
     return pickle.loads(data)
-
-
-def piece_of(data: bytes, label: str) -> Piece:
-    return Piece(memoryview(data), xxhash.xxh3_128_digest(data), label)

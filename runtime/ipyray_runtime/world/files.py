@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.shipping import Piece
+from ipyray_runtime.world.pieces import digest_of
 
 MAX_FILES = 10_000
 MAX_BYTES = 2 << 30
@@ -49,8 +50,8 @@ def collect(patterns: Sequence[str]) -> list[SentFile]:
                 size += found[path].st_size
             if len(found) > MAX_FILES or size > MAX_BYTES:
                 raise IpyrayError(
-                    f"--files {pattern}: the limit is {MAX_FILES:,} files and {MAX_BYTES >> 30} GiB "
-                    "for one cell. Put larger data on storage that the cluster can reach."
+                    f"--files {pattern}: the limit for one cell is {MAX_FILES:,} files and "
+                    f"{MAX_BYTES >> 30} GiB. Put larger data on storage that the cluster can reach."
                 )
     return [SentFile(str(path), status.st_mode & 0o777) for path, status in sorted(found.items())]
 
@@ -100,10 +101,10 @@ class Mirror:
         for path, (file, piece) in wanted.items():
             with contextlib.suppress(OSError):
                 digest, modified = self._written.get(path, (b"", 0))
-                if digest == piece.digest and (path.stat().st_mtime_ns == modified or lasting):
+                if digest == digest_of(piece) and (path.stat().st_mtime_ns == modified or lasting):
                     continue
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
             path.write_bytes(piece.data)
             path.chmod(file.mode)
-            self._written[path] = piece.digest, path.stat().st_mtime_ns
+            self._written[path] = digest_of(piece), path.stat().st_mtime_ns

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ipyray_runtime.shipping import Piece
 from ipyray_runtime.world.imports import watch
+from ipyray_runtime.world.pieces import digest_of
 from ipyray_runtime.world.process import working_directory
 from ipyray_runtime.world.sources import LocalModule, is_local
 
@@ -68,8 +69,8 @@ class LocalModules:
         watch.inspectors.append(self._choose)
 
     def refresh(self, table: Piece, *, shared_disk: bool, lasting: bool) -> None:
-        if table.digest != self._digest:
-            self._table, self._digest = pickle.loads(table.data), table.digest
+        if (digest := digest_of(table)) != self._digest:
+            self._table, self._digest = pickle.loads(table.data), digest
         stale = [
             name
             for name, loaded in list(self._loaded.items())

@@ -3,6 +3,7 @@
 import builtins
 import functools
 import logging
+import operator
 import re
 import sys
 import warnings
@@ -61,9 +62,9 @@ def _loggers() -> list[logging.Logger]:
     global _known_loggers
     registry = logging.root.manager.loggerDict
     count, loggers, placeholders = _known_loggers
-    if count != len(registry) or any(
-        isinstance(registry[name], logging.Logger) for name in placeholders
-    ):
+    # A placeholder becomes a logger without making the registry any longer.
+    kinds = set(map(type, map(registry.get, placeholders)))
+    if count != len(registry) or not kinds <= {logging.PlaceHolder}:
         ours = {name: it for name, it in list(registry.items()) if name.split(".")[0] not in _STAYS}
         loggers = [logging.root, *(it for it in ours.values() if isinstance(it, logging.Logger))]
         placeholders = [name for name, it in ours.items() if not isinstance(it, logging.Logger)]
@@ -71,9 +72,27 @@ def _loggers() -> list[logging.Logger]:
     return loggers
 
 
+_LOGGER_STATE = operator.attrgetter("level", "propagate", "disabled", "handlers")
+_HANDLER_STATE = operator.attrgetter("level", "formatter")
+_last_logging: tuple[object, list[logging.Handler], Values] = (None, [], {})
+
+
 def _read_logging() -> Values:
+    # torch alone has a hundred loggers, so first find out quickly whether any has changed.
+    global _last_logging
+    loggers, disable = _loggers(), logging.root.manager.disable
+    last, handlers, values = _last_logging
+    if last != (disable, [*map(_LOGGER_STATE, loggers)], [*map(_HANDLER_STATE, handlers)]):
+        states = [(*state[:3], list(state[3])) for state in map(_LOGGER_STATE, loggers)]
+        handlers = [handler for state in states for handler in state[3]]
+        values = _describe_loggers(loggers)
+        _last_logging = (disable, states, [*map(_HANDLER_STATE, handlers)]), handlers, values
+    return values
+
+
+def _describe_loggers(loggers: list[logging.Logger]) -> Values:
     values: Values = {("root", "disable"): logging.root.manager.disable}
-    for logger in _loggers():
+    for logger in loggers:
         if logger.level:
             values[logger.name, "level"] = logger.level
         if not logger.propagate:

@@ -16,6 +16,7 @@ from ipyray_runtime.world import catalog, process, registrations, sources
 from ipyray_runtime.world import files as sending
 from ipyray_runtime.world.generators import Generator
 from ipyray_runtime.world.imports import when_imported
+from ipyray_runtime.world.pieces import piece_of
 from ipyray_runtime.world.setting import Absent, Setting, Values, same
 
 
@@ -70,7 +71,7 @@ class _Notebook:
 
     def modules(self, table: dict[str, sources.LocalModule]) -> Piece:
         if self._modules is None or self._modules[0] is not table:
-            self._modules = table, catalog.piece_of(pickle.dumps(table), "local modules")
+            self._modules = table, piece_of(pickle.dumps(table), "local modules")
         return self._modules[1]
 
     def postpone(self, setting: Setting, change: Values) -> None:
@@ -133,9 +134,9 @@ def capture(
             table = sources.needed(table, modules | registrations.modules(), source)
         snapshot = Snapshot(settings, process.working_directory(), shared_disk, random, sent)
         return [
-            catalog.piece_of(pickle.dumps(snapshot), "settings"),
+            piece_of(pickle.dumps(snapshot), "settings"),
             notebook.modules(table),
-            *(catalog.piece_of(Path(it.path).read_bytes(), Path(it.path).name) for it in sent),
+            *(piece_of(Path(it.path).read_bytes(), Path(it.path).name) for it in sent),
         ]
 
 

@@ -43,13 +43,17 @@ def _put_pandas(key: str, value: Any) -> None:
             _modules["pandas"].set_option(key, value)
 
 
+_last_rc: tuple[Values, Values] = ({}, {})
+
+
 def _read_rc() -> Values:
-    # Lists are copied because people change them in place: `rcParams["font.serif"].insert(...)`.
-    items = dict.items(_modules["matplotlib"].rcParams)
-    values = {key: value.copy() if type(value) is list else value for key, value in items}
-    for key in _RC_STAYS:
-        values.pop(key, None)
-    return values
+    global _last_rc
+    now = _modules["matplotlib"].rcParams
+    if not dict.__eq__(_last_rc[0], now):
+        # Lists are copied, as people change them in place: `rcParams["font.serif"].insert(...)`.
+        copy = {key: it.copy() if type(it) is list else it for key, it in dict.items(now)}
+        _last_rc = copy, {key: copy[key] for key in copy if key not in _RC_STAYS}
+    return _last_rc[1]
 
 
 def _put_rc(key: str, value: Any) -> None:

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from ipyray_runtime import shipping
 from ipyray_runtime.engine import private_tune_registry
 from ipyray_runtime.errors import NotSerializable
-from ipyray_runtime.world.setting import Absent, Table, Values
+from ipyray_runtime.world.pieces import flatten, restore
+from ipyray_runtime.world.setting import Absent, Table, Values, same
 
 # The first byte of packed registrations that hold the user's objects. Those can change while
 # the registrations stay equal, and loading them defines globals, so they are never cached.
@@ -20,13 +21,21 @@ def _registry() -> dict[str, Any]:
     return sys.modules["gymnasium"].registry if "gymnasium" in sys.modules else {}
 
 
+_last_registry: tuple[list[Values], Values] = ([], {})
+
+
 def _read_gymnasium() -> Values:
-    # gymnasium's retired ids are functions that raise, and the same everywhere.
-    return {
-        name: vars(spec).copy()
-        for name, spec in _registry().items()
-        if not getattr(spec.entry_point, "__name__", "").startswith("_raise_")
-    }
+    global _last_registry
+    if not same(_last_registry[0], [*map(vars, _registry().values())]):
+        copy = {name: vars(spec).copy() for name, spec in _registry().items()}
+        # gymnasium's retired ids are functions that raise, and the same everywhere.
+        live = {
+            name: fields
+            for name, fields in copy.items()
+            if not getattr(fields["entry_point"], "__name__", "").startswith("_raise_")
+        }
+        _last_registry = [*copy.values()], live
+    return _last_registry[1]
 
 
 def _put_gymnasium(name: str, fields: dict[str, Any] | Absent) -> None:
@@ -72,7 +81,7 @@ def pack(specs: Any, namespace: dict[str, Any]) -> bytes:
             parcel = shipping.dumps(
                 {"entry_point": functools.partial(_refuse, str(error))}, namespace, label=label
             )
-        shipped[name] = [(bytes(piece.data), piece.digest, piece.label) for piece in parcel]
+        shipped[name] = flatten(parcel)
     return (_SHIPPED if shipped else _NAMED) + pickle.dumps((named, shipped))
 
 
@@ -80,8 +89,7 @@ def unpack(data: bytes, namespace: dict[str, Any]) -> Values:
     specs: Values
     specs, shipped = pickle.loads(data[1:])
     for name, pieces in shipped.items():
-        parcel = [shipping.Piece(memoryview(bytearray(raw)), *rest) for raw, *rest in pieces]
-        specs[name] = shipping.loads(parcel, namespace)
+        specs[name] = shipping.loads(restore(pieces), namespace)
     return specs
 
 

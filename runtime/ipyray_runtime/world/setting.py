@@ -85,6 +85,7 @@ class Table:
         self.returns = returns
         self._read = read
         self._put = put
+        self._settled: tuple[object, object, object] = (None, None, None)
 
     def read(self) -> Values:
         return self._read()
@@ -110,8 +111,12 @@ class Table:
 
     def become(self, own: Values, notebook: Values | None) -> Values:
         now = self.read()
+        settled, for_own, for_notebook = self._settled
+        if for_own is own and for_notebook is notebook and same(settled, now):
+            return now
         change = self.diff(now, self.patch(own, notebook) if notebook else own)
         if not change:
+            self._settled = now, own, notebook
             return now
         self.apply(change)
         return self.read()

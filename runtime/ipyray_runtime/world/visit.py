@@ -8,13 +8,14 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
-from ipyray_runtime.shipping import Parcel, Piece
+from ipyray_runtime.shipping import Parcel
 from ipyray_runtime.world import catalog, logs, registrations, threads
 from ipyray_runtime.world.files import Mirror
 from ipyray_runtime.world.generators import Generator
 from ipyray_runtime.world.imports import watch, when_imported
 from ipyray_runtime.world.loader import LocalModules
 from ipyray_runtime.world.notebook import Changes, Snapshot
+from ipyray_runtime.world.pieces import Flat, digest_of, flatten, piece_of, restore
 from ipyray_runtime.world.process import working_directory
 from ipyray_runtime.world.setting import Setting
 
@@ -24,6 +25,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self.visit: Visit | None = None
+        self.guest: Visit | None = None  # the latest to have come by a passport
         self.modules = LocalModules()
         self.mirror: Mirror | None = None
         self.own: dict[str, Any] = {}  # each loaded setting as it is with no notebook
@@ -125,7 +127,7 @@ class Visit:
         if not settings and directory is None and not worker.modules.reloaded:
             return []
         changes = Changes(settings, directory, worker.modules.reloaded)
-        return [catalog.piece_of(pickle.dumps(changes), "settings")]
+        return [piece_of(pickle.dumps(changes), "settings")]
 
     def notebook_value(self, setting: Setting) -> Any:
         """None if the notebook has not imported the setting's library."""
@@ -201,7 +203,7 @@ class Passport:
     whatever needs the world in order to be unpickled.
     """
 
-    def __init__(self, pieces: list[tuple[bytes, bytes, str]]) -> None:
+    def __init__(self, pieces: Flat) -> None:
         self._pieces = pieces
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -209,9 +211,6 @@ class Passport:
 
     def __deepcopy__(self, _: object) -> Self:
         return self
-
-
-_arrived: list[bytes] = []
 
 
 def passport() -> Passport:
@@ -226,19 +225,17 @@ def passport() -> Passport:
         if not isinstance(catalog.BY_NAME[name], Generator)
     }
     first = pickle.dumps(snapshot._replace(settings=settings, random=False))
-    parcel = [catalog.piece_of(first, "settings"), *visit.parcel[1:]]
-    return Passport([(bytes(piece.data), piece.digest, piece.label) for piece in parcel])
+    return Passport(flatten([piece_of(first, "settings"), *visit.parcel[1:]]))
 
 
-def _arrive(pieces: list[tuple[bytes, bytes, str]]) -> Passport:
-    worker = _worker()
-    digests = [digest for _, digest, _ in pieces]
-    guest = worker.visit is None or worker.visit.parcel[0].digest in _arrived[:1]
+def _arrive(pieces: Flat) -> Passport:
+    worker, parcel = _worker(), restore(pieces)
     # A process that is running a cell, or is one of our actors, has a world already.
-    if pieces and guest and (worker.visit is None or digests != _arrived):
-        _arrived[:] = digests
-        parcel = [Piece(memoryview(data), digest, label) for data, digest, label in pieces]
-        cpus = float(os.environ.get("OMP_NUM_THREADS", "1"))  # as Ray has set it
-        # Never left, so that libraries imported later get their settings too.
-        Visit(parcel, vars(sys.modules["__main__"]), cpus, None, lasting=False).__enter__()
+    if parcel and (worker.visit is None or worker.visit is worker.guest):
+        digests = list(map(digest_of, parcel))
+        if worker.visit is None or digests != list(map(digest_of, worker.visit.parcel)):
+            cpus = float(os.environ.get("OMP_NUM_THREADS", "1"))  # as Ray has set it
+            worker.guest = Visit(parcel, vars(sys.modules["__main__"]), cpus, None, lasting=False)
+            # Never left, so that libraries imported later get their settings too.
+            worker.guest.__enter__()
     return Passport(pieces)
