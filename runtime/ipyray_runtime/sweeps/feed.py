@@ -1,0 +1,133 @@
+"""The one open job through which a loop runs its trials."""
+
+import contextlib
+import itertools
+import threading
+import uuid
+from dataclasses import dataclass
+
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.client import Events
+from ipyray_runtime.sweeps import inputs
+from ipyray_runtime.sweeps.brief import Brief
+from ipyray_runtime.sweeps.conductor import Outcome
+from ipyray_runtime.sweeps.host import Link
+from ipyray_runtime.sweeps.runs import Run
+
+_FORGET_EVERY = 64
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a feed's thread puts in the loop's inbox."""
+
+    feed: "Feed"
+    batch: pb.Batch | IpyrayError
+
+
+class Feed:
+    """Gathers what there is to tell the gateway, for `flush`. Each attempt is a new part."""
+
+    def __init__(self, run: Run, link: Link, job: pb.JobSpec, *, uploaded: bool) -> None:
+        self.job = job
+        self.needs = _as_dict(job.resources)
+        self.trial_of: dict[int, int] = {}
+        self.position = 0  # of the events that the loop has dealt with
+        self._run = run
+        self._link = link
+        self._uploaded = uploaded
+        self._part_of: dict[int, int] = {}
+        self._indexes = itertools.count()
+        self._events: Events | None = None
+        self._steering = pb.Steering()
+        self._forgotten = 0
+        if not uploaded:
+            job.id, job.gateway = uuid.uuid4().hex, ""
+        # What the gateway holds for the job must not go with the kernel that began it.
+        job.origin.kernel = link.identity
+
+    def launch(self, brief: Brief) -> None:
+        index = next(self._indexes)
+        self.trial_of[index], self._part_of[brief.number] = brief.number, index
+        self._steering.add.add(
+            index=index,
+            seed=brief.config_seed if brief.seed is None else brief.seed,
+            brief=brief.encoded(),
+            label=f"trial {brief.number}",
+            bundles=map(_as_message, brief.bundles),
+        )
+
+    def tell(self, part: int, body: bytes) -> None:
+        self._steering.tell.add(part=part, topic="answer", body=body)
+
+    def cancel(self, number: int) -> None:
+        # Only once: the gateway answers a second request by killing the worker.
+        if number in self._part_of:
+            self._steering.cancel_parts.append(self._part_of.pop(number))
+
+    def ended(self, part: int) -> None:
+        self._part_of.pop(self.trial_of.pop(part), None)
+
+    def flush(self) -> None:
+        steering, self._steering = self._steering, pb.Steering()
+        if not self._events and steering.add:
+            self.job.parts.extend(steering.add)
+            del steering.add[:]
+            self._submit()
+        lagging = self.position - self._forgotten >= _FORGET_EVERY
+        if self._events and (lagging or steering.ListFields()):
+            steering.job = self.job.id
+            steering.forget_before = self._forgotten = self.position
+            self._link.client.steer(steering)
+
+    def close(self) -> None:
+        if self._events:
+            with contextlib.suppress(IpyrayError):
+                self._link.client.steer(pb.Steering(job=self.job.id, cancel=True))
+            self._events.close()
+
+    def _submit(self) -> None:
+        if not self._uploaded:
+            inputs.upload(self._link.client, self._run, self.job, self.job.origin)
+        events = self._link.client.submit(self.job)
+        self._link.inbox.put(Delivery(self, next(events)))
+        self._events = events
+        threading.Thread(target=self._listen, args=[events], daemon=True).start()
+
+    def _listen(self, events: Events) -> None:
+        try:
+            for batch in events:
+                if batch.events:
+                    self._link.inbox.put(Delivery(self, batch))
+        except IpyrayError as error:
+            self._link.inbox.put(Delivery(self, error))
+
+
+def outcome_of(ending: pb.Ending) -> Outcome:
+    if ending.kind == pb.Ending.DONE:
+        return Outcome("returned", ending.seconds)
+    if ending.kind == pb.Ending.CANCELLED:
+        return Outcome("cancelled", ending.seconds)
+    if ending.kind == pb.Ending.RAISED:
+        raised = ending.raised
+        return Outcome("raised", ending.seconds, raised.type_name, raised.message, raised.traceback)
+    outcome = Outcome("raised", ending.seconds, ending.fault.error, ending.fault.message)
+    if ending.fault.error == "WorkerDied":
+        outcome.kind = "died"
+    elif ending.fault.error == "RemoteTimeout":
+        outcome.kind = "timed out"
+    elif ending.fault.error in ("Unschedulable", "ObjectLost", "ClusterLost"):
+        outcome.kind = "refused"
+    return outcome
+
+
+def _as_dict(resources: pb.Resources) -> dict[str, float]:
+    named = {"CPU": resources.cpus, "GPU": resources.gpus, "memory": resources.memory}
+    return {name: amount for name, amount in {**named, **resources.custom}.items() if amount}
+
+
+def _as_message(bundle: dict[str, float]) -> pb.Resources:
+    custom = dict(bundle)
+    cpus, gpus, memory = (custom.pop(name, 0) for name in ("CPU", "GPU", "memory"))
+    return pb.Resources(cpus=cpus, gpus=gpus, memory=int(memory), custom=custom)

@@ -1,0 +1,65 @@
+"""Runs a cell as a trial: on a worker, and in the kernel for `replay`."""
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ipyray_runtime.sweeps import current, metrics, sites, space, tune
+from ipyray_runtime.sweeps.brief import SPACE, SPACE_FILE, Brief
+from ipyray_runtime.sweeps.line import Line, WorkerLine
+from ipyray_runtime.sweeps.trial import Halt, RunningTrial
+
+if TYPE_CHECKING:
+    from ipyray_runtime.worker.context import Context
+
+Execute = Callable[[ast.Module], object]
+
+
+def run(context: "Context") -> None:
+    brief = Brief.decoded(context.part.brief)
+    run_trial(brief, WorkerLine(context), context.source, context.namespace, context.execute)
+
+
+def run_trial(
+    brief: Brief, line: Line, source: str, namespace: dict[str, Any], execute: Execute
+) -> object:
+    """Returns the cell's last expression, or None if the trial was ended before it."""
+    if "tune" not in namespace or isinstance(namespace["tune"], ModuleType):
+        namespace["tune"] = tune
+    tree, found = _rewritten(source, sites.aliases(namespace))
+    trial = RunningTrial(brief, line, namespace, found)
+    namespace[sites.HOOK] = trial.choices.at_site
+    if brief.seed is not None:
+        namespace["seed"] = brief.seed
+    value = None
+    with contextlib.closing(trial), current.running(trial):
+        with contextlib.suppress(Halt):
+            if SPACE in namespace:
+                if SPACE_FILE not in brief.stored:
+                    trial.store(SPACE_FILE, namespace[SPACE])
+                namespace["config"] = space.resolve(namespace.pop(SPACE), trial.choices)
+            value = execute(tree)
+            _conclude(trial, value)
+        trial.keep()
+    return value
+
+
+def _conclude(trial: RunningTrial, value: object) -> None:
+    """Make what the cell ends in the trial's result, unless it has reported one."""
+    metric = trial.brief.metric
+    if isinstance(value, Mapping):
+        # Ray Tune takes the dict that a function returns as one more report.
+        if trial.score is None or metric in value:
+            trial.report(value, final=True)
+    elif trial.score is None and metrics.number(value) is not None:
+        trial.report({metric: value}, final=True)
+
+
+@functools.lru_cache(maxsize=16)
+def _rewritten(source: str, aliases: sites.Aliases) -> tuple[ast.Module, list[sites.Site]]:
+    """The same tree for each trial, so that the runner compiles it once."""
+    tree = ast.parse(source)
+    return tree, sites.rewrite(tree, aliases)

@@ -1,0 +1,116 @@
+"""A ledger as the rows that views draw."""
+
+import math
+import time
+from typing import Any, cast
+
+from ipyray_runtime.protocol import rows
+from ipyray_runtime.sweeps import entries, transcripts
+from ipyray_runtime.sweeps.ledger import UNFINISHED, Ledger, SweepState, TrialRecord
+from ipyray_runtime.sweeps.runs import Run
+
+_CURVE_POINTS = 100
+_COLUMNS = 5
+_METRICS = 40
+
+
+def sweep_state(ledger: Ledger, live: bool) -> SweepState:
+    """A run that has no loop is not running, whatever its loop last wrote."""
+    return "paused" if ledger.status.state == "running" and not live else ledger.status.state
+
+
+def trial_state(trial: TrialRecord, live: bool) -> rows.TrialState:
+    return "paused" if trial.state == "running" and not live else trial.state
+
+
+def seconds_of(trial: TrialRecord, ledger: Ledger, live: bool) -> float:
+    until = time.time() if live else ledger.updated
+    return trial.seconds + (max(0.0, until - trial.since) if trial.since else 0.0)
+
+
+def columns(ledger: Ledger) -> list[str]:
+    metric = ledger.manifest.metric
+    chosen = ledger.status.columns or list(ledger.metric_names)[:_COLUMNS]
+    return list(dict.fromkeys([metric, *chosen]))[: len(ledger.status.columns) + _COLUMNS]
+
+
+def sweep_row(ledger: Ledger, live: bool, seconds_left: float | None = None) -> rows.SweepRow:
+    manifest, status = ledger.manifest, ledger.status
+    state = sweep_state(ledger, live)
+    counts = +ledger.counts
+    if not live:
+        counts["paused"] += counts.pop("running", 0)
+    if state in ("running", "paused"):
+        counts["pending"] += ledger.undrawn * ledger.size
+    best = ledger.best()
+    lost = state != status.state
+    return {
+        "id": manifest.id,
+        "name": manifest.name,
+        "state": state,
+        "detail": "it was cut off; running its cell again resumes it" if lost else status.detail,
+        "metric": manifest.metric,
+        "mode": manifest.mode,
+        "dimensions": _dimensions(ledger),
+        "columns": columns(ledger),
+        "total": ledger.total,
+        "counts": dict(+counts),
+        "best": best.number if best else None,
+        "seeds": ledger.size,
+        "started": manifest.created,
+        "seconds_left": seconds_left,
+        "importance": status.importance,
+        "owner": cast(
+            rows.Owner,
+            {"notebook": manifest.notebook, "cell_id": "", "cell_number": 0} | status.owner,
+        ),
+    }
+
+
+def trial_row(trial: TrialRecord, ledger: Ledger, live: bool) -> rows.TrialRow:
+    count = len(trial.values)
+    points = min(count, _CURVE_POINTS)
+    steps = [1 + i * (count - 1) // max(1, points - 1) for i in range(points)]
+    names = trial.metrics if len(trial.metrics) <= _METRICS else columns(ledger)
+    return {
+        "number": trial.number,
+        "group": trial.number // ledger.size,
+        "state": trial_state(trial, live),
+        "config": {name: _finite(entries.shown(entry)) for name, entry in trial.config.items()},
+        "score": _finite(trial.score),
+        "metrics": {
+            name: _finite(value)
+            for name in names
+            if isinstance(value := trial.metrics.get(name), int | float)
+        },
+        "curve": [(step, _finite(trial.values[step - 1])) for step in steps],
+        "reports": trial.reports,
+        "started": trial.started,
+        "seconds": seconds_of(trial, ledger, live),
+        "error": trial.error.partition("\n")[0][:300],
+    }
+
+
+def detail(run: Run, trial: TrialRecord) -> dict[str, str]:
+    output = transcripts.as_text(transcripts.read(run, trial.number))
+    return {"output": output, "error": "\n".join([*trial.notes, trial.traceback or trial.error])}
+
+
+def unfinished(ledger: Ledger) -> int:
+    return sum(ledger.counts[state] for state in UNFINISHED) + ledger.undrawn * ledger.size
+
+
+def _dimensions(ledger: Ledger) -> list[rows.Dimension]:
+    # `sample_from` has no range, so its values are known only from the trials.
+    derived = {n: e for trial in ledger.trials[:5] for n, e in trial.config.items()}
+    found: list[rows.Dimension] = []
+    for name in {**ledger.dimensions, **derived}:
+        known = ledger.dimensions.get(name)
+        listed = known.domain.listed if known else type(derived[name]) not in (int, float)
+        log = known and known.domain.log
+        found.append({"name": name, "scale": "category" if listed else "log" if log else "linear"})
+    return found
+
+
+def _finite(value: Any) -> Any:
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
