@@ -1,5 +1,6 @@
 """Flood control: a flood keeps its start and its end, and the rest is counted."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable
@@ -37,6 +38,8 @@ def _size(text: str) -> int:
 
 def _start_of(text: str, size: float) -> str:
     """The longest start within `size`, in whole lines where it holds a line."""
+    if _size(text) <= size:
+        return text
     start = text[: max(0, int(size))]
     while start and _size(start) > size:
         start = start[: int(len(start) * size / _size(start))]
@@ -77,7 +80,8 @@ class Flood:
         self._held: deque[tuple[Item, int]] = deque()
         self._held_size = self._recent_size = 0
         self._lost_lines = self._lost_characters = self._lost_displays = 0
-        self._mid_line = self._lost_mid_line = False
+        self._lost_mid_line = False
+        self._open_line = 0  # characters sent since the last newline
 
     def add(self, item: Item, *, apart: bool = False) -> None:
         """Send or hold an item. Text that stands `apart` is not lost among other text."""
@@ -121,23 +125,19 @@ class Flood:
         )
 
     def _add_text(self, item: Item) -> None:
-        if self.holding and self._mid_line and not self._held and not self._lost_characters:
-            end = item.text.find("\n", 0, _SAMPLE_BYTES) + 1  # of the line that a sample began
-            if end:
-                self._pass(Item(item.kind, item.text[:end]))
-            item = Item(item.kind, item.text[end:])
-        elif not self.holding:
-            fits = _size(item.text) <= self._credit
-            start = item.text if fits else _start_of(item.text, self._credit)
-            if not (fits or start.endswith("\n") or len(start) > _SAMPLE_BYTES):
-                # Complete a line that has begun, so that each is either shown or counted.
-                start = item.text[: item.text.find("\n", 0, _SAMPLE_BYTES) + 1] * self._mid_line
+        rest = item.text
+        if not self.holding and (start := _start_of(rest, self._credit)):
             self._credit -= _size(start)
-            if start:
-                self._pass(Item(item.kind, start))
-            item = Item(item.kind, item.text[len(start) :])
-        if item.text:
-            self._hold(item)
+            self._pass(Item(item.kind, start))
+            rest = rest[len(start) :]
+        if rest and self._open_line and not self._held and not self._lost_characters:
+            # A short line that has begun may end, so that each line is either shown or counted.
+            ending = rest[: rest.find("\n") + 1 or None]
+            if self._open_line + len(ending) <= _SAMPLE_BYTES:
+                self._pass(Item(item.kind, ending))
+                rest = rest[len(ending) :]
+        if rest:
+            self._hold(Item(item.kind, rest))
 
     def _update(self, update: Item) -> None:
         for held, _ in self._held:
@@ -175,13 +175,18 @@ class Flood:
             self._held.appendleft((Item(item.kind, keep), _size(keep)))
             self._held_size += _size(keep)
 
+    def _lose_rest_of_line(self) -> None:
+        texts = itertools.takewhile(lambda held: held[0].kind in STREAMS, self._held)
+        if "\n" in "".join(item.text[:_SAMPLE_BYTES] for item, _ in texts)[:_SAMPLE_BYTES]:
+            while self._lost_mid_line:
+                item, size = self._held.popleft()
+                self._held_size -= size
+                self._lose(item, keep=item.text.partition("\n")[2])
+
     def _release(self, limit: float) -> None:
         self._trim(limit)
-        first, size = self._held[0] if self._held else (None, 0)
-        if first and self._lost_mid_line and "\n" in first.text[:_SAMPLE_BYTES]:
-            self._held.popleft()
-            self._held_size -= size
-            self._lose(first, keep=first.text.partition("\n")[2])
+        if self._lost_mid_line:
+            self._lose_rest_of_line()
         self._lost_mid_line = False
         lost = []
         if self._lost_lines:
@@ -192,7 +197,7 @@ class Flood:
             lost.append(_count(self._lost_displays, "display"))
         self._lost_lines = self._lost_characters = self._lost_displays = 0
         if lost:
-            fresh_line = "\n" if self._mid_line else ""
+            fresh_line = "\n" if self._open_line else ""
             self._pass(
                 Item(pb.Output.STDOUT, f"{fresh_line}... {' and '.join(lost)} omitted ...\n")
             )
@@ -202,7 +207,10 @@ class Flood:
             self._pass(item)
 
     def _pass(self, item: Item) -> None:
-        self._mid_line = item.kind in STREAMS and not item.text.endswith("\n")
+        _, newline, last = item.text.rpartition("\n")
+        self._open_line = (
+            0 if item.kind not in STREAMS else len(last) + (0 if newline else self._open_line)
+        )
         self._send(item)
 
 

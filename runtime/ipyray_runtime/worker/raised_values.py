@@ -1,6 +1,7 @@
 """Takes an exception apart, and packs the variables of its frames for `%debug`."""
 
 import contextlib
+import copy
 import io
 import sys
 import time
@@ -112,8 +113,7 @@ def take_apart(error: BaseException) -> object:
     base = builtin_base(cls)
     if cls.__reduce__ is not base.__reduce__ and obstacle(error, _ATTRIBUTE_BYTES) is None:
         with contextlib.suppress(Exception):
-            build, arguments = error.__reduce__()[:2]
-            if type(build(*arguments)) is cls:  # type: ignore[operator]
+            if type(copy.copy(error)) is cls:
                 return error
 
     def sendable(value: object) -> object:

@@ -184,7 +184,7 @@ def _start_shell(_: ModuleType) -> None:
 def _get_ipython() -> Any:
     import IPython
 
-    return IPython.get_ipython()  # type: ignore[attr-defined]
+    return IPython.get_ipython()
 
 
 def _display(*objects: object, **options: Any) -> Any:

@@ -9,15 +9,13 @@ from ipyray_runtime.world.notebook import (
     cluster_environment,
     remember_start,
 )
-from ipyray_runtime.world.visit import Passport, Visit, enter, passport
+from ipyray_runtime.world.visit import Visit, enter
 
 __all__ = [
-    "Passport",
     "Visit",
     "apply_changes",
     "capture",
     "cluster_environment",
     "enter",
-    "passport",
     "remember_start",
 ]

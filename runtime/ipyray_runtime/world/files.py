@@ -67,7 +67,12 @@ def _scratch() -> Path:
             shutil.rmtree(left, ignore_errors=True)
     root = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-")).resolve()
     pid = os.getpid()
-    atexit.register(lambda: os.getpid() == pid and shutil.rmtree(root, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == pid:  # and not a forked child
+            shutil.rmtree(root, ignore_errors=True)
+
     return root
 
 

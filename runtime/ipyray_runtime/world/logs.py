@@ -22,7 +22,7 @@ _known_loggers: tuple[int, list[logging.Logger], list[str]] = (-1, [], [])
 class _Handler(NamedTuple):
     target: str  # "stdout", "stderr" or the absolute path of a file
     level: int
-    layout: tuple[str | None, str | None, str] | None
+    layout: tuple[str | None, str | None, Any] | None  # format, date format, style
 
 
 def _describe(handler: logging.Handler, *, loosely: bool) -> _Handler | None:
@@ -53,8 +53,7 @@ def _build(wanted: _Handler) -> logging.Handler:
         handler = logging.FileHandler(wanted.target, encoding="utf-8")
     handler.setLevel(wanted.level)
     if wanted.layout is not None:
-        layout: Any = wanted.layout
-        handler.setFormatter(logging.Formatter(*layout, validate=False))
+        handler.setFormatter(logging.Formatter(*wanted.layout, validate=False))
     return handler
 
 

@@ -86,8 +86,8 @@ def pack(specs: Any, namespace: dict[str, Any]) -> bytes:
 
 
 def unpack(data: bytes, namespace: dict[str, Any]) -> Values:
-    specs: Values
-    specs, shipped = pickle.loads(data[1:])
+    named, shipped = pickle.loads(data[1:])
+    specs = dict(named)
     for name, pieces in shipped.items():
         specs[name] = shipping.loads(restore(pieces), namespace)
     return specs

@@ -8,24 +8,29 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
+from ipyray_runtime.engine import private_exports
 from ipyray_runtime.shipping import Parcel
+from ipyray_runtime.shipping.classes import forget_classes
 from ipyray_runtime.world import catalog, logs, registrations, threads
 from ipyray_runtime.world.files import Mirror
 from ipyray_runtime.world.generators import Generator
 from ipyray_runtime.world.imports import watch, when_imported
 from ipyray_runtime.world.loader import LocalModules
 from ipyray_runtime.world.notebook import Changes, Snapshot
-from ipyray_runtime.world.pieces import Flat, digest_of, flatten, piece_of, restore
+from ipyray_runtime.world.pieces import Flat, flatten, piece_of, restore
 from ipyray_runtime.world.process import working_directory
 from ipyray_runtime.world.setting import Setting
+
+# Ray keeps what is exported in its control store, for as long as the cluster lives.
+_ESCORTED_FILE_BYTES = 4 << 20
 
 
 class _Worker:
     """What outlives a run."""
 
     def __init__(self) -> None:
-        self.visit: Visit | None = None
-        self.guest: Visit | None = None  # the latest to have come by a passport
+        self.visit: Visit | None = None  # the latest
+        self.exported: tuple[Flat, bytes] = ([], b"")
         self.modules = LocalModules()
         self.mirror: Mirror | None = None
         self.own: dict[str, Any] = {}  # each loaded setting as it is with no notebook
@@ -33,6 +38,7 @@ class _Worker:
         for setting in catalog.SETTINGS:
             when_imported(setting.module, functools.partial(self._adopt, setting))
         watch.around_outermost = self._importing
+        when_imported("ray", lambda _: private_exports.wrap_exports(_escort))
 
     def _adopt(self, setting: Setting, _: object) -> None:
         self.own[setting.name] = setting.read()
@@ -67,11 +73,12 @@ class Visit:
         self,
         parcel: Parcel,
         namespace: dict[str, Any],
-        cpus: float,
+        cpus: float | None,
         seed: int | None,
         lasting: bool,
     ) -> None:
         self.parcel = parcel
+        self.occupied = False
         self.entered: dict[str, Any] = {}  # each loaded setting as the run found it
         self._snapshot: Snapshot = pickle.loads(parcel[0].data)
         self._namespace = namespace
@@ -87,9 +94,10 @@ class Visit:
             worker.visit if self._lasting and worker.visit and worker.visit._lasting else None
         )
         worker.visit = self
-        if previous is None:
+        self.occupied = True
+        if previous is None and self._cpus is not None:
             threads.follow(self._cpus)
-        elif self._seed is None:
+        if previous is not None and self._seed is None:
             self._late_seed = previous._late_seed
         self._change_directory(previous)
         for setting in catalog.SETTINGS:
@@ -108,8 +116,7 @@ class Visit:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._lasting:
-            _worker().visit = None
+        self.occupied = self._lasting
 
     def changes(self) -> Parcel:
         """What the run has changed so far, for `apply_changes` in the kernel."""
@@ -196,46 +203,43 @@ def enter(
     return Visit(parcel, namespace, cpus, seed, lasting)
 
 
-class Passport:
-    """Carries a run's world to the plain Ray workers that it starts.
+class _Escorted:
+    """A plain Ray function or actor class that a run exports. Its worker enters our world first."""
 
-    The process that unpickles one enters that world, all but its random state. Put it ahead of
-    whatever needs the world in order to be unpickled.
-    """
-
-    def __init__(self, pieces: Flat) -> None:
-        self._pieces = pieces
+    def __init__(self, visit: Visit, pickled: bytes) -> None:
+        self._visit = visit
+        self._pickled = pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._pieces,)
+        snapshot: Snapshot = pickle.loads(self._visit.parcel[0].data)
+        settings = {
+            name: data
+            for name, data in snapshot.settings.items()
+            if not isinstance(catalog.BY_NAME[name], Generator)
+        }
+        files = self._visit.parcel[2:]
+        if sum(piece.data.nbytes for piece in files) > _ESCORTED_FILE_BYTES:
+            snapshot, files = snapshot._replace(files=[]), []
+        first = pickle.dumps(snapshot._replace(settings=settings, random=False))
+        world = flatten([piece_of(first, "settings"), self._visit.parcel[1], *files])
+        # Ray loads equal bytes only once in a worker, which must not miss a return to an old world.
+        worker = _worker()
+        if world != worker.exported[0]:
+            worker.exported = world, os.urandom(8)
+        return _arrive, (*worker.exported, self._pickled)
 
-    def __deepcopy__(self, _: object) -> Self:
-        return self
 
-
-def passport() -> Passport:
-    """The world of the run in progress."""
+def _escort(pickled: bytes) -> bytes:
     visit = _worker().visit
-    if visit is None:
-        return Passport([])
-    snapshot: Snapshot = pickle.loads(visit.parcel[0].data)
-    settings = {
-        name: data
-        for name, data in snapshot.settings.items()
-        if not isinstance(catalog.BY_NAME[name], Generator)
-    }
-    first = pickle.dumps(snapshot._replace(settings=settings, random=False))
-    return Passport(flatten([piece_of(first, "settings"), *visit.parcel[1:]]))
+    return pickled if visit is None else pickle.dumps(_Escorted(visit, pickled))
 
 
-def _arrive(pieces: Flat) -> Passport:
-    worker, parcel = _worker(), restore(pieces)
+def _arrive(world: Flat, _: bytes, pickled: bytes) -> object:
+    visit = _worker().visit
     # A process that is running a cell, or is one of our actors, has a world already.
-    if parcel and (worker.visit is None or worker.visit is worker.guest):
-        digests = list(map(digest_of, parcel))
-        if worker.visit is None or digests != list(map(digest_of, worker.visit.parcel)):
-            cpus = float(os.environ.get("OMP_NUM_THREADS", "1"))  # as Ray has set it
-            worker.guest = Visit(parcel, vars(sys.modules["__main__"]), cpus, None, lasting=False)
-            # Never left, so that libraries imported later get their settings too.
-            worker.guest.__enter__()
-    return Passport(pieces)
+    if visit is None or not visit.occupied:
+        namespace = vars(sys.modules["__main__"])
+        forget_classes(namespace)
+        with Visit(restore(world), namespace, cpus=None, seed=None, lasting=False):
+            pass  # the settings stay until the next visit
+    return pickle.loads(pickled)
