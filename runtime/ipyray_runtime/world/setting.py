@@ -163,14 +163,14 @@ class Order:
     def diff(self, old: Members, new: Members) -> Edit | None:
         if old == new:
             return None
-        kept = [member for member in new if member in old]
-        # The longest end of `kept` that is still in its old order has not moved.
-        moved = max(0, len(kept) - 1)
-        while moved and old.index(kept[moved - 1]) < old.index(kept[moved]):
-            moved -= 1
-        start = new.index(kept[moved]) if kept else len(new)
-        back = tuple(member for member in new[start:] if member not in old)
-        return Edit(new[:start], back, tuple(member for member in old if member not in new))
+        # The last run of old members in their old order stays, and the rest goes around it.
+        rank = {member: number for number, member in enumerate(old)}
+        start = end = max((at + 1 for at, member in enumerate(new) if member in rank), default=0)
+        while start and new[start - 1] in rank:
+            if start < end and rank[new[start - 1]] > rank[new[start]]:
+                break
+            start -= 1
+        return Edit(new[:start], new[end:], tuple(member for member in old if member not in new))
 
     def patch(self, snapshot: Members, change: Edit | None) -> Members:
         if change is None:

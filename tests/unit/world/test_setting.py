@@ -9,17 +9,7 @@ members = st.lists(st.integers(0, 9), unique=True).map(tuple)
 
 @settings(derandomize=True, max_examples=300)
 @given(members, members)
-def test_an_edit_to_a_list_keeps_exactly_the_new_members(old, new):
-    patched = process.PATH.patch(old, process.PATH.diff(old, new))
-    assert sorted(patched) == sorted(new)
-
-
-@settings(derandomize=True, max_examples=300)
-@given(
-    members, st.lists(st.integers(0, 14), unique=True), st.lists(st.integers(20, 24), unique=True)
-)
-def test_putting_members_in_front_and_behind_is_reproduced(old, front, back):
-    new = tuple(dict.fromkeys((*front, *old, *back)))
+def test_an_edit_turns_the_old_list_into_the_new(old, new):
     assert process.PATH.patch(old, process.PATH.diff(old, new)) == new
 
 
