@@ -5,7 +5,7 @@ The kernel calls `analyse` and `pack`; the worker calls `unpack`, runs the cell 
 """
 
 from ipyray_runtime.shipping.context import Kept
-from ipyray_runtime.shipping.delivery import Collected, Delivery, unpack
+from ipyray_runtime.shipping.delivery import Collected, Delivery, begin_run, unpack
 from ipyray_runtime.shipping.names import CellNames, analyse
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.shipping.parcel import Parcel, Piece
@@ -26,6 +26,7 @@ __all__ = [
     "Piece",
     "Shipment",
     "analyse",
+    "begin_run",
     "dumps",
     "kept_keys",
     "loads",

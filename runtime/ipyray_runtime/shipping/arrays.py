@@ -1,6 +1,7 @@
 """NumPy arrays: views stay views, and large data is never copied."""
 
 import array
+import gc
 import sys
 from typing import Any
 
@@ -101,7 +102,7 @@ def set_items(obj: Any, items: Any) -> None:
 def _empty(cls: type, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
     import numpy
 
-    return numpy.ndarray.__new__(cls, shape, dtype, order=order)  # type: ignore[type-var]
+    return numpy.ndarray.__new__(cls, shape, dtype, order=order)
 
 
 def _fill(obj: Any, contents: tuple[Any, bool, dict[str, Any] | None]) -> None:
@@ -162,6 +163,20 @@ def reduce_record(record: Any, sender: Sender) -> Reduction | None:
 
 def _only_item(holder: Any) -> Any:
     return holder[()]
+
+
+def reduce_ufunc(ufunc: Any, sender: Sender) -> Reduction | None:
+    if not ufunc.__name__.endswith(" (vectorized)"):
+        return None
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    options = {} if ufunc.identity is None else {"identity": ufunc.identity}
+    return _make_ufunc, (function, ufunc.nin, ufunc.nout, options)
+
+
+def _make_ufunc(function: Any, inputs: int, outputs: int, options: dict[str, Any]) -> Any:
+    import numpy
+
+    return numpy.frompyfunc(function, inputs, outputs, **options)
 
 
 def reduce_flat_iterator(iterator: Any, sender: Sender) -> Reduction:

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import enum
 import os
 import types
 import weakref
@@ -16,16 +15,17 @@ from ipyray_runtime.shipping.context import (
     Receiver,
     Reduction,
     Sender,
-    is_importable,
 )
 from ipyray_runtime.shipping.functions import code_signature
+from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.parcel import digest_of
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _MAX_NAMESPACES = 64
 # Python makes these for each class by itself.
 _AUTOMATIC = {"__dict__", "__weakref__", "_abc_impl", "__slotnames__"}
 _SKELETON = ("__module__", "__qualname__", "__slots__", "__orig_bases__")
+# Modules whose metaclasses leave all that they do in the class's attributes.
+_TRANSPARENT_METACLASSES = ("builtins", "abc", "enum", "typing", "typing_extensions")
 _MEMBER_TYPES = (int, float, str, bytes, tuple)
 
 
@@ -36,7 +36,7 @@ class Registry:
         self.classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
         self._tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
         # On a worker: each class's attributes as they last arrived, with copies of containers.
-        self.received: dict[int, dict[str, tuple[Any, Any]]] = {}
+        self.received: weakref.WeakKeyDictionary[type, Namespace] = weakref.WeakKeyDictionary()
 
     def token(self, cls: type) -> str:
         return self._tokens.get(cls) or self.add(cls, os.urandom(16).hex())
@@ -63,14 +63,6 @@ def forget_classes(namespace: Namespace) -> None:
     _registries.pop(id(namespace), None)
 
 
-def is_python_class(cls: type) -> bool:
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-
-
-def travels_by_value(cls: type) -> bool:
-    return is_python_class(cls) and not is_importable(cls)
-
-
 def body_of(cls: type) -> dict[str, Any]:
     return {
         name: value
@@ -78,6 +70,18 @@ def body_of(cls: type) -> dict[str, Any]:
         if name not in _AUTOMATIC
         and not (isinstance(value, types.MemberDescriptorType) and value.__objclass__ is cls)
     }
+
+
+def virtual_subclasses(cls: type) -> list[type]:
+    if not isinstance(cls, abc.ABCMeta):
+        return []
+    references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
+    return sorted(filter(None, (reference() for reference in references)), key=repr)
+
+
+def register_subclasses(cls: Any, subclasses: list[type]) -> None:
+    for subclass in subclasses:
+        cls.register(subclass)
 
 
 def _code_digest(cls: type) -> bytes:
@@ -101,10 +105,7 @@ def reduce_class(cls: type, sender: Sender) -> Reduction:
     skeleton = {name: vars(cls)[name] for name in _SKELETON if name in vars(cls)}
     skeleton["__qualname__"] = cls.__qualname__
     arguments = (READER, identity, type(cls), cls.__name__, cls.__bases__, skeleton)
-    virtual = []
-    if isinstance(cls, abc.ABCMeta):
-        virtual = [ref() for ref in abc._get_dump(cls)[0]]  # type: ignore[attr-defined]
-    state = (READER, body_of(cls), [subclass for subclass in virtual if subclass])
+    state = (READER, body_of(cls), virtual_subclasses(cls))
     return _make_class, arguments, state, None, None, _fill_class
 
 
@@ -142,7 +143,7 @@ def _empty_class(meta: Any, name: str, bases: tuple[type, ...], skeleton: dict[s
     # The notebook's own metaclasses and __init_subclass__ hooks have already had their effect.
     library = next(base for base in meta.__mro__ if not travels_by_value(base))
     with _without_subclass_hooks(bases):
-        if library in (type, abc.ABCMeta) or issubclass(library, enum.EnumMeta):
+        if library.__module__ in _TRANSPARENT_METACLASSES:
             maker = abc.ABCMeta if issubclass(library, abc.ABCMeta) else type
             return maker.__new__(meta, name, bases, dict(skeleton))
         body = library.__prepare__(name, bases)
@@ -174,11 +175,10 @@ def _fill_class(cls: Any, state: tuple[Receiver, dict[str, Any], list[type]]) ->
     if id(cls) not in receiver.new_classes and not receiver.refresh_classes:
         return
     if receiver.refresh_classes:
-        body = _refresh(cls, body, registry(receiver.namespace).received.setdefault(id(cls), {}))
+        body = _refresh(cls, body, registry(receiver.namespace).received.setdefault(cls, {}))
     for name, value in body.items():
         type.__setattr__(cls, name, value)
-    for subclass in virtual:
-        cls.register(subclass)
+    register_subclasses(cls, virtual)
 
 
 def _refresh(cls: type, body: Namespace, received: dict[str, tuple[Any, Any]]) -> Namespace:

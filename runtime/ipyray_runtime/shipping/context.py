@@ -1,10 +1,11 @@
 """What the reducers of one value share, and the markers that they put into a pickle."""
 
 import operator
-import sys
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+from ipyray_runtime.shipping.lookup import forget_answers
 
 Namespace: TypeAlias = dict[str, Any]
 Reduction: TypeAlias = tuple[Any, ...]
@@ -63,6 +64,9 @@ class Sender:
     sources: dict[str, list[str]] = field(default_factory=dict)
     has_generator: bool = False
 
+    def __post_init__(self) -> None:
+        forget_answers()
+
 
 @dataclass
 class Receiver:
@@ -76,20 +80,6 @@ class Receiver:
     # Whether a class that was defined again, with the same code, stands for the one that was sent.
     match_classes: bool = False
     new_classes: set[int] = field(default_factory=set)
+    # Sets and mappings whose keys hash by their own state: (container, built-in base, items).
+    keyed: list[tuple[Any, Any, list[Any]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def loaded_type(module: str, name: str) -> Any:
-    """A library's class if the library is imported, or else an empty tuple, for `issubclass`."""
-    return getattr(sys.modules.get(module), name, ())
-
-
-def is_importable(obj: Any) -> bool:
-    """Whether another process gets this same class or function by its name."""
-    module = getattr(obj, "__module__", None)
-    if not isinstance(module, str) or module == "__main__":
-        return False
-    found = sys.modules.get(module)
-    for part in obj.__qualname__.split("."):
-        found = getattr(found, part, None)
-    return found is obj

@@ -32,6 +32,13 @@ class Collected:
     notes: list[str]
 
 
+def begin_run(namespace: Namespace) -> None:
+    """Forget the classes of earlier runs, if the namespace has been emptied since."""
+    if _RUN_MARK not in namespace:
+        classes.forget_classes(namespace)
+        namespace[_RUN_MARK] = True
+
+
 def unpack(
     parcel: Parcel,
     namespace: Namespace,
@@ -42,9 +49,7 @@ def unpack(
     reducers: Reducers = NOTHING,
 ) -> "Delivery":
     """Bind a shipment's inputs in `namespace`, except for the `protected` names."""
-    if _RUN_MARK not in namespace:
-        classes.forget_classes(namespace)
-        namespace[_RUN_MARK] = True
+    begin_run(namespace)
     header = read_header(parcel)
     kept_values = KeptValues(namespace, kept)
     kept_values.arriving = frozenset(name for name, *_ in header["segments"])
@@ -55,6 +60,8 @@ def unpack(
         with contextlib.suppress(ImportError):  # the cell meets the error if it uses the module
             importlib.import_module(name)
     namespace.update((name, value) for name, value in loaded.items() if name not in protected)
+    for name in header["deletable"]:
+        namespace.setdefault(name, _ABSENT)  # the cell only deletes it, so any value will do
     nodes = _nodes(reader)
     for number in header["temporary"]:
         nodes[number] = None
@@ -133,7 +140,7 @@ class Delivery:
             # A variable goes first, so that it lends its name to a value that has to be kept.
             first = {name: found for name, found in values.items() if found is value}
             for name, found in {**first, VALUE: value, **values}.items():
-                if found is not None or name != VALUE:
+                if found is not (None if name == VALUE else _ABSENT):
                     reply.add(name, found)
             if changes:
                 reply.add_patches(changes, self._name_of)

@@ -7,7 +7,8 @@ other frames. A sealed object has arrays of its own, and a change replaces its w
 
 from typing import Any
 
-from ipyray_runtime.shipping.context import Reduction, Sender, loaded_type, sealed
+from ipyray_runtime.shipping.context import Reduction, Sender, sealed
+from ipyray_runtime.shipping.lookup import loaded_type
 
 
 def is_sealed(cls: type) -> bool:

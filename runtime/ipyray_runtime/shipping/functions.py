@@ -17,8 +17,8 @@ from ipyray_runtime.shipping.context import (
     Receiver,
     Reduction,
     Sender,
-    is_importable,
 )
+from ipyray_runtime.shipping.lookup import is_importable
 
 _ATTRIBUTES = (
     "__name__",

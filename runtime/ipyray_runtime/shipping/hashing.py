@@ -9,6 +9,7 @@ import xxhash
 
 from ipyray_runtime.shipping import classes, functions, reducing
 from ipyray_runtime.shipping.context import Call, Kept, Marker, Sender
+from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
 from ipyray_runtime.shipping.parcel import digest_of
 from ipyray_runtime.shipping.reducing import ATOMS
@@ -98,7 +99,7 @@ class Hasher(reducing.ValuePickler):
         return digest_of(gather(memory, window._replace(offset=window.offset - span.low)))
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and classes.travels_by_value(obj):
+        if isinstance(obj, type) and travels_by_value(obj):
             body = {k: v for k, v in classes.body_of(obj).items() if k not in _INCIDENTAL}
             body = {k: v for k, v in body.items() if k != "__annotations__" or v}
             return Call, (obj.__qualname__, type(obj), obj.__bases__, sorted(body.items()))

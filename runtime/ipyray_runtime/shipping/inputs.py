@@ -1,7 +1,6 @@
 """Decides which of the notebook's variables a cell can reach."""
 
 import io
-import re
 import sys
 import types
 from collections import deque
@@ -16,10 +15,9 @@ HIDDEN_PREFIX = "__ipyray"
 
 _SHELL_NAMES = frozenset({"get_ipython", "exit", "quit"})
 _MODULE_NAMES = frozenset(
-    f"__{name}__"
-    for name in "name doc package loader spec builtin builtins annotations warningregistry".split()
+    {*vars(types.ModuleType("")), "__builtin__", "__builtins__", "__annotations__"}
+    | {"__warningregistry__"}
 )
-_HISTORY = re.compile(r"In|Out|_[iod]h|_i{1,3}|_i?\d+|___?")
 
 
 def belongs_to_process(name: str, value: Any) -> bool:
@@ -32,7 +30,7 @@ def belongs_to_process(name: str, value: Any) -> bool:
 def is_output(name: Any, value: Any) -> bool:
     if not isinstance(name, str) or name.startswith(HIDDEN_PREFIX):
         return False
-    return not belongs_to_process(name, value) and not _HISTORY.fullmatch(name)
+    return not belongs_to_process(name, value)
 
 
 def visit_inputs(

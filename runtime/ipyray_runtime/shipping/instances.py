@@ -2,15 +2,15 @@
 
 import collections
 import contextlib
-import functools
 import itertools
 import struct
+import sys
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ipyray_runtime.shipping.classes import is_python_class
-from ipyray_runtime.shipping.context import Reduction, Refusal, Sender
+from ipyray_runtime.shipping.context import READER, Receiver, Reduction, Refusal, Sender
+from ipyray_runtime.shipping.lookup import is_python_class, per_class
 from ipyray_runtime.shipping.recursion import guarded
 
 MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     plain: bool
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def layout_of(cls: type) -> Layout | None:
     """The layout of a class's instances, or None if part of them is hidden in C."""
     base = next(ancestor for ancestor in cls.__mro__ if not is_python_class(ancestor))
@@ -86,12 +86,9 @@ def attributes_of(obj: Any, layout: Layout) -> dict[str, Any]:
 
 
 def set_attributes(obj: Any, changed: dict[str, Any], removed: Iterable[str] = ()) -> None:
-    layout = layout_of(type(obj))  # type: ignore[arg-type]
+    layout = layout_of(type(obj))
     slots = layout.slots if layout else {}
     own = instance_dict(obj)
-    if not slots and not removed:
-        dict.update(own, changed)
-        return
     for name in removed:
         with contextlib.suppress(AttributeError, KeyError):
             slots[name].__delete__(obj) if name in slots else own.pop(name)
@@ -99,7 +96,8 @@ def set_attributes(obj: Any, changed: dict[str, Any], removed: Iterable[str] = (
         if name in slots:
             slots[name].__set__(obj, value)
         else:
-            own[name] = value
+            # Python finds attributes faster under interned names.
+            own[sys.intern(name) if type(name) is str else name] = value
 
 
 def items_of(obj: Any, base: Any) -> list[Any]:
@@ -123,7 +121,7 @@ def set_items(obj: Any, base: Any, items: list[Any]) -> None:
 def reduce_instance(obj: Any, sender: Sender) -> Reduction:
     """Unlike pickle's way, this calls no `__new__`, `__setitem__` or `__setattr__` of the class."""
     cls = type(obj)
-    layout = layout_of(cls)  # type: ignore[arg-type]
+    layout = layout_of(cls)
     assert layout is not None
     base = layout.base
     attributes = attributes_of(obj, layout)
@@ -132,28 +130,49 @@ def reduce_instance(obj: Any, sender: Sender) -> Reduction:
     content = base.__getnewargs__(obj) if base in _IMMUTABLE else ()
     if base is collections.deque:
         content = (obj.maxlen,)
-    state = (base, attributes, items_of(obj, base), instance_dict(obj) is obj)
+    state = (READER, base, attributes, items_of(obj, base), instance_dict(obj) is obj)
     return _blank, (cls, base, *content), state, None, None, _fill
 
 
 def _blank(cls: type, base: Any, *content: Any) -> Any:
     if base is collections.deque:
-        made = base.__new__(cls)
+        made: Any = base.__new__(cls)
         base.__init__(made, (), *content)
         return made
     return base.__new__(cls, *content)
 
 
-def _fill(obj: Any, state: tuple[Any, dict[str, Any], list[Any], bool]) -> None:
-    base, attributes, items, is_own_dict = state
+def _fill(obj: Any, state: tuple[Receiver, Any, dict[str, Any], list[Any], bool]) -> None:
+    receiver, base, attributes, items, is_own_dict = state
     if is_own_dict:
         object.__setattr__(obj, "__dict__", obj)
     set_attributes(obj, attributes)
-    if items:
+    if (base is set or base in MAPPINGS) and has_stateful_keys(_keys(base, items)):
+        # In a cycle a key has no attributes yet, and in a reply it may be about to be patched.
+        receiver.keyed.append((obj, base, items))
+        with contextlib.suppress(Exception):
+            set_items(obj, base, items)
+    elif items:
         set_items(obj, base, items)
 
 
-@functools.lru_cache(maxsize=1024)
+def _keys(base: Any, items: list[Any]) -> list[Any]:
+    return items if base is set else items[::2]
+
+
+def has_stateful_keys(keys: Iterable[Any]) -> bool:
+    """Whether a key's hash is computed by Python code, presumably from its attributes."""
+    return any(isinstance(cls.__hash__, types.FunctionType) for cls in set(map(type, keys)))
+
+
+def rehash(keyed: Iterable[tuple[Any, Any, list[Any]]]) -> None:
+    """Fill again each container whose keys were not in their final state when it was loaded."""
+    for obj, base, items in keyed:
+        if not all(base.__contains__(obj, key) for key in _keys(base, items)):
+            set_items(obj, base, items)
+
+
+@per_class
 def _recurses_when_empty(cls: type) -> bool:
     layout = layout_of(cls)
     hooks = (getattr(cls, name, None) for name in ("__getattr__", "__getattribute__"))
@@ -179,9 +198,8 @@ def runaway_message(class_name: str) -> str:
 
 def refuse_runaway(cls: type) -> None:
     """Refuse a class that any unpickler, `copy` and Ray's own included, would recurse on."""
-    custom = any(cls.__dict__.get(name) for name in ("__reduce__", "__reduce_ex__"))
-    inherited = cls.__reduce__ is not object.__reduce__ and isinstance(
-        cls.__reduce__, types.FunctionType
+    custom = any(
+        isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)
     )
-    if not custom and not inherited and _recurses_when_empty(cls):
+    if not custom and _recurses_when_empty(cls):
         raise Refusal(runaway_message(cls.__qualname__))

@@ -181,7 +181,7 @@ class Block:
             import numpy
 
             # Pages that no window touches are never committed.
-            return self._fill(memoryview(numpy.zeros(self.size, "u1")))
+            return self._fill(numpy.zeros(self.size, "u1").data)
         return self._memory
 
     def moved(self) -> bool:

@@ -74,7 +74,7 @@ def refill(obj: Any, items: list[Any] | None, pairs: list[Any] | None) -> None:
 
 def become(obj: Any, twin: Any) -> None:
     """Give an object all that a rebuilt copy of it holds."""
-    layout = instances.layout_of(type(twin))  # type: ignore[arg-type]
+    layout = instances.layout_of(type(twin))
     if twin is obj or layout is None:
         return
     attributes = instances.attributes_of(twin, layout)
@@ -107,17 +107,23 @@ def resize_array(array: Any, twin: Any) -> None:
     arrays.plain(array)[...] = twin
 
 
-def set_tensor(tensor: Any, data: Any, requires_grad: bool, grad: Any, hooks: Any) -> None:
-    if data is not None:
-        tensor.grad = None
-        tensor.data = data
+def set_tensor_data(tensor: Any, data: Any) -> None:
+    tensor.grad = None
+    tensor.data = data
+
+
+def set_gradient(tensor: Any, requires_grad: bool, grad: Any) -> None:
     if tensor.is_leaf:
         tensor.requires_grad_(requires_grad)
     elif not requires_grad:
         tensor.detach_()
     if grad is not None or tensor.is_leaf:
         tensor.grad = grad
-    if hooks is not None:
-        (tensor._backward_hooks or {}).clear()
-        for hook in hooks:
-            tensor.register_hook(hook)
+
+
+def set_figure_state(figure: Any, state: dict[str, Any], removed: list[str]) -> None:
+    """matplotlib's `__setstate__` would give the figure a new canvas, and a second window."""
+    canvas = figure.canvas
+    state.pop("_restore_to_pylab", None)
+    set_state(figure, state, None, removed)
+    figure.canvas = canvas

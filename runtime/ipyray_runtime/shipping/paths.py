@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ipyray_runtime.shipping import arrays, classes, functions, instances, tensors
-from ipyray_runtime.shipping.context import Refusal, is_importable, loaded_type
+from ipyray_runtime.shipping.context import Refusal
+from ipyray_runtime.shipping.lookup import is_importable, loaded_type, travels_by_value
 from ipyray_runtime.shipping.recursion import MAX_DEPTH
 from ipyray_runtime.shipping.reducing import ATOMS
 
@@ -23,7 +24,7 @@ def _held_by(obj: Any) -> Iterable[Any]:
     if issubclass(cls, _LEAVES):
         return ()
     if issubclass(cls, type):
-        by_value = classes.travels_by_value(obj)
+        by_value = travels_by_value(obj)
         return [*classes.body_of(obj).values(), *obj.__bases__] if by_value else ()
     if cls is types.FunctionType:
         held = (obj.__closure__, obj.__defaults__, obj.__kwdefaults__, vars(obj))
@@ -61,7 +62,7 @@ def _steps(obj: Any) -> Iterator[tuple[str, Any, Any]]:
         for name, parameter in inspect.signature(obj, follow_wrapped=False).parameters.items():
             yield " -> {}", name, parameter.default
     if issubclass(cls, type):
-        if classes.travels_by_value(obj):
+        if travels_by_value(obj):
             yield from ((".{}", name, value) for name, value in classes.body_of(obj).items())
     elif not issubclass(cls, _LEAVES):
         layout = instances.layout_of(cls)

@@ -11,6 +11,7 @@ from typing import Any
 from ipyray_runtime.errors import IpyrayError, NotSerializable
 from ipyray_runtime.shipping import functions, instances
 from ipyray_runtime.shipping.context import READER, Receiver
+from ipyray_runtime.shipping.lookup import forget_answers
 from ipyray_runtime.shipping.memory import Block, Digests, Place, Region, Window
 from ipyray_runtime.shipping.parcel import Location, ParcelContents
 from ipyray_runtime.shipping.recursion import guarded
@@ -106,13 +107,16 @@ class Reader:
         for name, locations, places in self._header["segments"][len(self._values) : count]:
             try:
                 unpickler = _SegmentUnpickler(self, locations, places)
+                filled = len(self.receiver.keyed)
                 value = guarded(unpickler.load)
+                instances.rehash(self.receiver.keyed[filled:])
                 self.tables[name] = unpickler.load()
             except IpyrayError:
                 raise
             except Exception as error:
                 raise self._failure(name, error) from None
             self._values[name] = value
+        forget_answers()  # some classes were asked about while they were still empty
         return dict(self._values)
 
     def shared_blocks(self) -> list[Block | None]:

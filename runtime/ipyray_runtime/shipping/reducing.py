@@ -2,7 +2,6 @@
 
 import copyreg
 import enum
-import functools
 import importlib
 import pickle
 import sys
@@ -13,7 +12,8 @@ from typing import Any
 import cloudpickle
 
 from ipyray_runtime.shipping import arrays, classes, frames, instances, standard, tensors
-from ipyray_runtime.shipping.context import Call, Reduction, Sender, is_importable, loaded_type
+from ipyray_runtime.shipping.context import Call, Reduction, Sender
+from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
 from ipyray_runtime.shipping.standard import Reducer
 
 SCALARS = frozenset({type(None), bool, int, float, complex})
@@ -43,7 +43,7 @@ _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__"
 _LIBRARY_PATHS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def is_immutable(cls: type) -> bool:
     """Whether instances have no identity worth keeping, and no state to watch."""
     if (str(cls.__module__).partition(".")[0], cls.__name__) in _IMMUTABLE_NAMES:
@@ -55,7 +55,7 @@ def is_immutable(cls: type) -> bool:
     return cls in ATOMS or (issubclass(cls, enum.Enum) and is_importable(cls))
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _library_instances(cls: type) -> dict[int, tuple[str, str]]:
     """The instances of a class that its own library holds as globals, such as `os.environ`."""
     home = str(cls.__module__)
@@ -83,24 +83,24 @@ def global_name(obj: Any) -> tuple[str, str] | None:
     return None
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _is_stream(cls: type) -> bool:
     return hasattr(cls, "flush") and hasattr(cls, "write")
 
 
-def _find_global(module: str, name: str) -> Any:
+def find_global(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
 def _reduce_class(cls: type, sender: Sender) -> Reduction | None:
-    if classes.travels_by_value(cls):
+    if travels_by_value(cls):
         return classes.reduce_class(cls, sender)
     sender.modules.add(cls.__module__)
     if is_importable(cls):
         return None
     # Types such as NoneType and FunctionType, which no module holds under their own names.
     name = next((name for name, value in vars(types).items() if value is cls), None)
-    return None if name is None else (_find_global, ("types", name))
+    return None if name is None else (find_global, ("types", name))
 
 
 def _reduce_generator(generator: Any, sender: Sender) -> None:
@@ -121,7 +121,7 @@ def _reduce_exception(error: Any, sender: Sender) -> Reduction | None:
     return None if registered else standard.reduce_exception(error, sender)
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _reducer_for(cls: type) -> Reducer | None:
     if cls in standard.REDUCERS:
         return standard.REDUCERS[cls]
@@ -136,6 +136,7 @@ def _reducer_for(cls: type) -> Reducer | None:
         (loaded_type("numpy", "ndarray"), arrays.reduce_array),
         (loaded_type("numpy", "dtype"), arrays.reduce_dtype),
         (loaded_type("numpy", "void"), arrays.reduce_record),
+        (loaded_type("numpy", "ufunc"), arrays.reduce_ufunc),
         (loaded_type("numpy", "flatiter"), arrays.reduce_flat_iterator),
         (loaded_type("torch", "Tensor"), tensors.reduce_tensor),
         (loaded_type("torch", "UntypedStorage"), tensors.reduce_storage),
@@ -158,17 +159,17 @@ def reduce(obj: Any, sender: Sender) -> Reduction | None:
         return sender.reducers[cls](obj)
     if name := global_name(obj):
         sender.modules.add(name[0])
-        return _find_global, name
+        return find_global, name
     reducer = _reducer_for(cls)
     return reducer(obj, sender) if reducer else None
 
 
 def full_reduction(obj: Any, sender: Sender) -> Reduction:
     """All six parts of the reduction that a pickle of the object would use."""
-    reduction = reduce(obj, sender)
+    reduction: Any = reduce(obj, sender)
     if reduction is None:
         registered = cloudpickle.Pickler.dispatch_table.get(type(obj))
-        reduction = registered(obj) if registered else type(obj).__reduce_ex__(obj, 5)
+        reduction = registered(obj) if registered else obj.__reduce_ex__(5)
     if isinstance(reduction, str):
         reduction = (str, (reduction,))
     return (*reduction, None, None, None, None)[:6]

@@ -1,12 +1,12 @@
 """Brings what a cell left on a worker into the notebook."""
 
-import sys
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ipyray_runtime.shipping.context import Namespace, Receiver, loaded_type
+from ipyray_runtime.shipping import instances, tensors
+from ipyray_runtime.shipping.context import Namespace, Receiver
 from ipyray_runtime.shipping.memory import Region, scatter
 from ipyray_runtime.shipping.parcel import Parcel, ParcelContents, read_header
 from ipyray_runtime.shipping.paths import type_name
@@ -73,7 +73,9 @@ class Reply:
         value = loaded.pop(VALUE, None)
         batches = [loaded.pop(name) for name in list(loaded) if name.startswith(PATCHES)]
         notes = [*self._header["notes"], *self._reader.receiver.notes]
-        notes += self._patch([patch for batch in batches for patch in batch])
+        if batches:
+            notes += self._patch([patch for batch in batches for patch in batch])
+            instances.rehash(self._reader.receiver.keyed)
         for key in self._header["updated"]:
             self._ref(key)
         namespace = self._originals.namespace
@@ -110,7 +112,9 @@ class Reply:
                     f"({type(error).__name__}: {error})."
                 )
         if writes:
-            self._mark_tensors([self._originals.regions[number] for _, number, _ in writes])
+            regions = [self._originals.regions[number] for _, number, _ in writes]
+            owners = {id(span.owner) for region in regions for span in region.spans}
+            tensors.mark_written(self._originals.nodes, owners)
         return notes
 
     def _write(self, region: Region, windows: dict[int, memoryview]) -> list[str]:
@@ -123,15 +127,6 @@ class Reply:
         for index, data in windows.items():
             scatter(memory, region.windows[index], data)
         return []
-
-    def _mark_tensors(self, regions: list[Region]) -> None:
-        """Tell autograd of the writes, so that it refuses a graph that saved the old values."""
-        tensor = loaded_type("torch", "Tensor")
-        owners = {id(span.owner) for region in regions for span in region.spans}
-        for node in self._originals.nodes if tensor else ():
-            if issubclass(type(node), tensor) and node.layout is sys.modules["torch"].strided:
-                if id(node.untyped_storage()) in owners and not node.is_inference():
-                    sys.modules["torch"].autograd.graph.increment_version(node)
 
     def _name_of(self, obj: Any) -> str:
         names = (name for name, value in self._originals.namespace.items() if value is obj)

@@ -1,5 +1,6 @@
 """The kernel's side of a trip: send a cell's inputs, and apply its reply."""
 
+import bisect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,6 +26,9 @@ class Shipment:
         builder = ParcelBuilder()
         header = writer.finish(builder)
         header["submodules"] = inputs.used_submodules(senders, cell.attributes if cell else ())
+        header["deletable"] = (
+            [n for n in cell.only_deleted if n in writer.namespace] if cell else []
+        )
         nodes = writer.take_lasting_nodes()
         header["temporary"] = [number for number, obj in enumerate(nodes) if obj is None]
         kept = {key: ref for segment in writer.segments for key, ref in segment.kept.items()}
@@ -59,30 +63,13 @@ def pack(
     writer = Writer(namespace, reducers, with_bases=True)
 
     def visit(name: str, value: Any) -> Iterable[str]:
-        if cell and name in cell.only_deleted and name not in needed:
-            value = None
         segment = writer.add(writer.pickle(name, value))
         return [*segment.sender.globals, *replies.globals_of_kept(segment.kept)]
 
-    required = set(names)
-    needed: set[str] = set()
+    required = set(names) - (cell.only_deleted if cell else set())
     values = {**_values(required, namespace, cell), **extra}
-    if cell and cell.only_deleted:
-        needed = set(_reached(values, namespace, reducers, cell.only_deleted))
     inputs.visit_inputs(values, namespace, visit, lambda name: _is_optional(name, required, cell))
     return Shipment(writer, cell)
-
-
-def _reached(
-    values: Mapping[str, Any], namespace: Namespace, reducers: Reducers, deleted: Iterable[str]
-) -> Iterable[str]:
-    """The globals that the inputs use, which a `del` alone would not have sent."""
-    writer = Writer(namespace, reducers)
-    others = {name: value for name, value in values.items() if name not in deleted}
-    inputs.visit_inputs(
-        others, namespace, lambda n, v: writer.add(writer.pickle(n, v)).sender.globals, bool
-    )
-    return (name for segment in writer.segments for name in segment.sender.globals)
 
 
 def _values(names: set[str], namespace: Namespace, cell: CellNames | None) -> dict[str, Any]:
@@ -105,21 +92,19 @@ def _is_optional(name: str, required: set[str], cell: CellNames | None) -> bool:
 
 def _sharing_notes(writer: Writer) -> list[str]:
     """pandas objects get memory of their own, so say when a writable array was part of one."""
-    spans = [(span, segment.name) for segment in writer.segments for span in segment.spans]
-    sealed = [(span, name) for span, name in spans if span.private]
-    if not sealed:
-        return []
-    pairs = {
-        (name, frame)
-        for span, name in spans
-        if span.writable and not span.private
-        for other, frame in sealed
-        if span.low < other.high and other.low < span.high and name != frame
-    }
+    names = {id(span): segment.name for segment in writer.segments for span in segment.spans}
+    shared = [region for region in writer.regions if not region.spans[0].private]
+    pairs = set()
+    for region in writer.regions[len(shared) :]:
+        before = bisect.bisect_left(shared, region.high, key=lambda other: other.low)
+        if before and region.low < shared[before - 1].high:
+            writable = (span for span in shared[before - 1].spans if span.writable)
+            pairs |= {(names[id(span)], names[id(region.spans[0])]) for span in writable}
     return [
         f"`{name}` shares memory with the pandas object `{frame}`, but not on the worker: "
         "a change to one does not show in the other there."
         for name, frame in sorted(pairs)
+        if name != frame
     ]
 
 

@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ipyray_runtime.shipping import functions
-from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender, is_importable
+from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
+from ipyray_runtime.shipping.lookup import is_importable
 from ipyray_runtime.shipping.memory import address_of
 
 Reducer = Callable[[Any, Sender], Reduction | None]
@@ -136,7 +137,8 @@ def reduce_exception(error: BaseException, sender: Sender) -> Reduction | None:
     cls = type(error)
     if any(isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)):
         return None
-    make, arguments, *state = error.__reduce__()
+    reduction: Any = error.__reduce__()
+    make, arguments, *state = reduction
     return (_make_exception, (cls, arguments), *state) if make is cls else None
 
 
@@ -154,11 +156,12 @@ def _make_exception(cls: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def reduce_module(module: Any, sender: Sender) -> Reduction | None:
-    if sys.modules.get(module.__name__) is not module:
+    name = module.__name__
+    if sys.modules.get(name) is not module:
         return None
-    sender.modules.add(module.__name__)
-    sender.packages.add(module.__name__)
-    return importlib.import_module, (module.__name__,)
+    sender.modules.add(name)
+    sender.packages.add(name)
+    return importlib.import_module, (name,)
 
 
 REDUCERS: dict[type, Reducer] = {

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Container, Iterable
 from typing import Any
 
 from ipyray_runtime.errors import NotSerializable
@@ -139,9 +140,18 @@ def _set_state(tensor: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> Non
         if not tensor.is_leaf:
             tensor.retain_grad()
         tensor.grad = grad
+    if callbacks:
+        set_hooks(tensor, callbacks)
+    vars(tensor).update(attributes)
+
+
+def set_hooks(tensor: Any, callbacks: list[Any]) -> None:
+    (tensor._backward_hooks or {}).clear()
+    wanted = tensor.requires_grad
+    tensor.requires_grad_()  # a frozen tensor keeps its hooks, but takes no new one
     for callback in callbacks:
         tensor.register_hook(callback)
-    vars(tensor).update(attributes)
+    tensor.requires_grad_(wanted)
 
 
 def reduce_storage(storage: Any, sender: Sender) -> Reduction | None:
@@ -164,3 +174,14 @@ def _make_storage(data: Any, dtype: Any) -> Any:
     if dtype is None:
         return storage
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def mark_written(objects: Iterable[Any], storages: Container[int]) -> None:
+    """Tell autograd of raw writes, so that it refuses a graph that saved the old values."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return
+    for obj in objects:
+        dense = issubclass(type(obj), torch.Tensor) and is_ordinary(type(obj)) and is_dense(obj)
+        if dense and id(obj.untyped_storage()) in storages and not obj.is_inference():
+            torch.autograd.graph.increment_version(obj)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipyray_runtime.shipping import arrays, tensors
-from ipyray_runtime.shipping.context import Namespace, Reducers, Sender, loaded_type
+from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
+from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import Block, BlockIndex, Digests, gather
 from ipyray_runtime.shipping.patches import Patch
 from ipyray_runtime.shipping.recursion import deeply

@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import functools
 import io
 import itertools
 import operator
@@ -11,12 +10,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ipyray_runtime.shipping import arrays, classes, functions, instances, patches, tensors
-from ipyray_runtime.shipping.context import Call, loaded_type
+from ipyray_runtime.shipping.context import Call
 from ipyray_runtime.shipping.hashing import Hasher
+from ipyray_runtime.shipping.lookup import loaded_type, per_class
 from ipyray_runtime.shipping.parcel import digest_of
 from ipyray_runtime.shipping.patches import ATTRIBUTES, ITEMS, STATE, Patch
 from ipyray_runtime.shipping.reducing import full_reduction, is_immutable, is_plain
 
+_DECIMAL_SETTINGS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 _NONE: Any = types.MappingProxyType({})
 
 
@@ -73,10 +74,13 @@ class _Class(Watcher):
         body = classes.body_of(obj)
         if not body.get("__annotations__"):  # reading it creates it
             body.pop("__annotations__", None)
-        return Snapshot([], body)
+        return Snapshot(classes.virtual_subclasses(obj), body)
 
     def patches(self, obj: Any, change: Change, hasher: Hasher) -> list[Patch]:
-        return [Patch(ATTRIBUTES, patches.set_class_attributes, (change.changed, change.removed))]
+        return [
+            Patch(ATTRIBUTES, patches.set_class_attributes, (change.changed, change.removed)),
+            Patch(ATTRIBUTES, classes.register_subclasses, (change.after.items,)),
+        ]
 
 
 class _Function(Watcher):
@@ -154,10 +158,13 @@ class _Tensor(Watcher):
         before, after = change.before, change.after
         if obj.grad_fn is not None and before.items[1] is None:
             return None  # it has joined a graph, which the original cannot
-        data = None if before.facts[0] == after.facts[0] else tensors.data_of(obj)
-        hooks = None if before.items[2:] == after.items[2:] else after.items[2:]
-        arguments = (data, obj.requires_grad, after.items[0], hooks)
-        return [*_attribute_patches(change), Patch(ITEMS, patches.set_tensor, arguments)]
+        found = _attribute_patches(change)
+        if before.facts[0] != after.facts[0]:
+            found.append(Patch(ATTRIBUTES, patches.set_tensor_data, (tensors.data_of(obj),)))
+        found.append(Patch(ITEMS, patches.set_gradient, (obj.requires_grad, after.items[0])))
+        if before.items[2:] != after.items[2:]:
+            found.append(Patch(ITEMS, tensors.set_hooks, (after.items[2:],)))
+        return found
 
 
 class _Reduced(Watcher):
@@ -180,8 +187,14 @@ class _Reduced(Watcher):
         removed = [name for name in before.names if name not in after.names]
         if getattr(make, "__name__", "").startswith("__pyx_unpickle") and state is None:
             return [Patch(STATE, patches.set_state, (arguments[2], None, removed))]
+        if isinstance(obj, loaded_type("matplotlib.figure", "Figure")):
+            return [Patch(STATE, patches.set_figure_state, (state, removed))]
+        if isinstance(obj, loaded_type("decimal", "Context")):
+            settings = {name: getattr(obj, name) for name in _DECIMAL_SETTINGS}
+            settings.update(flags=dict(obj.flags), traps=dict(obj.traps))
+            return [Patch(STATE, patches.set_special_attributes, (settings,))]
         if before[0] != after[0]:
-            layout = instances.layout_of(type(obj))  # type: ignore[arg-type]
+            layout = instances.layout_of(type(obj))
             if layout is None or layout.base not in (object, *instances.CONTAINERS):
                 return None
             twin = Call(make, arguments, state, _lazily(items), _lazily(pairs), setter)
@@ -278,7 +291,7 @@ def _iterator_watchers() -> dict[type, Watcher]:
     samples: list[Any] = [(), "", "é", b"", range(0), range(1 << 64), set(), {}]
     samples += [{}.values(), {}.items()]
     iterators = [*map(iter, samples), itertools.repeat(None)]
-    for sample in [[], *samples]:
+    for sample in [*samples, [None]]:
         with contextlib.suppress(TypeError):
             iterators.append(reversed(sample))
     return {
@@ -303,7 +316,7 @@ _BY_TYPE: dict[type, Watcher | None] = {
 }
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def watcher_for(cls: type) -> Watcher | None:
     if cls in _BY_TYPE:
         return _BY_TYPE[cls]

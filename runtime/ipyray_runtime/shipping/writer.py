@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping import arrays, classes, frames, reducing
+from ipyray_runtime.shipping import arrays, frames, instances, reducing
 from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
@@ -20,9 +20,8 @@ from ipyray_runtime.shipping.context import (
     Namespace,
     Reducers,
     Sender,
-    is_importable,
-    loaded_type,
 )
+from ipyray_runtime.shipping.lookup import is_importable, loaded_type, travels_by_value
 from ipyray_runtime.shipping.memory import BlockIndex, Digests, Region, Span, gather, plan_regions
 from ipyray_runtime.shipping.parcel import (
     MAX_PARCEL_BYTES,
@@ -35,6 +34,8 @@ from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.reducing import ATOMS, SCALARS
 
 _LONG = 512
+# A string that argparse compares by identity.
+_SUPPRESS = ("value", Call(reducing.find_global, ("argparse", "SUPPRESS")))
 
 
 class Bytes(NamedTuple):
@@ -72,6 +73,7 @@ class _SegmentPickler(reducing.ValuePickler):
         self._known = known
         # The persistent id of each object seen; None for those that are in the stream.
         self._seen: dict[int, Any] = {}
+        self._suppress = getattr(sys.modules.get("argparse"), "SUPPRESS", None)
         self.last: Any = None
 
     def write(self, value: Any) -> None:
@@ -86,8 +88,10 @@ class _SegmentPickler(reducing.ValuePickler):
 
     def persistent_id(self, obj: Any) -> Any:
         cls = type(obj)
-        if cls in SCALARS or ((cls is str or cls is bytes) and len(obj) < INLINE_BYTES):
+        if cls in SCALARS:
             return None
+        if (cls is str or cls is bytes) and len(obj) < INLINE_BYTES:
+            return _SUPPRESS if obj is self._suppress else None
         key = id(obj)
         if self.sender.seals and cls is not tuple and (private := self._private(obj, cls)):
             return private[0]
@@ -97,9 +101,7 @@ class _SegmentPickler(reducing.ValuePickler):
             return self._known[key]
         self.last = obj
         if cls is list or cls is dict or cls is set:
-            if obj is self._segment.nodes:
-                return None
-            return self._number(obj, self._flat(obj) if is_flat(obj) else None)
+            return None if obj is self._segment.nodes else self._number(obj, self._container(obj))
         if cls is tuple:
             return self._number(obj, self._flat(obj)) if is_flat(obj) else None
         return self._other(obj, cls)
@@ -131,7 +133,7 @@ class _SegmentPickler(reducing.ValuePickler):
         if cls is types.FunctionType:
             return obj.__globals__ is not self.sender.namespace and is_importable(obj)
         if issubclass(cls, type):
-            return not classes.travels_by_value(obj)
+            return not travels_by_value(obj)
         return issubclass(cls, types.ModuleType) or reducing.global_name(obj) is not None
 
     def _buffer(self, obj: Any, cls: type) -> Any:
@@ -146,6 +148,15 @@ class _SegmentPickler(reducing.ValuePickler):
         # A view of a bytearray would keep its owner from resizing it.
         data = obj.encode("utf-8", "surrogatepass") if cls is str else bytes(obj)
         return self._number(obj, self._attach(cls.__name__, Bytes(memoryview(data))))
+
+    def _container(self, obj: Any) -> Any:
+        if is_flat(obj):
+            return self._flat(obj)
+        if type(obj) is list or ATOMS.issuperset(map(type, obj)):
+            return None
+        if not instances.has_stateful_keys(obj):
+            return None
+        return "value", Call(*instances.reduce_instance(obj, self.sender))
 
     def _flat(self, container: Any) -> Any:
         return self._attach("pickle", Bytes(memoryview(pickle.dumps(container, 5))))

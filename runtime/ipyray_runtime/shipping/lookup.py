@@ -1,0 +1,63 @@
+"""Questions about classes and libraries, answered without importing anything."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_MAX_CLASSES = 4096
+
+
+def loaded_type(module: str, name: str) -> Any:
+    """A library's class if the library is imported, or else an empty tuple, for `issubclass`."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def is_importable(obj: Any) -> bool:
+    """Whether another process gets this same class or function by its name."""
+    module = getattr(obj, "__module__", None)
+    if not isinstance(module, str) or module == "__main__":
+        return False
+    found = sys.modules.get(module)
+    for part in obj.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is obj
+
+
+def is_python_class(cls: type) -> bool:
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def travels_by_value(cls: type) -> bool:
+    return is_python_class(cls) and not is_importable(cls)
+
+
+class _Answers(dict[type, Any]):
+    def __init__(self, ask: Callable[[type], Any]) -> None:
+        self._ask = ask
+
+    def __missing__(self, cls: type) -> Any:
+        if len(self) >= _MAX_CLASSES:
+            self.clear()
+        self[cls] = answer = self._ask(cls)
+        if travels_by_value(cls):
+            _passing.append((self, cls))
+        return answer
+
+
+_passing: list[tuple[_Answers, type]] = []
+
+
+def per_class(ask: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache a question about a class; for a notebook's class, until `forget_answers`."""
+    return _Answers(ask).__getitem__
+
+
+def forget_answers() -> None:
+    """A notebook's classes gain methods, and can hold much memory, so their answers must go."""
+    passing = _passing[:]
+    del _passing[: len(passing)]
+    for answers, cls in passing:
+        answers.pop(cls, None)
