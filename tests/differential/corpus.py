@@ -9,6 +9,8 @@ import warnings
 from dataclasses import dataclass
 
 NUMPY = ("numpy", "numpy.ma", "numpy.linalg", "numpy.fft", "numpy.random", "numpy.polynomial")
+NUMPY += ("numpy.char", "numpy.strings", "numpy.rec", "numpy.lib.scimath", "numpy.lib.recfunctions")
+NUMPY += tuple(f"numpy.polynomial.{kind}" for kind in ("polynomial", "chebyshev", "legendre"))
 STANDARD_LIBRARY = (
     "collections",
     "_pydecimal",
@@ -69,11 +71,13 @@ def _members(owner):
 
 
 def _statements(text):
+    if not isinstance(text, str):
+        return ()
     try:
         sources = [example.source for example in doctest.DocTestParser().get_examples(text)]
         with warnings.catch_warnings(action="ignore"):
             sources = [source for source in sources if ast.parse(source).body]
-    except (TypeError, ValueError, SyntaxError):
+    except (ValueError, SyntaxError):
         return ()
     if any(map(_UNSUITABLE.search, sources)):
         return ()

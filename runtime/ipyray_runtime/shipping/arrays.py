@@ -1,15 +1,16 @@
 """NumPy arrays: views stay views, and large data is never copied."""
 
 import array
-import gc
+import mmap
 import sys
+from pathlib import Path
 from typing import Any
 
-from ipyray_runtime.shipping.context import Call, Reduction, Sender
+from ipyray_runtime.shipping.context import Reduction, Sender
 from ipyray_runtime.shipping.memory import Place, Span, Window, address_of
 
 SMALL_BASE_BYTES = 4096
-# A memory map's file stays behind, and its items travel.
+# An array that travels by its items leaves its memory map behind.
 _LOCAL_ATTRIBUTES = ("_mmap",)
 
 
@@ -38,6 +39,10 @@ def reduce_array(obj: Any, sender: Sender) -> Reduction:
     data = plain(obj)
     layout = (type(obj), data.dtype, data.shape, data.flags.writeable)
     state = attributes(obj) or None
+    if sender.with_bases and not sender.seals and _is_mapped_file(obj):
+        mode = "r" if obj.mode == "r" else "r+"
+        order = "F" if data.flags.fnc else "C"
+        return type(obj), (obj.filename, data.dtype, mode, obj.offset, data.shape, order)
     if not sender.seals and (found := _base(obj, data, sender)):
         return _view_of, (*found, data.strides, *layout), state, None, None, _set_attributes
     if data.dtype.hasobject:
@@ -48,6 +53,13 @@ def reduce_array(obj: Any, sender: Sender) -> Reduction:
     span = span_of(data, private=sender.seals > 0) if data.nbytes else None
     owns = obj.flags.owndata and (data.flags.c_contiguous or data.flags.f_contiguous)
     return _from_place, (span, owns, *layout), state, None, None, _set_attributes
+
+
+def _is_mapped_file(obj: Any) -> bool:
+    """Whether an array is a whole `np.memmap` that another process can map by its path."""
+    if not isinstance(obj, sys.modules["numpy"].memmap) or not isinstance(obj.base, mmap.mmap):
+        return False
+    return obj.mode != "c" and obj.filename is not None and Path(obj.filename).is_file()
 
 
 def _base(obj: Any, data: Any, sender: Sender) -> tuple[Any, int] | None:
@@ -65,7 +77,8 @@ def _base(obj: Any, data: Any, sender: Sender) -> tuple[Any, int] | None:
     if not (whole.flags.c_contiguous or whole.flags.f_contiguous):
         return None
     wanted = id(base) in sender.numbered or (
-        sender.with_bases and (whole.dtype.hasobject or whole.nbytes <= SMALL_BASE_BYTES)
+        sender.with_bases
+        and (whole.dtype.hasobject or whole.nbytes <= SMALL_BASE_BYTES or _is_mapped_file(base))
     )
     if not (wanted or whole.nbytes == data.nbytes) or data.flags.writeable > whole.flags.writeable:
         return None
@@ -146,45 +159,3 @@ def _from_place(
     if not writeable:
         made.flags.writeable = False
     return made
-
-
-def reduce_dtype(dtype: Any, sender: Sender) -> Reduction | None:
-    # NumPy's own pickle makes a copy, for which `is` and `isbuiltin` give other answers.
-    return (sys.modules["numpy"].dtype, (dtype.char,)) if dtype.isbuiltin == 1 else None
-
-
-def reduce_record(record: Any, sender: Sender) -> Reduction | None:
-    """A row of a structured array, which unlike other scalars writes through to its array."""
-    base = record.base
-    if not sender.with_bases or not record.dtype.names or base is None or base.dtype.hasobject:
-        return None
-    return _only_item, (sys.modules["numpy"].asarray(record),)
-
-
-def _only_item(holder: Any) -> Any:
-    return holder[()]
-
-
-def reduce_ufunc(ufunc: Any, sender: Sender) -> Reduction | None:
-    if not ufunc.__name__.endswith(" (vectorized)"):
-        return None
-    function = next(filter(callable, gc.get_referents(ufunc)))
-    options = {} if ufunc.identity is None else {"identity": ufunc.identity}
-    return _make_ufunc, (function, ufunc.nin, ufunc.nout, options)
-
-
-def _make_ufunc(function: Any, inputs: int, outputs: int, options: dict[str, Any]) -> Any:
-    import numpy
-
-    return numpy.frompyfunc(function, inputs, outputs, **options)
-
-
-def reduce_flat_iterator(iterator: Any, sender: Sender) -> Reduction:
-    start = Call(getattr, (iterator.base, "flat"))
-    return _advanced, (start, iterator.index)
-
-
-def _advanced(iterator: Any, steps: int) -> Any:
-    for _ in range(steps):
-        next(iterator)
-    return iterator

@@ -62,18 +62,17 @@ def unpack(
     namespace.update((name, value) for name, value in loaded.items() if name not in protected)
     for name in header["deletable"]:
         namespace.setdefault(name, _ABSENT)  # the cell only deletes it, so any value will do
-    nodes = _nodes(reader)
+    _, nodes, blocks, _ = reader.arrival()
     for number in header["temporary"]:
         nodes[number] = None
-    tracker = Tracker(nodes, reader.shared_blocks(), namespace, kept_values.values.values())
+    tracker = Tracker(nodes, blocks, namespace, kept_values.values.values())
     delivery = Delivery(namespace, tracker, kept_values, {piece.digest for piece in parcel})
     if track:
         delivery.watch(reader.digests, reducers)
+    for name in header["resizable"]:
+        if name in loaded and name not in protected:
+            namespace[name] = loaded[name].copy("K")
     return delivery
-
-
-def _nodes(reader: Reader) -> list[Any]:
-    return [obj for table in reader.tables.values() for obj in table]
 
 
 class Delivery:
@@ -94,9 +93,9 @@ class Delivery:
     def watch(self, digests: Digests, reducers: Reducers) -> None:
         self._tracking, self._reducers = True, reducers
         self._tracker.start(digests, reducers)
-        for key, reader in self._kept.readers.items():
-            tracker = Tracker(_nodes(reader), reader.shared_blocks(), self._namespace)
-            tracker.start(reader.digests, reducers)
+        for key, arrival in self._kept.arrivals.items():
+            tracker = Tracker(arrival.nodes, arrival.blocks, self._namespace)
+            tracker.start(arrival.digests, reducers)
             self._kept_trackers[key] = tracker
 
     def changed_names(self) -> set[str]:
@@ -246,7 +245,7 @@ class Delivery:
         notes = []
         for key in keys:
             value = self._kept.values[key]
-            name = next(iter(self._kept.readers[key].tables))
+            name = self._kept.arrivals[key].label
             del keeper.keys[id(value)]
             try:
                 if not detached:

@@ -25,6 +25,8 @@ class CellNames:
     # Words in strings that may be evaluated. They travel if they can.
     mentions: frozenset[str]
     attributes: frozenset[str]
+    # Names on which it calls `.resize()`.
+    resized: frozenset[str]
     # The function, such as "eval", through which it may use variables that it does not name.
     looks_up: str
 
@@ -36,10 +38,12 @@ def analyse(source: str) -> CellNames:
     flow = _Flow()
     flow.run(tree.body)
     flow.read_all(name for used in flow.functions.values() for name in used)
-    attributes, called, strings = set(), set(), []
+    attributes, called, resized, strings = set(), set(), set(), []
     for node in (node for root in (tree, *flow.embedded) for node in ast.walk(root)):
         if isinstance(node, ast.Attribute):
             attributes.add(node.attr)
+            if node.attr == "resize" and isinstance(node.value, ast.Name):
+                resized.add(node.value.id)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             strings.append(node.value)
         elif isinstance(node, ast.Call):
@@ -54,6 +58,7 @@ def analyse(source: str) -> CellNames:
         only_deleted=frozenset(() if "eval" in called else flow.deletes - flow.reads),
         mentions=frozenset(embedded.names_in_strings(strings, called)),
         attributes=frozenset(attributes),
+        resized=frozenset(resized),
         looks_up=flow.looks_up,
     )
 

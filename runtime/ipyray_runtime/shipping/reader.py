@@ -6,7 +6,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import IpyrayError, NotSerializable
 from ipyray_runtime.shipping import functions, instances
@@ -35,6 +35,15 @@ def describe(name: str) -> str:
     if name.startswith(PATCHES):
         return "a change made in place"
     return "an argument" if name.startswith("__ipyray") else f"`{name}`"
+
+
+class Arrival(NamedTuple):
+    """What a reader loaded, by number. The blocks of sealed objects are left out."""
+
+    label: str
+    nodes: list[Any]
+    blocks: list[Block | None]
+    digests: Digests
 
 
 class _SegmentUnpickler(pickle.Unpickler):
@@ -119,10 +128,14 @@ class Reader:
         forget_answers()  # some classes were asked about while they were still empty
         return dict(self._values)
 
-    def shared_blocks(self) -> list[Block | None]:
-        """The blocks that can be patched in place: those of sealed objects are left out."""
+    def arrival(self) -> Arrival:
         pairs = zip(self.blocks, self._header["regions"], strict=True)
-        return [None if private else block for block, (*_, private) in pairs]
+        return Arrival(
+            next(iter(self.tables), ""),
+            [obj for table in self.tables.values() for obj in table],
+            [None if private else block for block, (*_, private) in pairs],
+            self.digests,
+        )
 
     def place(self, kind: str, number: int, offset: int, strides: tuple[int, ...]) -> Place:
         if kind == "input":

@@ -11,7 +11,15 @@ from typing import Any
 
 import cloudpickle
 
-from ipyray_runtime.shipping import arrays, classes, frames, instances, standard, tensors
+from ipyray_runtime.shipping import (
+    arrays,
+    classes,
+    frames,
+    instances,
+    numpy_objects,
+    standard,
+    tensors,
+)
 from ipyray_runtime.shipping.context import Call, Reduction, Sender
 from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
 from ipyray_runtime.shipping.standard import Reducer
@@ -134,10 +142,13 @@ def _reducer_for(cls: type) -> Reducer | None:
         (BaseException, _reduce_exception),
         (loaded_type("numpy.ma.core", "MaskedConstant"), None),
         (loaded_type("numpy", "ndarray"), arrays.reduce_array),
-        (loaded_type("numpy", "dtype"), arrays.reduce_dtype),
-        (loaded_type("numpy", "void"), arrays.reduce_record),
-        (loaded_type("numpy", "ufunc"), arrays.reduce_ufunc),
-        (loaded_type("numpy", "flatiter"), arrays.reduce_flat_iterator),
+        (loaded_type("numpy", "dtype"), numpy_objects.reduce_dtype),
+        (loaded_type("numpy", "void"), numpy_objects.reduce_record),
+        (loaded_type("numpy", "ufunc"), numpy_objects.reduce_ufunc),
+        (loaded_type("numpy", "flatiter"), numpy_objects.reduce_flat_iterator),
+        (loaded_type("numpy", "broadcast"), numpy_objects.reduce_broadcast),
+        (loaded_type("numpy", "busdaycalendar"), numpy_objects.reduce_calendar),
+        (loaded_type("numpy.lib.npyio", "NpzFile"), numpy_objects.reduce_archive),
         (loaded_type("torch", "Tensor"), tensors.reduce_tensor),
         (loaded_type("torch", "UntypedStorage"), tensors.reduce_storage),
         (loaded_type("torch", "TypedStorage"), tensors.reduce_storage),

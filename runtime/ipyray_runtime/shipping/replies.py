@@ -44,6 +44,25 @@ class Applied:
     bound: list[str]
 
 
+class _Refs:
+    """The handles of the kept values that a reply mentions."""
+
+    def __init__(self, header: dict[str, Any], sent: dict[str, Any], make_ref: MakeRef) -> None:
+        self._descriptions = header["refs"]
+        self._found = {key: ref for key, ref in sent.items() if key not in header["updated"]}
+        self._make_ref = make_ref
+
+    def find(self, key: str) -> Any:
+        if key not in self._found:
+            name, kind, size, used = self._descriptions.get(key, ("", "", 0, []))
+            if used:
+                _kept_globals[key] = used
+                if len(_kept_globals) > _MAX_REMEMBERED:
+                    _kept_globals.popitem(last=False)
+            self._found[key] = self._make_ref(key, name, kind, size)
+        return self._found[key]
+
+
 class Reply:
     """One graph of outputs."""
 
@@ -56,11 +75,10 @@ class Reply:
     ) -> None:
         self._header = header
         self._originals = originals
-        self._make_ref = make_ref
-        self._refs: dict[str, Any] = {}
+        self._refs = _Refs(header, originals.kept, make_ref)
         namespace = originals.namespace
         receiver = Receiver(namespace, namespace, match_classes=header["whole"])
-        self._reader = Reader(header, contents, receiver, self._ref)
+        self._reader = Reader(header, contents, receiver, self._refs.find)
         self._reader.input_nodes = originals.nodes
         self._reader.input_regions = originals.regions
 
@@ -77,24 +95,12 @@ class Reply:
             notes += self._patch([patch for batch in batches for patch in batch])
             instances.rehash(self._reader.receiver.keyed)
         for key in self._header["updated"]:
-            self._ref(key)
+            self._refs.find(key)
         namespace = self._originals.namespace
         for name in self._header["deleted"]:
             namespace.pop(name, None)
         namespace.update(loaded)
         return Applied(value, list(dict.fromkeys(notes)), list(loaded))
-
-    def _ref(self, key: str) -> Any:
-        if key not in self._refs:
-            name, kind, size, used = self._header["refs"].get(key, ("", "", 0, []))
-            if used:
-                _kept_globals[key] = used
-                if len(_kept_globals) > _MAX_REMEMBERED:
-                    _kept_globals.popitem(last=False)
-            sent = self._originals.kept
-            unchanged = key in sent and key not in self._header["updated"]
-            self._refs[key] = sent[key] if unchanged else self._make_ref(key, name, kind, size)
-        return self._refs[key]
 
     def _patch(self, patches: list[tuple[Any, ...]]) -> list[str]:
         notes = []

@@ -1,6 +1,7 @@
 """The kernel's side of a trip: send a cell's inputs, and apply its reply."""
 
 import bisect
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from ipyray_runtime.shipping import inputs, replies
 from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.embedded import words_in
 from ipyray_runtime.shipping.hashing import Hasher
+from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import Digests
 from ipyray_runtime.shipping.names import CellNames
 from ipyray_runtime.shipping.parcel import Parcel, ParcelBuilder, ParcelContents, read_header
@@ -21,7 +23,7 @@ from ipyray_runtime.shipping.writer import Writer
 class Shipment:
     """A cell's inputs as they were sent. It holds the originals, which a reply patches."""
 
-    def __init__(self, writer: Writer, cell: CellNames | None) -> None:
+    def __init__(self, writer: Writer, cell: CellNames | None, resizable: list[str]) -> None:
         senders = [segment.sender for segment in writer.segments]
         builder = ParcelBuilder()
         header = writer.finish(builder)
@@ -29,6 +31,7 @@ class Shipment:
         header["deletable"] = (
             [n for n in cell.only_deleted if n in writer.namespace] if cell else []
         )
+        header["resizable"] = resizable
         nodes = writer.take_lasting_nodes()
         header["temporary"] = [number for number, obj in enumerate(nodes) if obj is None]
         kept = {key: ref for segment in writer.segments for key, ref in segment.kept.items()}
@@ -60,6 +63,7 @@ def pack(
     cell: CellNames | None = None,
 ) -> Shipment:
     """Pickle the named variables and all that they use. Raises NotSerializable."""
+    resizable = [name for name in cell.resized if _is_resizable(name, namespace)] if cell else []
     writer = Writer(namespace, reducers, with_bases=True)
 
     def visit(name: str, value: Any) -> Iterable[str]:
@@ -69,7 +73,20 @@ def pack(
     required = set(names) - (cell.only_deleted if cell else set())
     values = {**_values(required, namespace, cell), **extra}
     inputs.visit_inputs(values, namespace, visit, lambda name: _is_optional(name, required, cell))
-    return Shipment(writer, cell)
+    return Shipment(writer, cell, resizable)
+
+
+def _is_resizable(name: str, namespace: Namespace) -> bool:
+    """Whether a variable is an array that nothing else refers to, which `resize` insists on.
+
+    Watching it would be such a reference. It needs no watching: to rebind its only name is the
+    same as to change it in place.
+    """
+    if type(namespace.get(name)) is not loaded_type("numpy", "ndarray"):
+        return False
+    alone = {name: object()}
+    unshared = sys.getrefcount(namespace[name]) == sys.getrefcount(alone[name])
+    return unshared and bool(namespace[name].flags.owndata and namespace[name].flags.writeable)
 
 
 def _values(names: set[str], namespace: Namespace, cell: CellNames | None) -> dict[str, Any]:

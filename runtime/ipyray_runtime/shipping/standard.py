@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import operator
+import os
 import re
 import struct
 import sys
@@ -104,11 +105,20 @@ def _closed(cls: type) -> Any:
 
 
 def _file(file: Any, sender: Sender) -> Reduction:
+    if file.closed and hasattr(file, "mode"):  # as `with open(path) as file:` leaves behind
+        raw = isinstance(file, io.FileIO)
+        return _closed_file, (file.name, file.mode, getattr(file, "encoding", None), raw)
     # cloudpickle would turn a file that is open for reading into a StringIO.
-    raise Refusal(
-        f"it is {'a closed' if file.closed else 'an open'} file. "
-        "Open it in the cell that uses it, or pass its path."
-    )
+    raise Refusal("it is an open file. Open it in the cell that uses it, or pass its path.")
+
+
+def _closed_file(name: Any, mode: str, encoding: str | None, raw: bool) -> Any:
+    def open_nothing(path: str, flags: int) -> int:
+        return os.open(os.devnull, os.O_RDWR)
+
+    path = os.devnull if isinstance(name, int) else name
+    with open(path, mode, 0 if raw else -1, encoding, opener=open_nothing) as file:
+        return file
 
 
 def _cached_property(descriptor: Any, sender: Sender) -> Reduction:
@@ -130,6 +140,20 @@ def _new_type(alias: Any, sender: Sender) -> Reduction | None:
     if is_importable(alias):
         return None
     return typing.NewType, (alias.__qualname__, alias.__supertype__), dict(vars(alias))
+
+
+def _type_parameter(parameter: Any, sender: Sender) -> Reduction | None:
+    return (
+        None
+        if parameter.__module__ != "__main__"
+        else (_make_parameter, (type(parameter), parameter.__name__))
+    )
+
+
+def _make_parameter(kind: Any, name: str) -> Any:
+    parameter = kind(name)
+    parameter.__module__ = "__main__"
+    return parameter
 
 
 def reduce_exception(error: BaseException, sender: Sender) -> Reduction | None:
@@ -189,6 +213,8 @@ REDUCERS: dict[type, Reducer] = {
     re.Match: _match,
     struct.Struct: lambda layout, sender: (struct.Struct, (layout.format,)),
     typing.NewType: _new_type,
+    typing.ParamSpec: _type_parameter,
+    typing.TypeVarTuple: _type_parameter,
     typing.ForwardRef: lambda name, sender: (typing.ForwardRef, (name.__forward_arg__,)),
     super: lambda proxy, sender: (operator.call, (super, proxy.__thisclass__, proxy.__self__)),
 }

@@ -10,7 +10,7 @@ from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
 from ipyray_runtime.shipping.functions import Scope
 from ipyray_runtime.shipping.parcel import Parcel, ParcelBuilder, ParcelContents, read_header
 from ipyray_runtime.shipping.paths import Untransportable, type_name
-from ipyray_runtime.shipping.reader import Reader
+from ipyray_runtime.shipping.reader import Arrival, Reader
 from ipyray_runtime.shipping.writer import Writer
 
 MakeRef: TypeAlias = Callable[[str, str, str, int], Any]
@@ -58,7 +58,7 @@ class KeptValues:
         self, namespace: Namespace, parcels: Mapping[str, Parcel], make_ref: MakeRef | None = None
     ) -> None:
         self.values: dict[str, Any] = {}
-        self.readers: dict[str, Reader] = {}
+        self.arrivals: dict[str, Arrival] = {}
         self._namespace = namespace
         self._parcels = parcels
         self._make_ref = make_ref
@@ -69,7 +69,8 @@ class KeptValues:
         if key in self.values:
             return self.values[key]
         if key in self._parcels:
-            self.values[key], self.readers[key] = self.read(self._parcels[key])
+            self.values[key], reader = self.read(self._parcels[key])
+            self.arrivals[key] = reader.arrival()
             return self.values[key]
         if self._make_ref is None:
             raise ObjectLost(f"The kept value {key} was not sent with the value that holds it.")

@@ -272,6 +272,12 @@ class _Iterator(Watcher):
         return [Patch(STATE, patches.advance, (None if after is None else after - before,))]
 
 
+class _Broadcast(_Iterator):
+    def patches(self, obj: Any, change: Change, hasher: Hasher) -> list[Patch] | None:
+        rewind = Patch(STATE, type(obj).reset, ())
+        return [rewind, Patch(STATE, patches.advance, (obj.index,))]
+
+
 def _sequence_position(iterator: Any) -> int | None:
     """The index of a list's iterator, which may have been appended to; None once it has ended."""
     reduction = iterator.__reduce__()
@@ -328,6 +334,8 @@ def watcher_for(cls: type) -> Watcher | None:
         return _Array()
     if issubclass(cls, loaded_type("numpy", "flatiter")):
         return _Iterator(operator.attrgetter("index"))
+    if issubclass(cls, loaded_type("numpy", "broadcast")):
+        return _Broadcast(operator.attrgetter("index"))
     if issubclass(cls, loaded_type("torch", "Tensor")) and tensors.is_ordinary(cls):
         return _Tensor()
     return _PLAIN if is_plain(cls) else _REDUCED

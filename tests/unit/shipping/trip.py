@@ -54,6 +54,7 @@ class Notebook:
     def send(self, source, *, fresh=True, protected=(), track=True, **options):
         """Run a cell on the worker, and return its reply."""
         cell = shipping.analyse(source)
+        self.shipment = None
         self.shipment = shipping.pack(cell.reads, self.names, cell=cell)
         if fresh:
             self.worker.clear()
@@ -71,4 +72,5 @@ class Notebook:
         reply = self.send(source, **options)
         applied = self.shipment.apply(reply, Ref)
         self.notes = self.shipment.notes + applied.notes
+        self.sent, self.shipment = size(self.shipment.parcel), None
         return applied.value
