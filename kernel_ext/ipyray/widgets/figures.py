@@ -1,0 +1,65 @@
+"""Numbers for people. labextension/src/ui/format.ts rounds the live views in the same way."""
+
+import re
+import time
+
+from ipyray_runtime.protocol.rows import Metric
+
+NONE = "-"
+_NOT_FINITE = {"nan": "NaN", "inf": "inf", "-inf": "-inf"}
+
+
+def number(value: float, digits: int = 4) -> str:
+    size = abs(value)
+    if size < 1e9 and (value == int(value) or size >= 10 ** (digits - 1)):
+        return f"{value:,.0f}"
+    if size >= 1e9 or size < 1e-3:
+        return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.{digits - 2}e}")
+    return f"{value:#.{digits}g}".rstrip(".")
+
+
+def short(value: float) -> str:
+    return re.sub(r"\.0+(?=e|$)|(\.\d*[1-9])0+(?=e|$)", r"\1", number(value, 3))
+
+
+def metric(value: Metric | None) -> str:
+    if value is None:
+        return NONE
+    return _NOT_FINITE.get(value, value) if isinstance(value, str) else number(value)
+
+
+def setting(value: object) -> str:
+    return (
+        short(value)
+        if type(value) in (int, float) and isinstance(value, int | float)
+        else str(value)
+    )
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return NONE
+    units = ["B", "KB", "MB", "GB", "TB", "PB"]
+    while count >= 999.5 and len(units) > 1:
+        count /= 1000
+        units.pop(0)
+    return f"{round(count, 1 if count < 99.95 else 0):g} {units[0]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{round(max(seconds, 0), 1):g} s"
+    if seconds < 89.5:
+        return f"{seconds:.0f} s"
+    if seconds < 89.5 * 60:
+        return f"{seconds / 60:.0f} min"
+    hours = seconds / 3600
+    return f"{round(hours, 1):g} h" if hours < 48 else f"{hours / 24:.0f} days"
+
+
+def moment(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

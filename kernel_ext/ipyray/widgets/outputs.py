@@ -1,0 +1,69 @@
+"""A view's place under its cell: the live widget, then the static view that it covers."""
+
+import contextvars
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ipyray.widgets.sheet import Sheet, as_html, as_text
+from ipyray.widgets.sources import Tables
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from ipyray.widgets.feed import Feed
+
+# A kernel cannot tell that an output was cleared. Older widgets close, and their static views show.
+LIVE_WIDGETS = 50
+_feeds: "deque[Feed]" = deque()
+
+
+def notebook_shell() -> "InteractiveShell | None":
+    """The shell, if it is a kernel's and so may have a front end."""
+    from IPython.core.getipython import get_ipython
+
+    shell: InteractiveShell | None = get_ipython()
+    return shell if getattr(shell, "kernel", None) else None
+
+
+class Outputs:
+    """Two outputs, because JupyterLab shows an error for a widget whose kernel has gone, and
+    never falls back to another form of the same output."""
+
+    def __init__(
+        self,
+        shell: "InteractiveShell",
+        sheets: Sequence[Sheet],
+        source: Tables,
+        tables: Sequence[str],
+        subject: dict[str, Any],
+    ) -> None:
+        from IPython.display import display
+
+        from ipyray.widgets.feed import Feed
+
+        self._name = f"ipyray-saved-{uuid.uuid4().hex[:12]}"
+        self._context = contextvars.copy_context()
+        feed = Feed(shell, source, tables, {**subject, "saved": self._name})
+        display(feed.mimebundle, raw=True)
+        self._publish(sheets, update=False)
+        feed.begin()
+        _feeds.append(feed)
+        if len(_feeds) > LIVE_WIDGETS:
+            _feeds.popleft().close()
+
+    def rewrite(self, sheets: Sequence[Sheet]) -> None:
+        """Replace the static view; any thread may call this."""
+        self._context.copy().run(self._publish, sheets, update=True)
+
+    def _publish(self, sheets: Sequence[Sheet], update: bool) -> None:
+        from IPython.display import display
+
+        display(
+            {"text/html": as_html(sheets, self._name), "text/plain": as_text(sheets)},
+            raw=True,
+            metadata={"ipyray_view": self._name},
+            display_id=self._name,
+            update=update,
+        )

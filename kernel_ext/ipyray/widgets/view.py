@@ -1,0 +1,111 @@
+"""The views that magics and handles show."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from ipyray.widgets.cluster_sheets import TABLES, Section, cluster_sheets
+from ipyray.widgets.outputs import Outputs, notebook_shell
+from ipyray.widgets.sheet import Sheet, as_text, printable
+from ipyray.widgets.sources import LiveSweep, SavedSweep, SavedTables, Tables, read_sweep, snapshot
+from ipyray.widgets.sweep_sheet import progress, sweep_sheet
+from ipyray.widgets.sweep_watch import SweepWatch
+
+
+class View(ABC):
+    @abstractmethod
+    def show(self) -> None:
+        """Display it under the current cell, or print it where there is no kernel."""
+
+    @abstractmethod
+    def text(self) -> str:
+        """The view as it is now, for a terminal."""
+
+    def finalise(self, saved: SavedSweep | None = None) -> None:  # noqa: B027
+        """Bring a shown sweep's static view up to date, from `saved` or else from the cluster."""
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+def cluster_view(client: Tables, sections: Sequence[Section]) -> View:
+    return _ClusterView(client, sections)
+
+
+def sweep_view(source: LiveSweep | SavedSweep) -> View:
+    return _LiveSweepView(source) if isinstance(source, LiveSweep) else _SavedSweepView(source)
+
+
+class _ClusterView(View):
+    def __init__(self, client: Tables, sections: Sequence[Section]) -> None:
+        self._client = client
+        self._sections = list(sections)
+        self._tables = ["cluster", *{table: None for name in sections for table in TABLES[name]}]
+
+    def show(self) -> None:
+        if (shell := notebook_shell()) is None:
+            print(self.text())
+            return
+        rows = snapshot(self._client, self._tables)
+        subject = {"cluster": rows["cluster"][0]["id"], "sweep": "", "sections": self._sections}
+        history = [] if self._sections == ["actors"] else ["samples"]
+        sheets = cluster_sheets(rows, self._sections)
+        Outputs(shell, sheets, self._client, [*self._tables, *history], subject)
+
+    def text(self) -> str:
+        return as_text(cluster_sheets(snapshot(self._client, self._tables), self._sections))
+
+
+class _SavedSweepView(View):
+    def __init__(self, saved: SavedSweep) -> None:
+        self._saved = saved
+
+    def show(self) -> None:
+        if (shell := notebook_shell()) is None:
+            print(self.text())
+            return
+        sweep = self._saved.sweep["id"]
+        subject = {"cluster": "", "sweep": sweep, "sections": []}
+        tables = ["sweeps", f"trials/{sweep}"]
+        Outputs(shell, _sheets(self._saved), SavedTables(self._saved), tables, subject)
+
+    def text(self) -> str:
+        return as_text(_sheets(self._saved))
+
+
+class _LiveSweepView(View):
+    def __init__(self, live: LiveSweep) -> None:
+        self._live = live
+        self._watch: SweepWatch | None = None
+
+    def show(self) -> None:
+        client, sweep = self._live.client, self._live.sweep
+        now = read_sweep(client, sweep)
+        if (shell := notebook_shell()) is None:
+            _print(now)
+            if now is None or now.sweep["state"] == "running":
+                self._watch = SweepWatch(self._live, now, _print)
+            return
+        cluster = snapshot(client, ["cluster"])["cluster"][0]["id"]
+        subject = {"cluster": cluster, "sweep": sweep, "sections": []}
+        tables = ["cluster", "sweeps", f"trials/{sweep}"]
+        outputs = Outputs(shell, _sheets(now), client, tables, subject)
+        self._watch = SweepWatch(self._live, now, lambda saved: outputs.rewrite(_sheets(saved)))
+
+    def text(self) -> str:
+        return as_text(_sheets(read_sweep(self._live.client, self._live.sweep)))
+
+    def finalise(self, saved: SavedSweep | None = None) -> None:
+        if self._watch:
+            self._watch.refresh(saved)
+
+
+def _sheets(saved: SavedSweep | None) -> list[Sheet]:
+    return [sweep_sheet(saved) if saved else Sheet("The sweep is starting")]
+
+
+def _print(saved: SavedSweep | None) -> None:
+    """A terminal cannot redraw, so it gets a line while the sweep runs and the table at its end."""
+    if saved and saved.sweep["state"] == "running":
+        print(printable(f"Sweep {saved.sweep['name']}, {progress(saved.sweep)}"), flush=True)
+    else:
+        print(as_text(_sheets(saved)), flush=True)

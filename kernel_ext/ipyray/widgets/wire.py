@@ -1,0 +1,88 @@
+"""What the browser is sent, in the same form by a kernel and by the Jupyter server."""
+
+import importlib.util
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from ipyray.widgets.sources import Tables
+from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.protocol.rows import Changes
+
+# The server extension sets this to its IPYRAY_HOME, and its kernels inherit it.
+SERVED_HOME = "IPYRAY_LAB_HOME"
+# A page of this size is parsed in a few milliseconds.
+PAGE_BYTES = 200_000
+
+_BUTTONS = {
+    "job.cancel": {"job": str},
+    "object.release": {"object": str},
+    "actor.kill": {"actor": str},
+    "sweep.pause": {"sweep": str},
+    "sweep.resume": {"sweep": str},
+    "sweep.stop": {"sweep": str},
+    "sweep.add": {"sweep": str, "count": int},
+    "trial.stop": {"sweep": str, "trial": int},
+    "trial.detail": {"sweep": str, "trial": int},
+}
+_compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class Problem(TypedDict):
+    kind: Literal["lost", "gone", "refused"]
+    message: str
+
+
+def problem_of(error: IpyrayError) -> Problem:
+    """The error as a sentence. That of a lost cluster goes on to a chain, which `%why` shows."""
+    lost = isinstance(error, ClusterLost)
+    text = (str(error).partition("\n")[0] if lost else str(error)).strip()
+    sentence = text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+    return {"kind": "lost" if lost else "refused", "message": sentence}
+
+
+def press(source: Tables, name: object, arguments: object) -> Any:
+    """Run a button's action. The gateway has others, which are not for a page to call."""
+    wanted = _BUTTONS.get(name) if isinstance(name, str) else None
+    if wanted is None:
+        raise IpyrayError(f"no button is called {str(name)[:60]!r}")
+    if not isinstance(arguments, Mapping) or {k: type(v) for k, v in arguments.items()} != wanted:
+        described = ", ".join(f"{key} ({kind.__name__})" for key, kind in wanted.items())
+        raise IpyrayError(f"the action {name} takes {described}")
+    return source.act(str(name), **arguments)
+
+
+def pages(changes: Changes) -> Iterator[str]:
+    """One answer as lines of JSON, each a `Changes`. Only the first can have `reset`."""
+    reset = changes["reset"]
+    drops = {name: table["drop"] for name, table in changes["tables"].items() if table["drop"]}
+    puts: dict[str, list[str]] = {}
+    size = 0
+
+    def page() -> str:
+        tables = ",".join(
+            f'{_compact(name)}:{{"put":{{{",".join(puts.get(name, ()))}}},'
+            f'"drop":{_compact(drops.get(name, []))}}}'
+            for name in puts.keys() | drops.keys()
+        )
+        head = _compact({"cursor": changes["cursor"], "reset": reset, "now": changes["now"]})
+        return f'{head[:-1]},"tables":{{{tables}}}}}'
+
+    for name, table in changes["tables"].items():
+        for key, row in table["put"].items():
+            if size >= PAGE_BYTES:
+                yield page()
+                reset, drops, puts, size = False, {}, {}, 0
+            entry = f"{_compact(key)}:{_compact(row)}"
+            puts.setdefault(name, []).append(entry)
+            size += len(entry)
+    yield page()
+
+
+def bokeh_script() -> Path:
+    """The installed BokehJS. Importing bokeh to ask it would take a second."""
+    spec = importlib.util.find_spec("bokeh")
+    if spec is None or spec.origin is None:
+        raise IpyrayError("plots need bokeh, which is not installed")
+    return Path(spec.origin).parent / "server" / "static" / "js" / "bokeh.min.js"

@@ -1,0 +1,59 @@
+"""Starts a cluster in the environment of a notebook's kernel, which may not be the server's."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from string import Template
+from typing import Any
+
+from ipyray_runtime.cluster import registry
+from ipyray_runtime.errors import IpyrayError
+
+# Longer than the command's own deadlines, whose messages say more.
+_DEADLINE_SECONDS = 300
+
+
+def python_of(kernel: Any | None) -> tuple[list[str], dict[str, str]]:
+    """A kernel's Python as a command, such as `conda run -n ml python`, and its variables."""
+    if kernel is None:
+        return [sys.executable], {}
+    command: list[str] = kernel.format_kernel_cmd()
+    for index, word in enumerate(command[:-1]):
+        if word == "-m" and command[index + 1] in ("ipykernel", "ipykernel_launcher"):
+            variables = kernel.kernel_spec.env.items()
+            return command[:index], {
+                k: Template(v).safe_substitute(os.environ) for k, v in variables
+            }
+    raise IpyrayError(
+        f"the kernel {kernel.kernel_name} does not say which Python it runs: "
+        "run %cluster start in the notebook instead"
+    )
+
+
+async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
+    python, variables = python_of(kernel)
+    flags = [f"--{flag}={value}" for flag, value in options.items()]
+    command = [*python, "-m", "ipyray", "start", f"--name={registry.check_name(name)}", *flags]
+    try:
+        done = await asyncio.to_thread(
+            subprocess.run,
+            command,
+            env=os.environ | variables | {"IPYRAY_HOME": str(registry.home())},
+            cwd="/",  # `python -m` would import from a folder of the user's
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_DEADLINE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise IpyrayError(f"the cluster did not start: {error}") from None
+    if "No module named ipyray" in done.stderr:
+        raise IpyrayError(
+            "ipyray is not installed in this notebook's kernel: run %pip install ipyray"
+        )
+    if done.returncode:
+        raise IpyrayError(
+            done.stderr.strip()[-2000:] or f"ipyray ended with code {done.returncode}"
+        )

@@ -1,0 +1,159 @@
+import { useMemo, useState } from "preact/hooks";
+import type { ActorRow, NodeRow } from "../data/rows";
+import { Action, CellLink } from "../ui/Action";
+import { duration, number } from "../ui/format";
+import { type Column, Grid, Text } from "../ui/Grid";
+import { useNow, useRows, useView } from "../ui/hooks";
+import { Empty } from "../ui/Notice";
+import { State } from "../ui/State";
+import { useSorted } from "../ui/sorting";
+import { Incidents } from "./Incidents";
+
+export function Actors() {
+  return (
+    <>
+      <LiveActors />
+      <Incidents />
+    </>
+  );
+}
+
+export function LiveActors() {
+  const { narrow } = useView();
+  const actors = useRows("actors");
+  const nodes = useRows("nodes");
+  const [text, setText] = useState("");
+  // The notebook's own actors first, then the newest.
+  const live = useMemo(
+    () =>
+      (actors ?? [])
+        .filter(({ state }) => state !== "dead")
+        .sort((a, b) => Number(!a.owner) - Number(!b.owner) || b.started - a.started),
+    [actors],
+  );
+  const shown = useMemo(() => {
+    const word = text.trim().toLowerCase();
+    const has = ({ name, class_name, state }: ActorRow) =>
+      `${name}\n${class_name}\n${state}`.toLowerCase().includes(word);
+    return word ? live.filter(has) : live;
+  }, [live, text]);
+  const columns = actorColumns(nodes ?? []).filter(
+    ({ id }) => !narrow || ["name", "state", "cell", "kill"].includes(id),
+  );
+  const sorted = useSorted(shown, columns);
+  if (!actors) return <Empty>Asking for the actors…</Empty>;
+  if (!live.length) {
+    return (
+      <Empty>
+        No actor is alive. <code>%%actor NAME</code> starts one.
+      </Empty>
+    );
+  }
+  return (
+    <>
+      {(live.length > 8 || text) && (
+        <div class="ir-bar">
+          <span class="ir-dim ir-gap">{number(live.length)} live</span>
+          <input
+            type="search"
+            class="ir-input ir-filter"
+            aria-label="Filter actors"
+            placeholder="Filter by name or class"
+            value={text}
+            onInput={(event) => setText(event.currentTarget.value)}
+          />
+        </div>
+      )}
+      <Grid
+        {...sorted}
+        label="Live actors"
+        columns={columns}
+        rowKey={({ id }) => id}
+        maxRows={8}
+        headless={narrow}
+      />
+    </>
+  );
+}
+
+function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
+  const names = new Map(nodes.map(({ id, name }) => [id, name]));
+  const nodeName = ({ node }: ActorRow) => names.get(node) ?? node.slice(0, 12);
+  const nameOf = ({ name, class_name }: ActorRow) => name || class_name;
+  return [
+    {
+      id: "name",
+      title: "actor",
+      width: [60, 2],
+      key: nameOf,
+      cell: (actor) => <Text class="ir-name">{nameOf(actor)}</Text>,
+    },
+    {
+      id: "state",
+      title: "state",
+      width: [86, 0],
+      key: ({ state }) => state,
+      cell: ({ state }) => <State state={state} />,
+    },
+    {
+      id: "class",
+      title: "class",
+      width: [80, 2],
+      key: ({ class_name }) => class_name,
+      cell: ({ class_name }) => <Text>{class_name}</Text>,
+    },
+    {
+      id: "node",
+      title: "node",
+      width: [80, 1],
+      key: nodeName,
+      cell: (actor) => <Text>{nodeName(actor)}</Text>,
+    },
+    {
+      id: "restarts",
+      title: "restarts",
+      width: [72, 0.5],
+      numeric: true,
+      key: ({ restarts }) => restarts,
+      cell: ({ restarts }) => <span class={restarts ? "" : "ir-dim"}>{restarts}</span>,
+    },
+    {
+      id: "age",
+      title: "up for",
+      width: [68, 0.5],
+      numeric: true,
+      key: ({ started }) => -started,
+      cell: ({ started }) => <Age since={started} />,
+    },
+    {
+      id: "cell",
+      title: "from",
+      width: [58, 0.5],
+      cell: ({ owner }) => <CellLink owner={owner} />,
+    },
+    {
+      id: "kill",
+      title: "",
+      width: [64, 0],
+      pinned: true,
+      // Only the actors that %%actor made have an owner, and only they can be killed from here.
+      cell: (actor) =>
+        actor.owner && (
+          <Action
+            label="Kill"
+            target={`actor ${nameOf(actor)}`}
+            action="actor.kill"
+            values={{ actor: actor.id }}
+            confirm
+            quiet
+          />
+        ),
+    },
+  ];
+}
+
+export function Age({ since, until }: { since: number; until?: number | null }) {
+  const now = useNow(!until);
+  const seconds = until ? until - since : Math.round(now - since);
+  return <span class="ir-dim">{since ? duration(seconds) : ""}</span>;
+}

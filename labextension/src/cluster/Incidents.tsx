@@ -1,0 +1,187 @@
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { Casualty, IncidentRow } from "../data/rows";
+import { CellLink } from "../ui/Action";
+import { clock, count, number } from "../ui/format";
+import { Text } from "../ui/Grid";
+import { useNow, useRows } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
+import { Empty } from "../ui/Notice";
+
+const PAGE = 8;
+const MAX_CASUALTIES = 30;
+const MAX_MARKS = 40;
+
+interface Span {
+  from: number;
+  until: number;
+}
+
+/** Deaths and restarts, one line for each root cause, newest first. */
+export function Incidents({ explanations = 0 }: { explanations?: number }) {
+  const incidents = useRows("incidents");
+  const started = useRows("cluster")?.[0]?.started;
+  const [unfolded, setUnfolded] = useState(false);
+  const [faults, normal] = useMemo(() => {
+    const newest = (incidents ?? []).toSorted((a, b) => b.time - a.time);
+    return [newest.filter((row) => !row.normal), newest.filter((row) => row.normal)];
+  }, [incidents]);
+  const now = useNow(faults.length > 0);
+  if (!incidents) return <Empty>Asking for the deaths…</Empty>;
+  const span = { from: Math.min(started || now, faults.at(-1)?.time ?? now), until: now };
+  const exits = normal.reduce((sum, { casualties }) => sum + Math.max(casualties.length, 1), 0);
+  return (
+    <div class="ir-incidents">
+      {faults.length ? (
+        <>
+          <div class="ir-incident-head ir-dim">
+            <span>deaths, by root cause</span>
+            <span class="ir-span">
+              <span>{clock(span.from)}</span>
+              <span>now</span>
+            </span>
+          </div>
+          <Listed incidents={faults} span={span} label="Deaths" explanations={explanations} />
+        </>
+      ) : (
+        <Empty>Nothing has died unexpectedly.</Empty>
+      )}
+      {exits > 0 && (
+        <button
+          type="button"
+          class="ir-fold"
+          aria-expanded={unfolded}
+          onClick={() => setUnfolded(!unfolded)}
+        >
+          <Icon name={unfolded ? "down" : "right"} />
+          {count(exits, "normal exit")}
+        </button>
+      )}
+      {unfolded && <Listed incidents={normal} span={span} label="Normal exits" />}
+    </div>
+  );
+}
+
+interface ListProps {
+  incidents: IncidentRow[];
+  span: Span;
+  label: string;
+  /** Opens the newest explanation each time that it goes up. */
+  explanations?: number;
+}
+
+function Listed({ incidents, span, label, explanations }: ListProps) {
+  const [limit, setLimit] = useState(PAGE);
+  const [opened, setOpened] = useState<string | undefined>();
+  const list = useRef<HTMLUListElement>(null);
+  // A new death must not open itself.
+  useEffect(() => {
+    if (!explanations) return;
+    setOpened(incidents[0]?.id);
+    list.current?.firstElementChild?.scrollIntoView({ block: "center" });
+  }, [explanations]);
+  return (
+    <>
+      <ul ref={list} aria-label={label}>
+        {incidents.slice(0, limit).map((incident) => (
+          <Incident
+            key={incident.id}
+            incident={incident}
+            span={span}
+            open={incident.id === opened}
+            setOpen={(open) => setOpened(open ? incident.id : undefined)}
+          />
+        ))}
+      </ul>
+      {incidents.length > limit && (
+        <button type="button" class="ir-fold" onClick={() => setLimit(limit + 3 * PAGE)}>
+          <Icon name="plus" />
+          {number(incidents.length - limit)} earlier
+        </button>
+      )}
+    </>
+  );
+}
+
+interface IncidentProps {
+  incident: IncidentRow;
+  span: Span;
+  open: boolean;
+  setOpen(open: boolean): void;
+}
+
+function Incident({ incident, span, open, setOpen }: IncidentProps) {
+  const { title, time, casualties, normal, explanation } = incident;
+  const toll = useMemo(() => tollOf(casualties), [casualties]);
+  const owner = casualties.find(({ owner }) => owner)?.owner ?? null;
+  return (
+    <li class={normal ? "ir-incident ir-plain" : "ir-incident ir-bad"}>
+      <div class="ir-summary">
+        <button type="button" aria-expanded={open} onClick={() => setOpen(!open)}>
+          <Icon name={open ? "down" : "right"} />
+          <span>{title}</span>
+        </button>
+        <span class="ir-toll ir-dim">
+          {clock(time)}
+          {toll && ` · ${toll}`}
+          {owner && " · "}
+          <CellLink owner={owner} />
+        </span>
+        <Timeline incident={incident} span={span} />
+      </div>
+      {open && (
+        <div class="ir-explanation">
+          <pre class="ir-log">{explanation || title}</pre>
+          <ul class="ir-casualties">
+            {casualties.slice(0, MAX_CASUALTIES).map((casualty, index) => (
+              <li key={index}>
+                <Icon name={casualty.restarted ? "again" : normal ? "stop" : "cross"} />
+                <span class="ir-dim">{casualty.kind}</span>
+                <Text class="ir-name">{casualty.name}</Text>
+                {casualty.restarted && <span class="ir-dim">restarted</span>}
+                <CellLink owner={casualty.owner} />
+              </li>
+            ))}
+            {casualties.length > MAX_CASUALTIES && (
+              <li class="ir-dim">and {number(casualties.length - MAX_CASUALTIES)} more</li>
+            )}
+          </ul>
+        </div>
+      )}
+    </li>
+  );
+}
+
+function Timeline({ incident, span: { from, until } }: { incident: IncidentRow; span: Span }) {
+  // Marks that would land on one another are drawn once.
+  const marks = new Map<number, boolean>();
+  const events = incident.casualties.length
+    ? incident.casualties
+    : [{ ...incident, restarted: false }];
+  for (const { time, restarted } of events) {
+    const share = Math.min(Math.max((time - from) / (until - from) || 0, 0), 1);
+    const slot = Math.round(share * MAX_MARKS);
+    marks.set(slot, restarted && (marks.get(slot) ?? true));
+  }
+  return (
+    <span class="ir-timeline" aria-hidden="true">
+      {[...marks].map(([slot, restarted]) => (
+        <span
+          key={slot}
+          class={restarted ? "ir-warn" : ""}
+          style={{ left: `${(slot / MAX_MARKS) * 100}%` }}
+        >
+          <Icon name={restarted ? "again" : incident.normal ? "stop" : "cross"} />
+        </span>
+      ))}
+    </span>
+  );
+}
+
+/** "1 node, 2 actors, 1 restarted" */
+function tollOf(casualties: readonly Casualty[]): string {
+  const kinds = new Map<string, number>();
+  for (const { kind } of casualties) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
+  const restarted = casualties.filter((casualty) => casualty.restarted).length;
+  const parts = [...kinds].map(([kind, amount]) => count(amount, kind));
+  return [...parts, ...(restarted ? [`${number(restarted)} restarted`] : [])].join(", ");
+}

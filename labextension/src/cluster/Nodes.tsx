@@ -1,0 +1,220 @@
+import { useState } from "preact/hooks";
+import type { Figures, NodeRow } from "../data/rows";
+import { ago, bytes, clock, NONE, number, percent, short } from "../ui/format";
+import { type Column, Grid, Text } from "../ui/Grid";
+import { Spark } from "../ui/gauges";
+import { useNow, useView } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
+import { Empty } from "../ui/Notice";
+import { State } from "../ui/State";
+import { useSorted } from "../ui/sorting";
+import { type History, useHistory, useNodes } from "./history";
+
+interface Gauge {
+  field: keyof Figures;
+  title: string;
+  limit(node: NodeRow): number | null;
+  value(amount: number | null): string;
+  outOf(node: NodeRow): string;
+  /** Whether reaching the limit does harm. A busy CPU does none. */
+  alarm: boolean;
+}
+
+const amount = (value: number | null) => (value === null ? NONE : number(value));
+const processor = (title: "CPU" | "GPU", field: keyof Figures): Gauge => ({
+  field,
+  title,
+  limit: () => 100,
+  value: percent,
+  outOf: ({ resources }) => (resources[title] ? `of ${short(resources[title])}` : ""),
+  alarm: false,
+});
+const GAUGES: Gauge[] = [
+  processor("CPU", "cpu_percent"),
+  {
+    field: "memory_used",
+    title: "memory",
+    limit: (node) => node.memory_total,
+    value: bytes,
+    outOf: (node) => (node.memory_total ? `of ${bytes(node.memory_total)}` : ""),
+    alarm: true,
+  },
+  processor("GPU", "gpu_percent"),
+  {
+    field: "open_files",
+    title: "open files",
+    limit: (node) => node.open_files_limit,
+    value: amount,
+    outOf: (node) => (node.open_files_limit ? `of ${amount(node.open_files_limit)}` : ""),
+    alarm: true,
+  },
+];
+const NEAR_LIMIT = 0.85;
+
+export function Nodes() {
+  const { narrow } = useView();
+  const nodes = useNodes();
+  const history = useHistory();
+  const [selected, setSelected] = useState<string | null>(null);
+  const hasGpu = nodes?.some(({ resources }) => resources.GPU);
+  const gauges = GAUGES.filter(({ title }) => title !== "GPU" || hasGpu);
+  const columns = narrow ? [card(gauges, history)] : wideColumns(gauges, history);
+  const sorted = useSorted(nodes ?? [], columns);
+  if (!nodes?.length) return <Empty>Waiting for the first word from the nodes…</Empty>;
+  const chosen = nodes.find(({ id }) => id === selected);
+  return (
+    <>
+      <Grid
+        {...sorted}
+        label="Nodes"
+        columns={columns}
+        rowKey={({ id }) => id}
+        rowHeight={narrow ? 62 : 38}
+        maxRows={narrow ? 5 : 8}
+        headless={narrow}
+        selected={selected}
+        onSelect={setSelected}
+      />
+      {chosen && <NodeDetail node={chosen} />}
+    </>
+  );
+}
+
+function wideColumns(gauges: Gauge[], history: History): Column<NodeRow>[] {
+  const figures = gauges.map(
+    (gauge, index): Column<NodeRow> => ({
+      id: gauge.field,
+      title: gauge.title,
+      width: [132, 2],
+      key: (node) => (node.state === "dead" ? null : node[gauge.field]),
+      // A dead node's cause takes the place of its figures.
+      span: (node) => (node.state !== "dead" ? 1 : index ? 0 : gauges.length),
+      cell: (node) =>
+        node.state === "dead" ? <Cause node={node} /> : <Trend {...{ node, gauge, history }} />,
+    }),
+  );
+  return [
+    {
+      id: "name",
+      title: "node",
+      width: [92, 1],
+      key: ({ name }) => name,
+      cell: ({ name }) => <Text class="ir-name">{name}</Text>,
+    },
+    {
+      id: "state",
+      title: "state",
+      width: [112, 0],
+      key: ({ state }) => state,
+      cell: ({ state }) => <State state={state} />,
+    },
+    ...figures,
+    {
+      id: "heard",
+      title: "last heard",
+      width: [86, 0],
+      numeric: true,
+      key: (node) => node.last_heard,
+      cell: (node) => <LastHeard node={node} />,
+    },
+  ];
+}
+
+function card(gauges: Gauge[], history: History): Column<NodeRow> {
+  return {
+    id: "card",
+    title: "node",
+    width: [0, 1],
+    cell: (node) => (
+      <div class="ir-card">
+        <div class="ir-line">
+          <Text class="ir-name">{node.name}</Text>
+          <State state={node.state} />
+          <span class="ir-gap" />
+          <LastHeard node={node} />
+        </div>
+        {node.state === "dead" ? (
+          <Cause node={node} />
+        ) : (
+          <div class="ir-trends">
+            {gauges.map((gauge) => (
+              <Trend key={gauge.field} {...{ node, gauge, history }} titled />
+            ))}
+          </div>
+        )}
+      </div>
+    ),
+  };
+}
+
+interface TrendProps {
+  node: NodeRow;
+  gauge: Gauge;
+  history: History;
+  titled?: boolean;
+}
+
+function Trend({ node, gauge, history: { byNode, from, until }, titled }: TrendProps) {
+  const [now, limit] = [node[gauge.field], gauge.limit(node)];
+  const near = gauge.alarm && now !== null && !!limit && now / limit >= NEAR_LIMIT;
+  const samples = (byNode.get(node.id) ?? []).filter((sample) => sample[gauge.field] !== null);
+  const top = limit || Math.max(1, ...samples.map((sample) => sample[gauge.field] ?? 0));
+  const points = samples.map(
+    (sample) => [(sample.time - from) / (until - from), (sample[gauge.field] ?? 0) / top] as const,
+  );
+  const words = `${gauge.title}: ${gauge.value(now)} ${gauge.outOf(node)}`;
+  return (
+    <div
+      class={near ? "ir-trend ir-warn" : "ir-trend"}
+      title={near ? `${words}, near the limit` : words}
+    >
+      <span class="ir-line">
+        {near && <Icon name="warning" />}
+        {titled && <span class="ir-dim ir-text">{gauge.title.split(" ").at(-1)}</span>}
+        <span>{gauge.value(now)}</span>
+        {!titled && <span class="ir-dim ir-text">{gauge.outOf(node)}</span>}
+      </span>
+      <Spark points={points} area />
+    </div>
+  );
+}
+
+function Cause({ node }: { node: NodeRow }) {
+  return <Text class="ir-cause">{node.cause || "The cause is unknown."}</Text>;
+}
+
+function LastHeard({ node }: { node: NodeRow }) {
+  const now = useNow(node.state !== "dead");
+  return (
+    <span class="ir-dim" title={`Last heard from at ${clock(node.last_heard)}`}>
+      {node.state === "dead" ? clock(node.last_heard) : ago(now - node.last_heard)}
+    </span>
+  );
+}
+
+function NodeDetail({ node }: { node: NodeRow }) {
+  const figures = [
+    ["address", node.address],
+    ["id", node.id.slice(0, 12)],
+    ...GAUGES.filter(({ field }) => node[field] !== null).map((gauge) => [
+      gauge.title,
+      `${gauge.value(node[gauge.field])} ${gauge.outOf(node)}`,
+    ]),
+  ];
+  return (
+    <section class="ir-detail" aria-label={`Details of node ${node.name}`}>
+      {node.cause && <p class="ir-remark ir-error">{node.cause}</p>}
+      <dl class="ir-figures">
+        {figures.map(([name, value]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+      </dl>
+      <span class="ir-dim">
+        For its logs, run <code>%cluster logs {node.name}</code>
+      </span>
+    </section>
+  );
+}

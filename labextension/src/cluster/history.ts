@@ -1,0 +1,37 @@
+import { useMemo } from "preact/hooks";
+import type { NodeRow, SampleRow } from "../data/rows";
+import { useRows } from "../ui/hooks";
+import { byName } from "../ui/sorting";
+
+export interface History {
+  byNode: ReadonlyMap<string, readonly SampleRow[]>;
+  /** The times that every node's history is drawn between, so that they line up. */
+  from: number;
+  until: number;
+}
+
+const LEAST_SECONDS = 60;
+
+export function useHistory(): History {
+  const samples = useRows("samples");
+  return useMemo(() => {
+    const byNode = new Map<string, SampleRow[]>();
+    let [from, until] = [Infinity, -Infinity];
+    for (const sample of samples ?? []) {
+      if (!byNode.get(sample.node)?.push(sample)) byNode.set(sample.node, [sample]);
+      from = Math.min(from, sample.time);
+      until = Math.max(until, sample.time);
+    }
+    for (const rows of byNode.values()) rows.sort((a, b) => a.time - b.time);
+    return { byNode, from: Math.min(from, until - LEAST_SECONDS), until };
+  }, [samples]);
+}
+
+/** Nodes in trouble first, so that they are in sight on a large cluster. */
+export function useNodes(): readonly NodeRow[] | undefined {
+  const nodes = useRows("nodes");
+  return useMemo(() => {
+    const order = ({ state }: NodeRow) => ["not answering", "dead", "alive"].indexOf(state);
+    return nodes?.toSorted((a, b) => order(a) - order(b) || byName(a.name, b.name));
+  }, [nodes]);
+}

@@ -1,0 +1,44 @@
+import type { Owner } from "./rows";
+import type { Problem, Store } from "./store";
+
+/** Where a view's rows come from and its buttons go: the Jupyter server, or a kernel. */
+export interface Source {
+  readonly store: Store;
+  /** What to tell the user when an answer is slow to come. */
+  readonly slowReason: string;
+  /** Keeps the tables current until the returned function is called. */
+  watch(tables: readonly string[]): () => void;
+  act<Result>(name: string, values: Record<string, unknown>): Promise<Result>;
+  /** The text of the installed bokeh.min.js. */
+  bokehScript(): Promise<string>;
+}
+
+export class Refusal extends Error implements Problem {
+  constructor(
+    readonly kind: Problem["kind"],
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** The shape of the server's routes and of `shared`. ipyray_lab announces the same number. */
+export const ROUTE_VERSION = 1;
+
+interface Shared {
+  sources: Map<string, Source>;
+  bokeh?: Promise<unknown>;
+  /** Goes to a cell. Only the JupyterLab extension can, so it is absent elsewhere. */
+  reveal?: (owner: Owner) => Promise<void>;
+}
+
+// Each widget loads its own copy of this code. They and the panel meet here, so that a page
+// holds one request open for each cluster: browsers allow only six to one server.
+const page = globalThis as unknown as Record<symbol, Shared | undefined>;
+const key = Symbol.for(`ipyray.${ROUTE_VERSION}`);
+page[key] ??= { sources: new Map() };
+export const shared: Shared = page[key];
+
+export function pause(seconds: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+}

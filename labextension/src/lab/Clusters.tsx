@@ -1,0 +1,147 @@
+import { Dialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
+import { useState } from "preact/hooks";
+import { type ListedCluster, post } from "../data/server";
+import { count } from "../ui/format";
+import { Text } from "../ui/Grid";
+import { Icon } from "../ui/Icon";
+import { Notice } from "../ui/Notice";
+import { State } from "../ui/State";
+import type { Follower } from "./follower";
+
+// Longer than the server's own deadline, whose message says more.
+const DEADLINE_SECONDS = 330;
+
+export function ClusterList({ follower }: { follower: Follower }) {
+  return (
+    <ul class="ir-clusters">
+      {follower.listing?.clusters.map((cluster) => (
+        <li key={cluster.id}>
+          <button
+            type="button"
+            class="ir-line"
+            aria-pressed={cluster === follower.cluster}
+            onClick={() => follower.pin(cluster.name)}
+          >
+            <Text class="ir-name">{cluster.name}</Text>
+            <State state={cluster.state} />
+            <span class="ir-gap" />
+            <span class="ir-dim">{count(cluster.kernels.length, "notebook")}</span>
+          </button>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function StartForm({ follower }: { follower: Follower }) {
+  const [wanted, setWanted] = useState(false);
+  const [starting, setStarting] = useState("");
+  const [failure, setFailure] = useState("");
+  const running = follower.listing?.clusters.some(({ state }) => state !== "lost");
+
+  async function start(form: HTMLFormElement) {
+    const fields = new FormData(form);
+    const name = String(fields.get("name")).trim() || "default";
+    const amount = (field: string) => (fields.get(field) ? Number(fields.get(field)) : null);
+    const options = { name, nodes: amount("nodes"), cpus: amount("cpus") };
+    setFailure("");
+    setStarting(name);
+    try {
+      await post("clusters", { ...options, kernel: follower.kernelId }, DEADLINE_SECONDS);
+      await follower.refresh();
+      follower.pin(name);
+      setWanted(false);
+    } catch (error) {
+      setFailure((error as Error).message);
+    }
+    setStarting("");
+  }
+
+  if (running && !wanted && !starting && !failure) {
+    return (
+      <button type="button" class="ir-fold" onClick={() => setWanted(true)}>
+        <Icon name="plus" />
+        New cluster
+      </button>
+    );
+  }
+  return (
+    <form
+      class="ir-start"
+      aria-label="Start a cluster"
+      onSubmit={(event) => {
+        event.preventDefault();
+        if (!starting) void start(event.currentTarget);
+      }}
+    >
+      <label>
+        Name
+        <input class="ir-input" name="name" placeholder="default" maxLength={80} />
+      </label>
+      <label>
+        Nodes
+        <input class="ir-input" name="nodes" type="number" min={1} placeholder="1" />
+      </label>
+      <label>
+        CPUs each
+        <input class="ir-input" name="cpus" type="number" min={1} placeholder="all" />
+      </label>
+      <button type="submit" class="ir-button ir-primary" aria-busy={starting !== ""}>
+        <Icon name="play" />
+        {starting ? `Starting ${starting}…` : "Start cluster"}
+      </button>
+      {failure && (
+        <Notice tone="bad" onClose={() => setFailure("")}>
+          {failure}
+        </Notice>
+      )}
+    </form>
+  );
+}
+
+export function StopButton({ follower, cluster }: { follower: Follower; cluster: ListedCluster }) {
+  const [stopping, setStopping] = useState(false);
+  const lost = cluster.state === "lost";
+  const label = lost ? "Clear" : cluster.local ? "Stop" : "Detach";
+
+  async function stop() {
+    const title = `${label} cluster ${cluster.name}?`;
+    const consequence = cluster.local
+      ? "Its jobs and actors end, and its kept values are lost. Sweeps can be resumed."
+      : "Ray itself keeps running, because ipyray did not start it.";
+    if (stopping || !(lost || (await confirmed(title, consequence, label)))) return;
+    const path = `clusters/${encodeURIComponent(cluster.id)}/stop`;
+    const ask = (force: boolean) =>
+      post(path, { force, kernel: follower.kernelId }, DEADLINE_SECONDS);
+    setStopping(true);
+    try {
+      await ask(false).catch(async (error) => {
+        if (!error.message.startsWith("Other notebooks have work")) throw error;
+        const whose = error.message.replace(/ Add -f .*/, "");
+        if (await confirmed(title, whose, `${label} anyway`)) await ask(true);
+      });
+    } catch (error) {
+      void showErrorMessage(`Cluster ${cluster.name} did not stop`, (error as Error).message);
+    }
+    await follower.refresh();
+    setStopping(false);
+  }
+
+  return (
+    <button
+      type="button"
+      class="ir-button"
+      aria-label={`${label} cluster ${cluster.name}`}
+      aria-busy={stopping}
+      onClick={stop}
+    >
+      <Icon name="stop" />
+      {stopping ? "Stopping…" : label}
+    </button>
+  );
+}
+
+async function confirmed(title: string, body: string, label: string): Promise<boolean> {
+  const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
+  return (await showDialog({ title, body, buttons })).button.accept;
+}

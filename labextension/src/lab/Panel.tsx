@@ -1,0 +1,145 @@
+import type { ComponentChildren } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import { LiveActors } from "../cluster/Actors";
+import { Incidents } from "../cluster/Incidents";
+import { isActive, Jobs } from "../cluster/Jobs";
+import { Memory } from "../cluster/Memory";
+import { Nodes } from "../cluster/Nodes";
+import { Resources } from "../cluster/Resources";
+import type { ListedCluster } from "../data/server";
+import { Frame } from "../ui/Frame";
+import { NEXT_STEP } from "../ui/Freshness";
+import { bytes, number } from "../ui/format";
+import { useProblem, useRows } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
+import { Empty, Notice } from "../ui/Notice";
+import { State } from "../ui/State";
+import { useDark } from "../ui/theme";
+import { ClusterList, StartForm, StopButton } from "./Clusters";
+import type { Follower } from "./follower";
+import { Sweeps } from "./Sweeps";
+import { useFollower } from "./useFollower";
+
+interface Props {
+  follower: Follower;
+  /** Goes up each time that a notification asks for the newest death's explanation. */
+  explanations: number;
+}
+
+export function Panel({ follower, explanations }: Props) {
+  useFollower(follower);
+  const { listing, cluster, source, problem } = follower;
+  return (
+    <div class={`ipyray ir-panel ir-narrow${useDark() ? " ir-dark" : ""}`}>
+      {problem && !source?.store.problem && (
+        <Notice tone="bad">
+          {problem.message} {NEXT_STEP[problem.kind]}
+        </Notice>
+      )}
+      {!listing && !problem && <Empty>Looking for clusters…</Empty>}
+      {listing && !cluster && !problem && (
+        <div class="ir-top">
+          <h2 class="ir-title">No cluster is running</h2>
+          <span class="ir-dim">
+            Start one here, or run <code>%cluster start</code> in a notebook.
+          </span>
+        </div>
+      )}
+      {cluster && !source && <Empty>Starting {cluster.name}…</Empty>}
+      {cluster && source && (
+        <Frame key={cluster.id} source={source} class="ir-followed" live>
+          <Overview follower={follower} cluster={cluster} />
+          {(cluster.state !== "lost" || source.store.heard > 0) && (
+            <Sections explanations={explanations} />
+          )}
+        </Frame>
+      )}
+      {listing && (
+        <Section title="Clusters" summary={listing.clusters.length || ""}>
+          <ClusterList follower={follower} />
+          <StartForm follower={follower} />
+        </Section>
+      )}
+    </div>
+  );
+}
+
+function Overview({ follower, cluster }: { follower: Follower; cluster: ListedCluster }) {
+  const row = useRows("cluster")?.[0];
+  const silent = useProblem()?.kind === "lost" || row?.state === "not answering";
+  const notebook = follower.notebook?.context.path.split("/").at(-1);
+  return (
+    <header class="ir-top">
+      <div class="ir-line">
+        <h2 class="ir-title ir-text">{cluster.name}</h2>
+        <State state={cluster.state === "running" && silent ? "not answering" : cluster.state} />
+        <span class="ir-gap" />
+        <StopButton follower={follower} cluster={cluster} />
+      </div>
+      {notebook && (
+        <span class="ir-dim ir-text">
+          {follower.connected ? `The cluster of ${notebook}` : `Not connected to ${notebook}`}
+        </span>
+      )}
+      {row && <Resources cluster={row} />}
+    </header>
+  );
+}
+
+function Sections({ explanations }: { explanations: number }) {
+  const jobs = useRows("jobs")?.filter(isActive).length;
+  const sweeps = useRows("sweeps")?.filter(({ state }) => state === "running").length;
+  const deaths = useRows("incidents")?.filter(({ normal }) => !normal).length;
+  const nodes = useRows("nodes") ?? [];
+  const alive = nodes.filter(({ state }) => state === "alive");
+  const stored = alive.reduce((sum, node) => sum + (node.store_used ?? 0), 0);
+  const health = alive.length < nodes.length ? `${alive.length} of ${nodes.length}` : alive.length;
+  return (
+    <>
+      <Section title="Jobs" summary={jobs ? `${number(jobs)} active` : ""}>
+        <Jobs />
+      </Section>
+      <Section title="Sweeps" summary={sweeps ? `${sweeps} running` : ""}>
+        <Sweeps />
+      </Section>
+      <Section title="Nodes" summary={nodes.length ? `${health} alive` : ""}>
+        <Nodes />
+      </Section>
+      <Section title="Actors" summary="">
+        <LiveActors />
+      </Section>
+      <Section title="Deaths" summary={deaths ? number(deaths) : ""} openings={explanations}>
+        <Incidents explanations={explanations} />
+      </Section>
+      <Section title="Object store" summary={stored ? bytes(stored) : ""}>
+        <Memory />
+      </Section>
+    </>
+  );
+}
+
+interface SectionProps {
+  title: string;
+  summary: string | number;
+  /** Opens the section each time that it goes up. */
+  openings?: number;
+  children: ComponentChildren;
+}
+
+/** What is folded is not drawn, and so its tables are not fetched. */
+function Section({ title, summary, openings, children }: SectionProps) {
+  const [open, setOpen] = useState(true);
+  useEffect(() => {
+    if (openings) setOpen(true);
+  }, [openings]);
+  return (
+    <section class="ir-section" aria-label={title}>
+      <button type="button" class="ir-heading" aria-expanded={open} onClick={() => setOpen(!open)}>
+        <Icon name={open ? "down" : "right"} />
+        <span class="ir-gap">{title}</span>
+        <span class="ir-dim">{summary}</span>
+      </button>
+      {open && children}
+    </section>
+  );
+}

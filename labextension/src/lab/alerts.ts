@@ -1,0 +1,100 @@
+import { Notification } from "@jupyterlab/apputils";
+import type { IncidentRow } from "../data/rows";
+import { type Source, shared } from "../data/source";
+import { count } from "../ui/format";
+import type { Follower } from "./follower";
+
+// JupyterLab cuts a longer message short without saying so.
+const MAX_CHARACTERS = 140;
+const MAX_AT_ONCE = 3;
+const SHOWN_MILLISECONDS = 15_000;
+
+/** Raises a notification when something dies on the cluster that the panel follows. */
+export function raiseAlerts(follower: Follower, explain: () => void): void {
+  const loaded = Date.now() / 1000;
+  // What has been announced, so that coming back to a cluster does not announce it again.
+  const announced = new WeakMap<Source, Map<string, Announcement>>();
+  const seenRunning = new Set<string>();
+  let watched: Source | undefined;
+  let stop = () => {};
+
+  follower.subscribe(() => {
+    const { source, cluster } = follower;
+    if (cluster?.state === "running") seenRunning.add(cluster.id);
+    if (cluster?.state === "lost" && seenRunning.delete(cluster.id)) {
+      Notification.error(
+        cut(`Cluster ${cluster.name} was lost: ${cluster.cause}`),
+        options(explain),
+      );
+    }
+    if (source === watched) return;
+    stop();
+    watched = source;
+    if (!source) return;
+    const check = () => {
+      const incidents = source.store.rows("incidents");
+      const since = loaded + source.store.now() - Date.now() / 1000;
+      const recent = incidents?.filter(({ normal, time }) => !normal && time > since);
+      if (recent) announced.set(source, announce(recent, announced.get(source), explain));
+    };
+    const unsubscribe = source.store.subscribe((changed) => changed.has("incidents") && check());
+    const release = source.watch(["incidents"]);
+    stop = () => {
+      unsubscribe();
+      release();
+    };
+  });
+}
+
+interface Announcement {
+  notification: string;
+  incident: IncidentRow;
+}
+
+function announce(
+  incidents: IncidentRow[],
+  before: Map<string, Announcement> | undefined,
+  explain: () => void,
+): Map<string, Announcement> {
+  const after = new Map<string, Announcement>();
+  const fresh = incidents.filter(({ id }) => !before?.has(id)).length;
+  const burst = fresh > MAX_AT_ONCE;
+  if (burst) Notification.error(`${count(fresh, "new failure")} on the cluster.`, options(explain));
+  for (const incident of incidents) {
+    const earlier = before?.get(incident.id);
+    const message = cut(incident.title);
+    let notification = earlier?.notification ?? "";
+    if (!earlier && !burst) {
+      notification = Notification.error(message, options(explain, incident));
+    } else if (notification && earlier?.incident !== incident) {
+      // The cause is often learnt a moment after the death, and the casualties later still.
+      Notification.update({
+        id: notification,
+        message,
+        actions: options(explain, incident).actions,
+      });
+    }
+    after.set(incident.id, { notification, incident });
+  }
+  return after;
+}
+
+function cut(text: string): string {
+  return text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS - 1)}…` : text;
+}
+
+function options(explain: () => void, incident?: IncidentRow) {
+  const owner = incident?.casualties.find(({ owner }) => owner?.cell_id)?.owner;
+  const goToCell = async () => {
+    try {
+      if (owner) await shared.reveal?.(owner);
+    } catch (error) {
+      Notification.warning((error as Error).message, { autoClose: SHOWN_MILLISECONDS });
+    }
+  };
+  const actions: Notification.IAction[] = [
+    ...(owner ? [{ label: "Go to cell", callback: goToCell }] : []),
+    { label: "Explain", callback: explain },
+  ];
+  return { autoClose: SHOWN_MILLISECONDS, actions };
+}

@@ -1,0 +1,183 @@
+// A line of the table is an entry: one trial, or all the seeds of one config.
+import type { Metric, Setting, SweepRow, TrialRow, TrialState } from "../data/rows";
+
+export interface Entry {
+  key: string;
+  /** "trial 3" or "config 3". */
+  name: string;
+  number: number;
+  state: TrialState;
+  score: Metric | null;
+  /** Half the width of the 95% interval of a mean score. */
+  margin: number | null;
+  config: Record<string, Setting>;
+  metrics: Record<string, Metric>;
+  reports: number;
+  seconds: number;
+  trials: readonly TrialRow[];
+}
+
+export interface Curve {
+  xs: number[];
+  ys: number[];
+  /** The lowest and highest seed at each step. */
+  band?: { lows: number[]; highs: number[] };
+}
+
+export const STATES: TrialState[] = [
+  "done",
+  "running",
+  "paused",
+  "pruned",
+  "stopped",
+  "diverged",
+  "failed",
+  "pending",
+];
+
+// Student's t for a two-sided 95% interval, from one degree of freedom upwards.
+const T_95 = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
+
+export function finite(value: unknown): number | null {
+  return typeof value === "number" ? value : null;
+}
+
+/** Names come from the user, so "constructor" must not find Object's own. */
+export function own<Value>(record: Record<string, Value>, name: string): Value | undefined {
+  return Object.hasOwn(record, name) ? record[name] : undefined;
+}
+
+// Rows are replaced, never changed, so what follows from one can be kept as long as it lives.
+const singles = new WeakMap<TrialRow, Entry>();
+const groups = new WeakMap<TrialRow, Entry>();
+const curves = new WeakMap<Entry, Curve>();
+
+export function trialEntry(trial: TrialRow): Entry {
+  let entry = singles.get(trial);
+  if (!entry) {
+    const { number, state, score, config, metrics, reports, seconds } = trial;
+    const [key, name, trials] = [`t${number}`, `trial ${number}`, [trial]];
+    entry = {
+      key,
+      name,
+      number,
+      state,
+      score,
+      margin: null,
+      config,
+      metrics,
+      reports,
+      seconds,
+      trials,
+    };
+    singles.set(trial, entry);
+  }
+  return entry;
+}
+
+export function configEntries(trials: readonly TrialRow[], seeds: number): Entry[] {
+  const members = new Map<number, [TrialRow, ...TrialRow[]]>();
+  for (const trial of trials) {
+    if (!members.get(trial.group)?.push(trial)) members.set(trial.group, [trial]);
+  }
+  return [...members.values()].map((group) => {
+    const known = groups.get(group[0]);
+    if (known && group.every((trial, index) => known.trials[index] === trial)) return known;
+    const entry = configEntry(group, seeds);
+    groups.set(group[0], entry);
+    return entry;
+  });
+}
+
+function configEntry(trials: [TrialRow, ...TrialRow[]], seeds: number): Entry {
+  const [{ group, config }] = trials;
+  const done = trials.filter(({ state }) => state === "done");
+  // Seeds that are part of the way there stand in only until one has finished.
+  const counted = done.length ? done : trials;
+  const numbers = (read: (trial: TrialRow) => unknown) =>
+    counted.map(read).filter((value) => typeof value === "number");
+  const scores = numbers(({ score }) => score);
+  const names = new Set(counted.flatMap(({ metrics }) => Object.keys(metrics)));
+  const means = [...names].map((name) => {
+    const values = numbers(({ metrics }) => own(metrics, name));
+    return [name, values.length ? mean(values) : "nan"];
+  });
+  const unfinished: TrialState[] = ["running", "paused", "failed", "diverged", "stopped", "pruned"];
+  const found = unfinished.find((state) => trials.some((trial) => trial.state === state));
+  return {
+    key: `c${group}`,
+    name: `config ${group}`,
+    number: group,
+    state: found ?? (done.length >= seeds ? "done" : done.length ? "running" : "pending"),
+    score: scores.length ? mean(scores) : null,
+    margin: scores.length > 1 ? margin(scores) : null,
+    config,
+    metrics: Object.fromEntries(means),
+    reports: Math.max(...trials.map(({ reports }) => reports)),
+    seconds: trials.reduce((sum, { seconds }) => sum + seconds, 0),
+    trials,
+  };
+}
+
+function mean(values: number[]): number {
+  return values.reduce((sum, value) => sum + value, 0) / values.length;
+}
+
+function margin(values: number[]): number {
+  const [centre, freedom] = [mean(values), values.length - 1];
+  const variance = values.reduce((sum, value) => sum + (value - centre) ** 2, 0) / freedom;
+  const t = T_95[freedom - 1] ?? 1.96 + 2.372 / freedom + 2.82 / freedom ** 2;
+  return t * Math.sqrt(variance / values.length);
+}
+
+/** Best first. A trial that went wrong ranks below every sound one, whatever its last score. */
+export function rank(entries: readonly Entry[], sweep: SweepRow): Entry[] {
+  const sign = sweep.mode === "max" ? -1 : 1;
+  const scored = (entry: Entry) => {
+    const score = finite(entry.score);
+    const tier =
+      entry.state === "done" || entry.state === "running" ? 0 : STATES.indexOf(entry.state);
+    return { entry, tier, score: score === null ? Number.MAX_VALUE : sign * score };
+  };
+  return entries
+    .map(scored)
+    .sort((a, b) => a.tier - b.tier || a.score - b.score || a.entry.number - b.entry.number)
+    .map(({ entry }) => entry);
+}
+
+export function isBest(entry: Entry, sweep: SweepRow): boolean {
+  return entry.trials.some(({ number }) => number === sweep.best);
+}
+
+export function curveOf(entry: Entry): Curve {
+  let curve = curves.get(entry);
+  if (!curve) {
+    const each = entry.trials.map(trialCurve).filter(({ xs }) => xs.length);
+    curve = each.length > 1 ? meanCurve(each) : (each[0] ?? { xs: [], ys: [] });
+    curves.set(entry, curve);
+  }
+  return curve;
+}
+
+function trialCurve({ curve }: TrialRow): Curve {
+  const points = curve.filter((point): point is [number, number] => typeof point[1] === "number");
+  return { xs: points.map(([x]) => x), ys: points.map(([, y]) => y) };
+}
+
+/** Long curves are thinned at different steps, so each is read at the steps of the longest. */
+function meanCurve(each: Curve[]): Curve {
+  const { xs } = each.reduce((a, b) => ((b.xs.at(-1) ?? 0) > (a.xs.at(-1) ?? 0) ? b : a));
+  const columns = xs.map((x) => each.flatMap((curve) => valueAt(curve, x) ?? []));
+  const lows = columns.map((values) => Math.min(...values));
+  const highs = columns.map((values) => Math.max(...values));
+  return { xs, ys: columns.map(mean), band: { lows, highs } };
+}
+
+function valueAt({ xs, ys }: Curve, x: number): number | undefined {
+  const after = xs.findIndex((step) => step >= x);
+  const [x0, x1, y0, y1] = [xs[after - 1], xs[after], ys[after - 1], ys[after]];
+  if (x1 === x) return y1;
+  if (x0 === undefined || x1 === undefined || y0 === undefined || y1 === undefined)
+    return undefined;
+  return y0 + ((y1 - y0) * (x - x0)) / (x1 - x0);
+}

@@ -1,0 +1,79 @@
+import type { SweepRow } from "../data/rows";
+import { metric, setting } from "../ui/format";
+import type { Palette } from "../ui/theme";
+import { type Entry, finite, isBest, own } from "./entries";
+
+/** What the table and each chart are given: the entries that pass the filter, best first. */
+export interface Shown {
+  sweep: SweepRow;
+  entries: readonly Entry[];
+  selected: string | null;
+  onSelect(key: string | null): void;
+}
+
+export interface Styled {
+  entry: Entry;
+  stroke: { key: string; color: string; width: number; alpha: number; dashed: boolean };
+}
+
+/**
+ * At most about `limit` entries to draw, bottom layer first: the best, the running, the selected,
+ * and a sample of the rest that stays the same from one update to the next.
+ */
+export function styled(
+  { sweep, entries, selected }: Omit<Shown, "onSelect">,
+  limit: number,
+  colors: Palette,
+): Styled[] {
+  const stride = 2 ** Math.ceil(Math.log2(Math.max(entries.length / (limit / 2), 1)));
+  const scored = entries.filter((entry) => entry.state === "done" && finite(entry.score) !== null);
+  const places = new Map(scored.map((entry, place) => [entry, place / scored.length]));
+  let running = 0;
+  const chosen = entries.filter(
+    (entry, index) =>
+      entries.length <= limit ||
+      index < limit / 2 ||
+      entry.key === selected ||
+      (entry.state === "running" && running++ < limit / 4) ||
+      // Multiplying by an odd number keeps the sample from following a grid's period.
+      Math.imul(entry.number, 0x9e3779b1) >>> 0 < 2 ** 32 / stride,
+  );
+  const layers = chosen.toReversed().map((entry) => {
+    const stroke = { key: entry.key, color: colors.faint, width: 1, alpha: 0.8, dashed: false };
+    const place = places.get(entry);
+    let layer = 0;
+    if (place !== undefined) {
+      // The top of the ramp is kept for the few best.
+      const step = Math.floor((1 - Math.sqrt(place)) * (colors.ramp.length - 1.001));
+      Object.assign(stroke, { color: colors.ramp[step], width: 1.25, alpha: 0.9 });
+      layer = 1;
+    }
+    if (entry.state === "running") {
+      Object.assign(stroke, { color: colors.running, width: 1.5, alpha: 1, dashed: true });
+      layer = 2;
+    }
+    if (isBest(entry, sweep)) {
+      Object.assign(stroke, { color: colors.ramp.at(-1), width: 2.25, alpha: 1 });
+      layer = 3;
+    }
+    if (entry.key === selected) {
+      Object.assign(stroke, { color: colors.marked, width: 3, alpha: 1, dashed: false });
+      layer = 4;
+    }
+    return { entry, stroke, layer };
+  });
+  return layers.sort((a, b) => a.layer - b.layer);
+}
+
+/** The tooltip of a line. */
+export function describer({ sweep, entries }: Shown): (key: string) => string {
+  return (key) => {
+    const entry = entries.find((candidate) => candidate.key === key);
+    if (!entry) return "";
+    const settings = sweep.dimensions
+      .slice(0, 6)
+      .map(({ name }) => `${name} = ${setting(own(entry.config, name)).slice(0, 40)}`);
+    const title = `${entry.name} · ${entry.state} · ${sweep.metric} ${metric(entry.score)}`;
+    return [title, ...settings].join("\n");
+  };
+}

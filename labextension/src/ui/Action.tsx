@@ -1,0 +1,67 @@
+import { useState } from "preact/hooks";
+import type { Owner } from "../data/rows";
+import { shared } from "../data/source";
+import { useView } from "./hooks";
+import { Icon, type IconName } from "./Icon";
+
+interface Props {
+  label: string;
+  /** What it acts on, for screen readers: "trial 3". */
+  target: string;
+  action: string;
+  values: Record<string, unknown>;
+  icon?: IconName;
+  /** Asks for a second press, for what cannot be undone. */
+  confirm?: boolean;
+  quiet?: boolean;
+}
+
+/** A button that asks the gateway to do something. */
+export function Action({ label, target, action, values, icon, confirm, quiet }: Props) {
+  const { source, attempt } = useView();
+  const [stage, setStage] = useState<"ready" | "asking" | "waiting">("ready");
+  async function press(event: Event) {
+    event.stopPropagation();
+    if (stage === "waiting") return;
+    if (confirm && stage === "ready") return setStage("asking");
+    setStage("waiting");
+    await attempt(() => source.act(action, values));
+    setStage("ready");
+  }
+  const asking = stage === "asking";
+  return (
+    <button
+      type="button"
+      class={`ir-button${asking ? " ir-asking" : quiet ? " ir-quiet" : ""}`}
+      aria-label={`${asking ? "Confirm: " : ""}${label} ${target}`}
+      aria-busy={stage === "waiting"}
+      onClick={press}
+      onBlur={() => asking && setStage("ready")}
+    >
+      {icon && !asking && <Icon name={icon} />}
+      {asking ? "Confirm" : label}
+    </button>
+  );
+}
+
+/** "cell 7", which goes to that cell where JupyterLab can take us there. */
+export function CellLink({ owner }: { owner: Owner | null }) {
+  const { attempt } = useView();
+  if (!owner || !(owner.cell_id || owner.cell_number)) return null;
+  const label = owner.cell_number ? `cell ${owner.cell_number}` : "cell";
+  const { reveal } = shared;
+  if (!reveal || !owner.cell_id) return <span title={owner.notebook}>{label}</span>;
+  return (
+    <button
+      type="button"
+      class="ir-link"
+      title={`Go to this cell of ${owner.notebook}`}
+      onClick={(event) => {
+        event.stopPropagation();
+        void attempt(() => reveal(owner));
+      }}
+    >
+      {label}
+    </button>
+  );
+}

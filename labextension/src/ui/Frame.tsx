@@ -1,0 +1,71 @@
+import type { ComponentChildren } from "preact";
+import { useMemo, useRef, useState } from "preact/hooks";
+import type { Source } from "../data/source";
+import { Freshness } from "./Freshness";
+import { Surrounding, type Surroundings, useVisible, useWidth } from "./hooks";
+import { Notice } from "./Notice";
+import { useDark } from "./theme";
+
+const NARROW_PIXELS = 620;
+const SLOW_SECONDS = 1.5;
+
+interface Props {
+  source: Source;
+  class: string;
+  /** False for rows that never change, and so are never stale. */
+  live: boolean;
+  children: ComponentChildren;
+}
+
+/** The root of a view: its source, its size and theme, and the notices above it. */
+export function Frame({ source, class: name, live, children }: Props) {
+  const element = useRef<HTMLDivElement>(null);
+  const visible = useVisible(element);
+  const width = useWidth(element);
+  const narrow = width ? width < NARROW_PIXELS : name !== "ir-widget";
+  const dark = useDark();
+  const [slow, setSlow] = useState(0);
+  const [failure, setFailure] = useState("");
+
+  const view = useMemo<Surroundings>(() => {
+    async function attempt(work: () => Promise<unknown>) {
+      let late = false;
+      const timer = setTimeout(() => {
+        late = true;
+        setSlow((count) => count + 1);
+      }, SLOW_SECONDS * 1000);
+      setFailure("");
+      try {
+        await work();
+      } catch (error) {
+        setFailure((error as Error).message);
+      } finally {
+        clearTimeout(timer);
+        if (late) setSlow((count) => count - 1);
+      }
+    }
+    return { source, visible, narrow, dark, attempt };
+  }, [source, visible, narrow, dark]);
+
+  return (
+    // Without the data attribute, JupyterLab takes arrows and letters as notebook commands.
+    <div
+      ref={element}
+      class={`ipyray ${name}${narrow ? " ir-narrow" : ""}${dark ? " ir-dark" : ""}`}
+      data-lm-suppress-shortcuts="true"
+    >
+      <Surrounding.Provider value={view}>
+        <div class="ir-notices">
+          {live && <Freshness />}
+          {slow > 0 && <Notice tone="warn">{source.slowReason}</Notice>}
+          {failure && (
+            <Notice tone="bad" onClose={() => setFailure("")}>
+              {failure}
+            </Notice>
+          )}
+        </div>
+        {children}
+      </Surrounding.Provider>
+    </div>
+  );
+}

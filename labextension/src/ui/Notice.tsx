@@ -1,0 +1,32 @@
+import type { ComponentChildren } from "preact";
+import { Icon } from "./Icon";
+
+interface Props {
+  tone: "plain" | "warn" | "bad";
+  /** Dims the rest of the view. */
+  stale?: boolean;
+  onClose?: () => void;
+  children: ComponentChildren;
+}
+
+export function Notice({ tone, stale, onClose, children }: Props) {
+  return (
+    <div
+      class={`ir-notice ir-${tone}${stale ? " ir-stale" : ""}`}
+      role={tone === "bad" ? "alert" : "status"}
+    >
+      <Icon name={tone === "plain" ? "stop" : "warning"} />
+      <span class="ir-gap">{children}</span>
+      {onClose && (
+        <button type="button" class="ir-button ir-quiet" aria-label="Dismiss" onClick={onClose}>
+          <Icon name="cross" />
+        </button>
+      )}
+    </div>
+  );
+}
+
+/** Stands in for a view that has nothing to show yet, and says what would fill it. */
+export function Empty({ children }: { children: ComponentChildren }) {
+  return <div class="ir-empty">{children}</div>;
+}

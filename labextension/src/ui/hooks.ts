@@ -1,0 +1,104 @@
+import { createContext, type RefObject } from "preact";
+import { useContext, useEffect, useLayoutEffect, useReducer, useState } from "preact/hooks";
+import type { Tables } from "../data/rows";
+import type { Source } from "../data/source";
+import type { Problem } from "../data/store";
+
+/** What a `Frame` gives to the views inside it. */
+export interface Surroundings {
+  source: Source;
+  /** False when scrolled away or in a hidden tab: nothing is fetched or drawn. */
+  visible: boolean;
+  narrow: boolean;
+  dark: boolean;
+  /** Runs a button's work, and shows the user if it is slow or fails. */
+  attempt(work: () => Promise<unknown>): Promise<void>;
+}
+
+export const Surrounding = createContext<Surroundings | null>(null);
+
+export function useView(): Surroundings {
+  const view = useContext(Surrounding);
+  if (!view) throw new Error("A view must be inside a Frame");
+  return view;
+}
+
+export function useRedraw(): () => void {
+  return useReducer<number, void>((count) => count + 1, 0)[1];
+}
+
+/** The rows of a table, kept current while the view is visible; undefined while loading. */
+export function useRows<Name extends keyof Tables>(
+  name: Name,
+): readonly Tables[Name][] | undefined {
+  const { source, visible } = useView();
+  const redraw = useRedraw();
+  useLayoutEffect(() => {
+    if (!visible) return;
+    const unsubscribe = source.store.subscribe((changed) => changed.has(name) && redraw());
+    const release = source.watch([name]);
+    return () => {
+      unsubscribe();
+      release();
+    };
+  }, [source, visible, name, redraw]);
+  return source.store.rows(name);
+}
+
+export function useProblem(): Problem | null {
+  const { store } = useView().source;
+  const redraw = useRedraw();
+  useLayoutEffect(
+    () => store.subscribe((changed) => changed.has("problem") && redraw()),
+    [store, redraw],
+  );
+  return store.problem;
+}
+
+/** The cluster's time, which redraws the caller each second while `ticking`. */
+export function useNow(ticking = true): number {
+  const { source, visible } = useView();
+  const redraw = useRedraw();
+  useEffect(() => {
+    if (!visible || !ticking) return;
+    const timer = setInterval(redraw, 1000);
+    return () => clearInterval(timer);
+  }, [visible, ticking, redraw]);
+  return source.store.now();
+}
+
+export function useTabShown(): boolean {
+  const redraw = useRedraw();
+  useLayoutEffect(() => {
+    document.addEventListener("visibilitychange", redraw);
+    return () => document.removeEventListener("visibilitychange", redraw);
+  }, [redraw]);
+  return !document.hidden;
+}
+
+export function useVisible(element: RefObject<HTMLElement>): boolean {
+  const [onScreen, setOnScreen] = useState(false);
+  useLayoutEffect(() => {
+    const observer = new IntersectionObserver((entries) =>
+      setOnScreen(entries.at(-1)?.isIntersecting ?? false),
+    );
+    if (element.current) observer.observe(element.current);
+    return () => observer.disconnect();
+  }, [element]);
+  return useTabShown() && onScreen;
+}
+
+/** An element's width in pixels. It keeps the last one while the element is hidden. */
+export function useWidth(element: RefObject<HTMLElement>): number {
+  const [width, setWidth] = useState(0);
+  useLayoutEffect(() => {
+    // A redraw inside the observer's own callback would be reported as a resize loop.
+    const observer = new ResizeObserver(([entry]) => {
+      const measured = Math.round(entry?.contentRect.width ?? 0);
+      if (measured) requestAnimationFrame(() => setWidth(measured));
+    });
+    if (element.current) observer.observe(element.current);
+    return () => observer.disconnect();
+  }, [element]);
+  return width;
+}

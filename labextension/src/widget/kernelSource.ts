@@ -1,0 +1,86 @@
+import type { AnyModel } from "@anywidget/types";
+import type { Page } from "../data/rows";
+import { bokehFromServer, serverHasRoutes } from "../data/server";
+import { Refusal, type Source, shared } from "../data/source";
+import { type Problem, Store } from "../data/store";
+import { loadBokeh } from "../plots/bokeh";
+
+/** What ipyray/widgets/feed.py sends. */
+type Message =
+  | { kind: "changes"; tables: string[]; page: string; last: boolean }
+  | { kind: "problem"; problem: Problem }
+  | { kind: "answer"; ticket: string; result?: unknown; problem?: Problem }
+  | { kind: "bokeh" };
+
+// The kernel stops sending when it has not been asked for three times as long.
+const RENEW_SECONDS = 10;
+
+/** Rows over the widget's own channel, where the Jupyter server has no route to the cluster. */
+export class KernelSource implements Source {
+  readonly store = new Store();
+  readonly slowReason =
+    "Waiting for the kernel, which hears nothing while a cell runs. Interrupt the cell, or " +
+    "install ipyray beside JupyterLab so that buttons go around the kernel.";
+  private watchers = 0;
+  private whole = false;
+  private renewal: ReturnType<typeof setInterval> | undefined;
+  private readonly tickets = new Map<string, (answer: Message & { kind: "answer" }) => void>();
+  private deliverBokeh: ((script: string) => void) | undefined;
+
+  constructor(private readonly model: AnyModel) {
+    model.on("msg:custom", (message, buffers) => this.receive(message, buffers));
+  }
+
+  /** The kernel knows which tables its view needs. */
+  watch(): () => void {
+    if (this.watchers++ === 0) {
+      this.model.send({ kind: "watch", everything: !this.whole });
+      this.renewal = setInterval(() => this.renew(), RENEW_SECONDS * 1000);
+    }
+    return () => {
+      if (--this.watchers === 0) clearInterval(this.renewal);
+    };
+  }
+
+  act<Result>(name: string, values: Record<string, unknown>): Promise<Result> {
+    const ticket = Math.random().toString(36).slice(2);
+    return new Promise((resolve, reject) => {
+      this.tickets.set(ticket, ({ result, problem }) =>
+        problem ? reject(new Refusal(problem.kind, problem.message)) : resolve(result as Result),
+      );
+      this.model.send({ kind: "act", ticket, name, arguments: values });
+    });
+  }
+
+  bokehScript(): Promise<string> {
+    if (serverHasRoutes()) return bokehFromServer();
+    return new Promise((resolve) => {
+      this.deliverBokeh = resolve;
+      this.model.send({ kind: "bokeh" });
+    });
+  }
+
+  private renew(): void {
+    this.model.send({ kind: "watch", everything: false });
+  }
+
+  private receive(message: Message, buffers: DataView[]): void {
+    if (message.kind === "changes") {
+      const page: Page = JSON.parse(message.page);
+      this.whole ||= page.reset;
+      // After a reload, changes to rows that this page never had are of no use.
+      if (!this.whole) return;
+      this.store.apply(page, message.tables);
+      if (message.last) this.store.commit();
+    } else if (message.kind === "problem") {
+      this.store.fail(message.problem);
+    } else if (message.kind === "answer") {
+      this.tickets.get(message.ticket)?.(message);
+      this.tickets.delete(message.ticket);
+    } else {
+      const script = new TextDecoder().decode(buffers[0]);
+      this.deliverBokeh?.(script);
+      if (!shared.bokeh) void loadBokeh(async () => script);
+    }
+  }
+}
