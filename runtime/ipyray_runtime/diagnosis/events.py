@@ -137,9 +137,12 @@ class NodeBack(NodeEvent):
     seconds: float
 
 
+NodeReason = Literal["unexpected", "stopped", "preempted", "idle"]
+
+
 @_event
 class NodeDied(NodeEvent):
-    reason: Literal["unexpected", "stopped", "preempted", "idle"]
+    reason: NodeReason
     detail: str = ""
 
 
@@ -225,7 +228,9 @@ class ActorStarted(NodeEvent):
     restarts: int = 0
 
 
-Reason = Literal["worker", "node", "owner", "asked", "unused", "startup", "gateway", "store", ""]
+Reason = Literal[
+    "worker", "node", "owner", "asked", "unused", "startup", "gateway", "store", "files", ""
+]
 
 
 @_event
@@ -239,6 +244,7 @@ class Loss(NodeEvent):
     worker: str = ""
     pid: int = 0
     owner_worker: str = ""
+    maker: Subject | None = None  # the cell, trial or actor whose plain Ray code made it
     again: bool = False  # retried or restarted
     output: tuple[str, ...] = ()
 
@@ -266,6 +272,12 @@ class ValueKept(NodeEvent):
 
 
 @_event
+class ValueReleased(Event):
+    key: str
+    subject: Subject
+
+
+@_event
 class RunFailed(NodeEvent):
     """A run ended in an error, and its process lived."""
 
@@ -274,7 +286,15 @@ class RunFailed(NodeEvent):
     error: str
     message: str
     pid: int = 0
-    worker: str = ""
+    because_of: str = ""  # the key of the loss, or the worker, whose death the error reports
+
+
+@_event
+class JobStarted(Event):
+    """Only for work that can outlive its cell."""
+
+    job: str
+    subject: Subject
 
 
 @_event

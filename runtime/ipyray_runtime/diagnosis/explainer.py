@@ -1,6 +1,7 @@
 """`%why`, as a pure function of the record."""
 
 import difflib
+import functools
 from dataclasses import replace
 
 from ipyray_runtime.diagnosis import events as ev
@@ -8,6 +9,7 @@ from ipyray_runtime.diagnosis.causes import cause_of
 from ipyray_runtime.diagnosis.causes.cause import Cause
 from ipyray_runtime.diagnosis.causes.cluster import cluster_cause
 from ipyray_runtime.diagnosis.causes.node import node_cause
+from ipyray_runtime.diagnosis.causes.worker import worker_cause
 from ipyray_runtime.diagnosis.explanation import Explanation, Step
 from ipyray_runtime.diagnosis.history import History
 from ipyray_runtime.diagnosis.incidents import (
@@ -19,17 +21,21 @@ from ipyray_runtime.diagnosis.incidents import (
 )
 from ipyray_runtime.diagnosis.phrases import clock, full_name, listing, sentence
 from ipyray_runtime.diagnosis.symptoms import explain_failure, explain_look, warning
+from ipyray_runtime.errors import IpyrayError
 
 _NOW = 3.0  # a look this recent is the present
 
 
-class UnknownName(LookupError):
-    """The record knows nothing of that name. Its message says what it does know."""
-
-
 def explain(history: History, name: str = "", notebook: str = "") -> Explanation:
     """The named thing, or else the last failure. An empty `notebook` stands for all."""
-    return _Explainer(history, notebook).named(name) if name else _Explainer(history, notebook).last()
+    return (
+        _Explainer(history, notebook).named(name) if name else _Explainer(history, notebook).last()
+    )
+
+
+def explain_death(history: History, key: str) -> Explanation | None:
+    """Of the loss with this key, or of the worker with this id."""
+    return _Explainer(history, "").death(key)
 
 
 def explain_cluster(history: History, contact: ev.ContactLost | None) -> Explanation | None:
@@ -50,7 +56,10 @@ def explain_cluster(history: History, contact: ev.ContactLost | None) -> Explana
 class _Explainer:
     def __init__(self, history: History, notebook: str) -> None:
         self.history, self.notebook = history, notebook
-        self.incidents = incidents(history)
+
+    @functools.cached_property
+    def incidents(self) -> dict[str, Incident]:
+        return incidents(self.history)
 
     def is_mine(self, subject: ev.Subject) -> bool:
         return not self.notebook or subject.notebook in ("", self.notebook)
@@ -59,9 +68,7 @@ class _Explainer:
         history = self.history
         found = [self.incident(one) for one in self.troubles()[-1:]]
         failed = [one for one in history.all(ev.RunFailed) if self.is_mine(one.subject)]
-        # An error that came of a death (a cell that waited on a dead actor) is told by the death.
-        if failed and not (found and self.is_echo(failed[-1], found[0])):
-            found.append(explain_failure(failed[-1], history))
+        found += [self.failure(one) for one in failed[-1:]]
         looks = [one for one in history.all(ev.Looked) if self.is_mine(one.subject)]
         live = [one for one in looks if not history.all(ev.JobEnded, job=one.job)]
         found += [one for one in map(explain_look, live[-20:]) if one.cause != "none"]
@@ -82,18 +89,20 @@ class _Explainer:
             and (
                 incident.cause.kind in ("node", "cluster")
                 or not incident.losses
-                or any(self.is_mine(loss.subject) for loss in incident.losses)
+                or any(self.is_mine(loss.maker or loss.subject) for loss in incident.losses)
             )
         ]
         return sorted(found, key=lambda one: one.losses[-1].time if one.losses else one.cause.time)
 
     def incident(self, incident: Incident) -> Explanation:
-        mine = [loss for loss in incident.losses if self.is_mine(loss.subject)]
+        mine = [loss for loss in incident.losses if self.is_mine(loss.maker or loss.subject)]
         # What raised an error in the notebook comes before what merely went with it.
         felt = [loss for loss in mine if not isinstance(loss, ev.ActorEnded)]
         named = [loss for loss in mine if loss.subject.notebook]
         if chosen := felt or named or mine:
-            loss = next((one for one in reversed(chosen) if isinstance(one, ev.RunLost)), chosen[-1])
+            loss = next(
+                (one for one in reversed(chosen) if isinstance(one, ev.RunLost)), chosen[-1]
+            )
             if isinstance(chosen[-1], ev.ValueLost) and chosen[-1].time > loss.time + _NOW:
                 loss = chosen[-1]
             return replace(self.loss(loss), time=mine[-1].time)
@@ -103,11 +112,26 @@ class _Explainer:
         incident = self.incidents[cause_of(loss, self.history).key]
         return explain_loss_of(loss, self.history, [] if incident.normal else incident.losses)
 
-    @staticmethod
-    def is_echo(failed: ev.RunFailed, death: Explanation) -> bool:
-        marks = ("ActorDied", "ActorUnavailable", "OwnerDied", "WorkerCrashed", "WorkerDied")
-        marks += ("ObjectLost", "NodeDied", "OutOfMemoryError", "RayActorError")
-        return any(mark in failed.error for mark in marks)
+    def failure(self, failed: ev.RunFailed) -> Explanation:
+        """An error that only reports a death is told by that death."""
+        death = self.death(failed.because_of) if failed.because_of else None
+        if death is None:
+            return explain_failure(failed, self.history)
+        during = Step("so", f"{full_name(failed.subject)} failed at {clock(failed.time)}")
+        steps = sorted(
+            (*death.steps, during), key=lambda step: step.label in ("before", "also", "next")
+        )
+        return replace(death, steps=tuple(steps), time=failed.time)
+
+    def death(self, key: str) -> Explanation | None:
+        loss = self.history.last(ev.Loss, key=key) or self.history.last(ev.Loss, worker=key)
+        if loss:
+            return self.loss(self.with_output(loss))
+        cause = worker_cause(self.history, key)
+        return self.of_cause(cause) if cause else None
+
+    def of_cause(self, cause: Cause) -> Explanation:
+        return explain_incident(self.incidents.get(cause.key) or Incident(cause), self.history)
 
     def named(self, name: str) -> Explanation:
         about = [
@@ -117,7 +141,7 @@ class _Explainer:
             and not isinstance(event, ev.WorkerEnded)
             and self.is_mine(subject)
         ]
-        if own := [event for event in about if _subject(event).name == name]:
+        if own := [event for event in about if name in _names(event)]:
             return self.story(own)
         nodes = self.history.all(ev.NodeEvent)
         for event in reversed(nodes):
@@ -128,11 +152,11 @@ class _Explainer:
         hint = f"It knows {listing([f'`{one}`' for one in known], 12)}." if known else ""
         if close := difflib.get_close_matches(name, known, 1):
             hint = f"Did you mean `{close[0]}`?"
-        raise UnknownName(f"The record has nothing named `{name}`. {hint}".strip())
+        raise IpyrayError(f"The record has nothing named `{name}`. {hint}".strip())
 
     def node(self, event: ev.NodeEvent, cause: Cause | None) -> Explanation:
         if cause:
-            return explain_incident(self.incidents.get(cause.key) or Incident(cause), self.history)
+            return self.of_cause(cause)
         warned = self.history.all(ev.Pressure, node=event.node)[-3:]
         steps = tuple(Step("warned", warning(one)) for one in warned)
         return Explanation(f"Nothing has gone wrong with node {event.node_name}.", steps=steps)
@@ -145,16 +169,21 @@ class _Explainer:
             return present
         trouble = self.last_trouble(events)
         if trouble is None:
-            return present or self.health(latest)
+            own = [one for one in events if not getattr(one, "maker", None)] or events
+            return present or self.health(own[-1])
         if present:
             return replace(trouble, steps=(*trouble.steps, Step("now", present.summary)))
         return trouble
 
     def last_trouble(self, events: list[ev.Event]) -> Explanation | None:
-        jobs = [one.job for one in events if isinstance(one, ev.JobEnded | ev.Looked | ev.RunFailed | ev.RunLost)]
-        is_actor = _subject(events[-1]).kind in ("actor", "call")
+        jobs = [
+            one.job
+            for one in events
+            if isinstance(one, ev.JobEnded | ev.Looked | ev.RunFailed | ev.RunLost)
+        ]
+        is_actor = not any(_subject(one).kind in ("job", "trial") for one in events[-3:])
         for event in reversed(events):
-            if isinstance(event, ev.ValueKept):
+            if isinstance(event, ev.ValueKept | ev.JobStarted):
                 return None
             if isinstance(event, ev.ActorStarted) and not event.restarts and event.subject.notebook:
                 return None
@@ -162,10 +191,10 @@ class _Explainer:
                 return None
             if isinstance(event, ev.Loss):
                 # Of many actors of one class, those that ended normally are not the story.
-                if event.subject.notebook or event.reason not in ("asked", "unused"):
+                if event.subject.notebook or not cause_of(event, self.history).normal:
                     return self.loss(self.with_output(event))
             elif isinstance(event, ev.RunFailed):
-                return explain_failure(event, self.history)
+                return self.failure(event)
         return None
 
     def with_output(self, loss: ev.Loss) -> ev.Loss:
@@ -179,6 +208,10 @@ class _Explainer:
             return self.loss(event)
         if isinstance(event, ev.JobEnded):
             return Explanation(f"{name} {event.outcome} at {clock(event.time)}.", time=event.time)
+        if isinstance(event, ev.ValueReleased):
+            return Explanation(
+                f"{name} was released at {clock(event.time)}.", "asked", time=event.time
+            )
         if lost := explain_cluster(self.history, None):
             return replace(lost, summary=f"{name} went with its cluster. {lost.summary}")
         verb = "was kept" if isinstance(event, ev.ValueKept) else "started"
@@ -190,3 +223,9 @@ class _Explainer:
 def _subject(event: ev.Event) -> ev.Subject:
     subject: ev.Subject = event.subject  # type: ignore[attr-defined]
     return subject
+
+
+def _names(event: ev.Event) -> tuple[str, ...]:
+    """A sweep's story includes the actors that its trials made."""
+    maker: ev.Subject | None = getattr(event, "maker", None)
+    return (_subject(event).name, *([maker.name] if maker else []))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+_ONLY_IN_WHY = ("before", "also", "since")
+
 
 class Step(NamedTuple):
     """One line: `label` is "because", "at", "output", "before", "also", "next" or the like."""
@@ -43,7 +45,7 @@ class Explanation:
 
 def as_message(explanation: Explanation) -> str:
     """For the raised error: the chain, without the surroundings that only `%why` shows."""
-    steps = tuple(step for step in explanation.steps if step.label not in ("before", "also"))
+    steps = tuple(step for step in explanation.steps if step.label not in _ONLY_IN_WHY)
     return Explanation(explanation.summary, steps=steps)._text()
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from ipyray_runtime.diagnosis.events import Frame
+from ipyray_runtime.diagnosis.events import Frame, NodeReason, Reason
 
 
 class NoAnswer(Exception):
@@ -20,7 +20,7 @@ class NodeFacts(NamedTuple):
     raylet_port: int
     agent_port: int
     resources: dict[str, float]
-    reason: str
+    reason: NodeReason
     detail: str
     ended: float
 
@@ -37,7 +37,7 @@ class ActorFacts(NamedTuple):
     started: float
     ended: float
     owner_worker: str
-    reason: str
+    reason: Reason
     detail: str
 
 
@@ -121,6 +121,9 @@ class Machine(Protocol):
 
     def raylet_state(self) -> str:
         """One of "running", "stopped" and "gone", or empty where it cannot be seen."""
+
+    def process(self, pid: int) -> ProcessUse | None:
+        """The latest that is known without waiting."""
 
     def memory_threshold(self) -> float | None:
         """Ray's, if the raylet's environment sets it and can be seen."""

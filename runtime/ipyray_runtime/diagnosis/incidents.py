@@ -56,9 +56,9 @@ def incidents(history: History) -> dict[str, Incident]:
     for ended in history.all(ev.WorkerEnded):
         # A task of plain Ray's, which Ray may have run again without a word.
         if not history.all(ev.Loss, worker=ended.worker) and not node_cause(history, ended.node):
-            cause = worker_cause(history, ended.worker)
-            if cause and not cause.normal:
-                found.setdefault(cause.key, Incident(cause))
+            own = worker_cause(history, ended.worker)
+            if own and not own.normal:
+                found.setdefault(own.key, Incident(own))
     return dict(sorted(found.items(), key=lambda item: item[1].cause.time))
 
 
@@ -74,17 +74,24 @@ def explain_loss_of(loss: ev.Loss, history: History, others: list[ev.Loss]) -> E
     if subject.kind == "call":
         steps.insert(0, Step("during", full_name(subject)))
         actor = isinstance(loss, ev.RunLost) and history.last(ev.ActorEnded, key=loss.actor)
-        subject = actor.subject if actor else subject._replace(kind="actor", label="", cell_number=0)
+        subject = (
+            actor.subject if actor else subject._replace(kind="actor", label="", cell_number=0)
+        )
     if loss.output:
+        # A worker's log holds its stderr too.
+        steps = [one for one in steps if one.label != "log" or not _repeats(one, loss)]
         steps.append(Step("output", "\n".join(loss.output[-4:])))
     if loss.again:
-        steps.append(Step("then", _AGAIN[subject.kind == "actor"]))
+        steps.append(Step("since", _AGAIN[subject.kind == "actor"]))
     advice = list(cause.advice)
     if _is_ours(loss) and not (loss.again or cause.normal) and cause.kind in ("node", "crash"):
         advice.insert(cause.kind == "crash", _AGAIN_ADVICE[subject.kind])
+    made = f", made by {full_name(loss.maker)}," if loss.maker and loss.reason != "owner" else ""
     rest = [one for one in others if not _same_victim(one, loss)]
     return Explanation(
-        sentence(f"{full_name(subject)} {verb} at {clock(loss.time)} because {cause.clause}."),
+        sentence(
+            f"{full_name(subject)}{made} {verb} at {clock(loss.time)} because {cause.clause}."
+        ),
         cause.kind,
         "" if loss.reason in ("asked", "unused") else error,
         (*steps, *closing(history, cause, rest, advice)),
@@ -113,6 +120,10 @@ def closing(
     if advice:
         steps.append(Step("next", "; ".join(advice)))
     return steps
+
+
+def _repeats(log: Step, loss: ev.Loss) -> bool:
+    return log.text.rpartition("\n")[2] in loss.output
 
 
 def _is_ours(loss: ev.Loss) -> bool:

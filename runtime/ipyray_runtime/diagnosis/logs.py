@@ -12,7 +12,9 @@ TAIL_BYTES = 64 * 1024
 LINE_LENGTH = 300
 STACK_DEPTH = 40
 
-_RAY_PREFIX = re.compile(r"\[\d{4}-\d\d-\d\d [\d:,]+ ([A-Z]) (\d+) \d+\] (?:\(\w+\) )?(?:\S+:\d+: )?")
+_RAY_PREFIX = re.compile(
+    r"\[\d{4}-\d\d-\d\d [\d:,]+ ([A-Z]) (\d+) \d+\] (?:\(\w+\) )?(?:\S+:\d+: )?"
+)
 _NOISE = re.compile(
     r":(?:job_id|task_name|actor_name|task_attempt_\w+|info_message):|Extension modules:"
     r"|\s*(?:PC: )?@ +0x|\[state-dump\]|\[symbolize_elf|\s*$"

@@ -25,7 +25,9 @@ def explain_loss(cluster: ClusterRecord, symptom: str) -> str:
     history = History([*notes, *Journal(cluster.record_dir, "events")])
     # A panel that keeps asking must not fill the record.
     last = history.last(ContactLost, symptom=symptom)
-    if not (last and last.processes == contact.processes and contact.time - last.time < _REPEAT_SECONDS):
+    if not (
+        last and last.processes == contact.processes and contact.time - last.time < _REPEAT_SECONDS
+    ):
         notes.append(contact)
     explanation = explain_cluster(history, contact)
     return as_message(explanation) if explanation else symptom

@@ -69,6 +69,8 @@ def short_name(subject: Subject) -> str:
     match subject.kind:
         case "cell":
             return f"{label} of {cell}" if label else cell
+        case "job" if not subject.notebook:
+            return label
         case "job":
             job = f"the job {name}" if subject.name else "a background job"
             return f"{label} of {job}" if label else job

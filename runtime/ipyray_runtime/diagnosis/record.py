@@ -8,7 +8,7 @@ death out of the record. The keeper and clients write "notes".
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ JOURNALS = ("events", "routine", "notes", "samples")
 
 _NESTED: dict[str, Callable[[Any], Any]] = {
     "subject": lambda row: row and Subject(*row),
+    "maker": lambda row: row and Subject(*row),
     "stack": lambda rows: tuple(Frame(*row) for row in rows),
     "others": lambda rows: tuple(Process(*row) for row in rows),
     "largest": lambda rows: tuple(Process(*row) for row in rows),
@@ -48,6 +49,11 @@ def from_dict(stored: dict[str, Any]) -> Event | None:
         return None
 
 
+def _line(event: Event) -> bytes:
+    # The newline comes first, so a line that a crash cut short spoils no other.
+    return b"\n" + json.dumps(to_dict(event), separators=(",", ":")).encode()
+
+
 class Journal:
     def __init__(self, folder: Path, name: str, file_bytes: int = FILE_BYTES) -> None:
         self._file = folder / f"{name}.jsonl"
@@ -56,19 +62,25 @@ class Journal:
 
     def append(self, event: Event) -> None:
         """Never raises: a full disk costs the record, not the work."""
-        # The newline comes first, so a line that a crash cut short spoils no other.
-        line = "\n" + json.dumps(to_dict(event), separators=(",", ":"))
         with contextlib.suppress(OSError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:
-                os.write(descriptor, line.encode())
+                os.write(descriptor, _line(event))
                 written = os.fstat(descriptor)
             finally:
                 os.close(descriptor)
             # If the name leads elsewhere by now, another writer has just done this.
             if written.st_size > self._file_bytes and self._file.stat().st_ino == written.st_ino:
                 self._file.replace(self._older)
+
+    def replace(self, events: Iterable[Event]) -> None:
+        """For the copy of a record that is kept on another machine."""
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self._file.with_suffix(f".{os.getpid()}")
+        draft.touch(mode=0o600)
+        draft.write_bytes(b"".join(map(_line, events)))
+        draft.replace(self._file)
 
     def stamp(self) -> tuple[int, int]:
         """Changes whenever the journal does."""

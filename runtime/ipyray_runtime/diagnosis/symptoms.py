@@ -101,13 +101,14 @@ def _look_steps(seen: ev.Looked) -> list[Step]:
     return steps
 
 
-def warning(pressure: ev.Pressure) -> str:
+def warning(pressure: ev.Pressure, process: str = "") -> str:
     node = pressure.node_name
     match pressure.resource:
         case "files":
             return (
-                f"Open files are running out: process {pressure.pid} on {node} has "
-                f"{pressure.used} open, of a limit of {pressure.limit}. {sentence(FILES_ADVICE)}."
+                f"Open files are running out: {process or 'a process'} (pid {pressure.pid} on "
+                f"{node}) has {pressure.used} open, of a limit of {pressure.limit}. "
+                f"{sentence(FILES_ADVICE)}."
             )
         case "memory":
             largest = listing([f"{one.name} {size(one.memory)}" for one in pressure.largest[:3]])

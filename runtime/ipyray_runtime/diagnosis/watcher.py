@@ -17,8 +17,22 @@ def counter(path: str, name: str) -> int:
         return 0
 
 
+def start(command: list[str]) -> int:  # noqa: RET503
+    reader = os.getppid()  # the raylet, whose child the agent is
+    if pid := os.fork():
+        return pid
+    # Yama's default lets only an ancestor read a stack, and those under a process named here.
+    if counter("/proc/sys/kernel/yama/ptrace_scope", "") == 1:
+        import ctypes
+
+        if "IPYRAY_PROCESS_OF" in os.environ:  # a local cluster: its keeper
+            reader = counter(f"/proc/{reader}/status", "PPid:")
+        ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(reader), 0, 0, 0)  # PR_SET_PTRACER
+    os.execvp(command[0], command)
+
+
 def main(command: list[str]) -> None:
-    pid = os.posix_spawnp(command[0], command, os.environ)
+    pid = start(command)
     import contextlib
     import signal
 

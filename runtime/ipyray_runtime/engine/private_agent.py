@@ -65,6 +65,9 @@ class AgentMachine:
     def raylet_state(self) -> str:
         return ""
 
+    def process(self, pid: int) -> ProcessUse | None:
+        return self._usage.processes.get(pid) if self._usage else None
+
     def memory_threshold(self) -> float | None:
         return None
 
@@ -79,7 +82,9 @@ class AgentMachine:
 
     async def _stream(self, name: str, limit: int, **span: int) -> bytes:
         logs = reporter_pb2_grpc.LogServiceStub(self._agent())
-        call = logs.StreamLog(reporter_pb2.StreamLogRequest(log_file_name=name, **span), timeout=TIMEOUT)
+        call = logs.StreamLog(
+            reporter_pb2.StreamLogRequest(log_file_name=name, **span), timeout=TIMEOUT
+        )
         data = b""
         try:
             async for reply in call:
@@ -95,7 +100,9 @@ class AgentMachine:
 def _usage(report: dict[str, Any]) -> Usage:
     total, _available, _percent, used = report["mem"]
     raylet = report["raylet"] or {}
-    gpus = [gpu["utilizationGpu"] for gpu in report["gpus"] if gpu.get("utilizationGpu") is not None]
+    gpus = [
+        gpu["utilizationGpu"] for gpu in report["gpus"] if gpu.get("utilizationGpu") is not None
+    ]
     return Usage(
         cpu_percent=report["cpu"],
         gpu_percent=sum(gpus) / len(gpus) if gpus else None,

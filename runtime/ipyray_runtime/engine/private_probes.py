@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any
 
 import grpc
-import ray
 from ray._private.grpc_utils import init_grpc_channel
+from ray._raylet import AuthenticationTokenLoader
 from ray.core.generated import (
     common_pb2,
     gcs_pb2,
@@ -21,6 +21,7 @@ from ray.core.generated import (
     pubsub_pb2,
 )
 
+from ipyray_runtime.diagnosis.events import NodeReason, Reason
 from ipyray_runtime.diagnosis.facts import (
     ActorFacts,
     NoAnswer,
@@ -34,7 +35,6 @@ from ipyray_runtime.diagnosis.facts import (
     WorkerGone,
 )
 
-RAY_VERSION: str = ray.__version__
 TIMEOUT = 3.0
 ACTORS_LISTED = 10_000
 _POLL_SECONDS = 60.0
@@ -45,7 +45,7 @@ _OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
 _ACTOR_STATES = {"ALIVE": "alive", "RESTARTING": "restarting", "DEAD": "dead"}
-_ACTOR_REASONS = {
+_ACTOR_REASONS: dict[str, Reason] = {
     "WORKER_DIED": "worker",
     "OWNER_DIED": "owner",
     "NODE_DIED": "node",
@@ -53,7 +53,7 @@ _ACTOR_REASONS = {
     "OUT_OF_SCOPE": "unused",
     "REF_DELETED": "unused",
 }
-_NODE_REASONS = {
+_NODE_REASONS: dict[str, NodeReason] = {
     "EXPECTED_TERMINATION": "stopped",
     "AUTOSCALER_DRAIN_PREEMPTED": "preempted",
     "AUTOSCALER_DRAIN_IDLE": "idle",
@@ -65,6 +65,12 @@ def open_channel(host: str, port: int | None = None) -> Any:
     """With Ray's own token and TLS settings. Without a port, `host` is a whole address."""
     address = host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     return init_grpc_channel(address, _OPTIONS, asynchronous=True)
+
+
+def ray_token() -> str:
+    """Only so that it can be kept out of the record."""
+    header = AuthenticationTokenLoader.instance().get_token_for_http_header()
+    return "".join(header.values()).removeprefix("Bearer ")
 
 
 async def answer(call: Awaitable[Any]) -> Any:
@@ -138,7 +144,7 @@ class Control:
         ]
 
     async def changes(self) -> AsyncIterator[list[News]]:
-        """Batches of what becomes of actors, nodes and workers; first an empty one, once subscribed."""
+        """Batches of news of actors, nodes and workers; first an empty one, once subscribed."""
         stub = gcs_service_pb2_grpc.ControlPlanePubSubGcsServiceStub(self._channel)
         channels = ("GCS_ACTOR_CHANNEL", "GCS_NODE_INFO_CHANNEL", "GCS_WORKER_DELTA_CHANNEL")
         async for batch in _subscription(stub, channels):
@@ -202,11 +208,14 @@ async def _subscription(stub: Any, channels: Sequence[str]) -> AsyncIterator[lis
             raise no_answer(error) from None
         if poll.publisher_id and reply.publisher_id != poll.publisher_id:
             raise NoAnswer("the GCS has been restarted")
-        fresh = [one for one in reply.pub_messages if one.sequence_id > poll.max_processed_sequence_id]
+        fresh = [
+            one for one in reply.pub_messages if one.sequence_id > poll.max_processed_sequence_id
+        ]
         poll.publisher_id = reply.publisher_id
         if fresh:
             poll.max_processed_sequence_id = fresh[-1].sequence_id
-            yield [news for message in fresh if (news := _news(message))]
+            if batch := [news for message in fresh if (news := _news(message))]:
+                yield batch
 
 
 def _news(message: Any) -> News | None:
@@ -243,7 +252,8 @@ def _node(node: Any) -> NodeFacts:
 def _actor(actor_id: bytes, actor: Any) -> ActorFacts:
     """Updates leave out what never changes, such as the names."""
     cause = actor.death_cause
-    reason, detail = "", ""
+    reason: Reason = ""
+    detail = ""
     match cause.WhichOneof("context"):
         case "actor_died_error_context":
             context = cause.actor_died_error_context
@@ -267,7 +277,9 @@ def _actor(actor_id: bytes, actor: Any) -> ActorFacts:
         restarts=actor.num_restarts,
         started=actor.start_time / 1000,
         ended=actor.end_time / 1000,
-        owner_worker=(actor.owner_address.worker_id or cause.actor_died_error_context.owner_id).hex(),
+        owner_worker=(
+            actor.owner_address.worker_id or cause.actor_died_error_context.owner_id
+        ).hex(),
         reason=reason,
         detail=detail,
     )

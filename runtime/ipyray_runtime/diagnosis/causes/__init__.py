@@ -6,7 +6,7 @@ from ipyray_runtime.diagnosis import events as ev
 from ipyray_runtime.diagnosis.causes.cause import Cause
 from ipyray_runtime.diagnosis.causes.cluster import gateway_cause
 from ipyray_runtime.diagnosis.causes.node import node_cause
-from ipyray_runtime.diagnosis.causes.worker import worker_cause
+from ipyray_runtime.diagnosis.causes.worker import FILES_ADVICE, out_of_files, worker_cause
 from ipyray_runtime.diagnosis.explanation import Step
 from ipyray_runtime.diagnosis.history import History
 from ipyray_runtime.diagnosis.phrases import clock, full_name, sentence, size
@@ -30,6 +30,8 @@ def cause_of(loss: ev.Loss, history: History) -> Cause:
             found = gateway_cause(history, loss.time)
         case "store":
             found = _full_store(loss, history)
+        case "files":
+            found = _out_of_files(loss, history)
         case "owner":
             found = _owner_died(loss, history)
         case _:
@@ -88,12 +90,27 @@ def _full_store(loss: ev.Loss, history: History) -> Cause:
     )
 
 
+def _out_of_files(loss: ev.Loss, history: History) -> Cause:
+    clause = out_of_files(history, loss.node, loss.pid, loss.time)
+    return Cause(
+        key=f"worker/{loss.worker}",
+        kind="files",
+        time=loss.time,
+        clause=f"its process {clause}",
+        title=f"A worker on {loss.node_name} {clause}",
+        node=loss.node,
+        advice=(FILES_ADVICE,),
+    )
+
+
 def _owner_died(loss: ev.Loss, history: History) -> Cause:
     ended = history.last(ev.WorkerEnded, worker=loss.owner_worker)
     ran = next(iter(history.all(ev.Loss, worker=loss.owner_worker)), None)
-    subject = (ran and ran.subject) or (ended and ended.subject)
+    subject = loss.maker or (ran and ran.subject) or (ended and ended.subject)
     owner = f"the process of {full_name(subject)}" if subject else "the process that made it"
-    advice = 'what plain Ray code makes dies with its maker: use %%actor, --keep or lifetime="detached"'
+    advice = (
+        'what plain Ray code makes dies with its maker: use %%actor, --keep or lifetime="detached"'
+    )
     known = ended or ran
     root = known and _process_cause(history, loss.owner_worker, known.node, known.time)
     if ran and ran.reason in ("asked", "unused"):

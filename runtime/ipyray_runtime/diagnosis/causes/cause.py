@@ -40,7 +40,11 @@ def before(history: History, cause: Cause) -> tuple[Step, ...]:
         if cause.time - LOOK_BACK - 10 <= sample.time <= cause.time + 1
     ]
     figures = []
-    memory = [one.memory_used / one.memory_total for one in samples if one.memory_used and one.memory_total]
+    memory = [
+        one.memory_used / one.memory_total
+        for one in samples
+        if one.memory_used and one.memory_total
+    ]
     if memory:
         figures.append(f"memory {memory[0]:.0%} -> {memory[-1]:.0%}")
     for last in samples[-1:]:

@@ -58,9 +58,9 @@ def _ended(history: History) -> Cause | None:
     head = history.last(ev.NodeJoined, node_name="head") or history.last(
         ev.ProcessEnded, node_name="head", role="raylet"
     )
-    if head and (lost := node_cause(history, head.node)) and lost.settled and not lost.normal:
-        if not (stopped and stopped.time < lost.time):
-            return replace(lost, advice=(_START_AGAIN, *lost.advice))
+    lost = node_cause(history, head.node) if head else None
+    if lost and lost.settled and not lost.normal and not (stopped and stopped.time < lost.time):
+        return replace(lost, advice=(_START_AGAIN, *lost.advice))
     if stopped:
         cause = _cause(stopped.time, f"it was stopped: {stopped.reason}", _START_AGAIN)
         return replace(cause, kind="asked", normal=True)

@@ -42,7 +42,7 @@ def node_cause(history: History, node: str) -> Cause | None:
     ]
     if frozen and died:
         steps.append(Step("then", f"Ray declared it dead at {clock(died.time)}"))
-    if not on_purpose:
+    if not (on_purpose or steps[1].evidence):
         steps += log_step(lines) or [Step("log", "its raylet's log could not be read")]
     lost = "was lost" if settled else "is not answering"
     return Cause(
@@ -80,7 +80,10 @@ def _fate(
     if name := fatal_signal("\n".join(log)):
         return f"its raylet {signalled(name)}{_files(log)}", False
     if silent and (silent.refused or silent.state == "gone"):
-        return f"its raylet ended{_files(log)}, with no signal logged, and its machine stayed up", False
+        return (
+            f"its raylet ended{_files(log)}, with no signal logged, and its machine stayed up",
+            False,
+        )
     return (
         "nothing more came from it; whether it froze, went down or was cut off is unknown",
         False,

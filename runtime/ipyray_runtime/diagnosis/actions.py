@@ -1,0 +1,90 @@
+"""What clients may ask of the record, through the gateway's actions."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ipyray_runtime.diagnosis import events as ev
+from ipyray_runtime.diagnosis.cluster_watch import ClusterWatch
+from ipyray_runtime.diagnosis.explanation import as_message
+from ipyray_runtime.diagnosis.facts import NoAnswer
+from ipyray_runtime.diagnosis.incidents import explain_loss_of
+from ipyray_runtime.diagnosis.job_watch import JobWatch
+from ipyray_runtime.diagnosis.listing import flat
+from ipyray_runtime.diagnosis.record import to_dict
+from ipyray_runtime.diagnosis.recorder import Recorder
+from ipyray_runtime.diagnosis.tables import Tables
+from ipyray_runtime.diagnosis.value_watch import ValueWatch
+from ipyray_runtime.errors import IpyrayError
+
+_SAMPLES_SENT = 5000
+
+
+@dataclass
+class RecordActions:
+    cluster: ClusterWatch
+    recorder: Recorder
+    jobs: JobWatch
+    values: ValueWatch
+    tables: Tables
+
+    def by_name(self) -> dict[str, Callable[..., Awaitable[object]]]:
+        return {
+            "events": self.events,
+            "why.look": self.look,
+            "why.record": self.record,
+            "why.value": self.lost_value,
+            "objects.refresh": self.refresh_objects,
+            "node.logs": self.node_logs,
+        }
+
+    async def events(self) -> list[dict[str, Any]]:
+        self.jobs.note_ends()
+        events = self.recorder.history().all(ev.Event)
+        return [flat(one) for one in events if not isinstance(one, ev.Sample)]
+
+    async def look(self, name: str, notebook: str) -> None:
+        """Brings the record up to date for `%why`."""
+        self.values.note_releases()
+        await self.jobs.look(name, notebook)
+        await self.recorder.settle(("worker", "actor", "values", "raylet log"))
+
+    async def record(self) -> list[dict[str, Any]]:
+        """For a client that does not share the gateway's disk."""
+        nodes = self.cluster.nodes.values()
+        share = max(1, _SAMPLES_SENT // max(1, len(nodes)))
+        samples = [one for node in nodes for one in list(node.samples)[-share:]]
+        return [to_dict(one) for one in (*self.recorder.history().all(ev.Event), *samples)]
+
+    async def lost_value(self, name: str, notebook: str) -> str:
+        """The message for a value that the gateway does not have; empty if it was not lost."""
+        history = self.recorder.history()
+        for event in reversed(history.all(ev.Event)):
+            subject = getattr(event, "subject", None)
+            if subject and (subject.kind, subject.name, subject.notebook) == (
+                "value",
+                name,
+                notebook,
+            ):
+                lost = isinstance(event, ev.Loss) and explain_loss_of(event, history, [])
+                return as_message(lost) if lost else ""
+        return ""
+
+    async def refresh_objects(self) -> None:
+        await self.tables.list_objects(now=True)
+
+    async def node_logs(self, node: str, lines: int) -> str:
+        watch = next((one for one in self.cluster.nodes.values() if one.name == node), None)
+        if watch is None:
+            raise IpyrayError(f"nothing is known of a node `{node}` yet")
+        problem = "the node is dead"
+        if watch.state != "dead":
+            try:
+                texts = [await watch.machine.tail(f"raylet*.{kind}") for kind in ("out", "err")]
+                return "\n".join("\n".join(text.splitlines()[-lines:]) for text in texts)
+            except NoAnswer as error:
+                problem = str(error)
+        kept = self.recorder.history().last(ev.NodeLog, node=watch.id)
+        if kept is None:
+            raise IpyrayError(f"the logs of {node} are only on {watch.facts.address}: {problem}")
+        return "\n".join([f"The last lines of {kept.log_name} ({problem}):", *kept.log])

@@ -1,0 +1,48 @@
+"""Gets a cluster's record for a client: fresh if the gateway answers, and from disk if not."""
+
+import contextlib
+from pathlib import Path
+
+from ipyray_runtime.cluster import registry
+from ipyray_runtime.cluster.registry import ClusterRecord
+from ipyray_runtime.diagnosis.history import History
+from ipyray_runtime.diagnosis.loss import explain_loss
+from ipyray_runtime.diagnosis.record import Journal, from_dict, read_record
+from ipyray_runtime.diagnosis.redaction import keep_environment_secret, keep_secret
+from ipyray_runtime.errors import ClusterLost
+from ipyray_runtime.protocol.client import Client
+
+
+def gather(cluster: ClusterRecord, name: str = "", notebook: str = "") -> History:
+    """First has the gateway look at the live work that goes by `name`, or at all that waits."""
+    keep_secret(cluster.token)
+    keep_environment_secret()
+    latest = cluster if cluster.kind == "remote" else cluster.reloaded()
+    if latest and not latest.is_running():
+        explain_loss(latest, "its processes have ended")
+    elif latest and any(one and one.is_frozen() for one in (latest.gateway, latest.gcs)):
+        explain_loss(latest, "it is not answering")
+    elif latest:
+        # A lost cluster leaves its own event.
+        with contextlib.suppress(ClusterLost), Client(latest) as client:
+            client.act("why.look", name=name, notebook=notebook)
+            if not client.local:
+                events = filter(None, map(from_dict, client.act("why.record")))
+                Journal(cluster.record_dir, "events").replace(events)
+    return History(read_record(cluster.record_dir))
+
+
+def last_record(name: str = "") -> Path | None:
+    """The folder of the latest cluster of that name, or of any, whether it runs or not."""
+    records = registry.home() / "records"
+    folders = (records / registry.check_name(name)).glob("*") if name else records.glob("*/*")
+    journals = [journal for folder in folders for journal in folder.glob("*.jsonl")]
+    return max(journals, key=lambda file: file.stat().st_mtime).parent if journals else None
+
+
+def gather_folder(folder: Path, name: str = "", notebook: str = "") -> History:
+    cluster = registry.find(folder.parent.name)
+    if cluster and cluster.id == folder.name:
+        return gather(cluster, name, notebook)
+    keep_environment_secret()
+    return History(read_record(folder))
