@@ -73,7 +73,7 @@ def rebuild(raised: pb.Raised, parcel: shipping.Parcel, namespace: dict[str, Any
         _set(error, "__cause__", None if link.cause is None else build(link.cause))
         _set(error, "__context__", None if link.context is None else build(link.context))
         _set(error, "__suppress_context__", link.suppress_context)
-        if notes := link.notes + _missing_file_notes(error):
+        if notes := link.notes + missing_file_notes(error):
             _set(error, "__notes__", notes)
     return errors[0]
 
@@ -110,7 +110,8 @@ def _stand_in(module: str, qualified_name: str, base_name: str, message: str) ->
     return cls.__new__(cls, message)
 
 
-def _missing_file_notes(error: BaseException) -> list[str]:
+def missing_file_notes(error: BaseException) -> list[str]:
+    """A hint for a file that a worker did not find, if this machine has it."""
     if not isinstance(error, FileNotFoundError) or not error.args:
         return []
     # NumPy and others name the file only in their message.

@@ -113,10 +113,11 @@ def _remember_source(source: str, filename: str) -> None:
 
 def _evaluate(code: CodeType, namespace: dict[str, Any]) -> object:
     value = eval(code, namespace)
-    return _wait_for(value) if code.co_flags & inspect.CO_COROUTINE else value
+    return wait_for(value) if code.co_flags & inspect.CO_COROUTINE else value
 
 
-def _wait_for(coroutine: Coroutine[Any, Any, object]) -> object:
+def wait_for(coroutine: Coroutine[Any, Any, object]) -> object:
+    """Run a coroutine to its end on this thread's event loop."""
     # One loop for all cells, so that an actor's connections and queues work in the next one.
     if not hasattr(_per_thread, "loop"):
         _per_thread.loop = asyncio.new_event_loop()
@@ -201,3 +202,6 @@ def _refuse_input(*_: object, **__: object) -> NoReturn:
 
 def _refuse_breakpoint(*_: object, **__: object) -> NoReturn:
     raise RuntimeError("A remote cell cannot stop at a breakpoint. Run %debug to open this frame.")
+
+
+_wait_for = wait_for

@@ -3,19 +3,7 @@
 The kernel captures it, a worker enters it, and what the cell changed goes back.
 """
 
-from ipyray_runtime.world.notebook import (
-    apply_changes,
-    capture,
-    cluster_environment,
-    remember_start,
-)
+from ipyray_runtime.world.notebook import apply_changes, capture, remember_start
 from ipyray_runtime.world.visit import Visit, enter
 
-__all__ = [
-    "Visit",
-    "apply_changes",
-    "capture",
-    "cluster_environment",
-    "enter",
-    "remember_start",
-]
+__all__ = ["Visit", "apply_changes", "capture", "enter", "remember_start"]

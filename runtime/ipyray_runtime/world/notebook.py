@@ -91,13 +91,6 @@ def remember_start() -> None:
     _notebook()
 
 
-def cluster_environment() -> dict[str, str]:
-    """For a cluster that this kernel starts: its environment without what travels with cells."""
-    kept = {name: value for name, value in os.environb.items() if process.stays(name)}
-    original = {name: it for name, it in _notebook().original.items() if not process.stays(name)}
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in (original | kept).items()}
-
-
 def capture(
     namespace: dict[str, Any],
     *,

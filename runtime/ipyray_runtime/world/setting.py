@@ -88,7 +88,10 @@ class Table:
         self._settled: tuple[object, object, object] = (None, None, None)
 
     def read(self) -> Values:
-        return self._read()
+        try:
+            return self._read()
+        except (AttributeError, KeyError):  # a release of the library that keeps them elsewhere
+            return {}
 
     def diff(self, old: Values, new: Values) -> Values:
         if same(old, new):

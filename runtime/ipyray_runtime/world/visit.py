@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from ipyray_runtime.engine import private_exports
-from ipyray_runtime.shipping import Parcel
+from ipyray_runtime.shipping import Parcel, begin_run
 from ipyray_runtime.shipping.classes import forget_classes
 from ipyray_runtime.world import catalog, logs, registrations, threads
 from ipyray_runtime.world.files import Mirror
@@ -144,6 +144,8 @@ class Visit:
         unpacked = _worker().unpacked
         last = unpacked.get(setting.name)
         if last is None or last[0] != data or registrations.holds_objects(data):
+            if registrations.holds_objects(data):
+                begin_run(self._namespace)  # so that the inputs find the same classes
             last = unpacked[setting.name] = data, catalog.unpack(setting, data, self._namespace)
         return last[1]
 
