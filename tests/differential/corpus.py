@@ -10,8 +10,28 @@ from dataclasses import dataclass
 
 NUMPY = ("numpy", "numpy.ma", "numpy.linalg", "numpy.fft", "numpy.random", "numpy.polynomial")
 NUMPY += ("numpy.char", "numpy.strings", "numpy.rec", "numpy.lib.scimath", "numpy.lib.recfunctions")
-NUMPY += tuple(f"numpy.polynomial.{kind}" for kind in ("polynomial", "chebyshev", "legendre"))
+NUMPY += tuple(
+    f"numpy.polynomial.{kind}"
+    for kind in (
+        "polynomial",
+        "chebyshev",
+        "legendre",
+        "laguerre",
+        "hermite",
+        "hermite_e",
+        "polyutils",
+    )
+)
+NUMPY += (
+    "numpy.testing",
+    "numpy.lib",
+    "numpy.lib.stride_tricks",
+    "numpy.lib.array_utils",
+    "numpy.dtypes",
+    "numpy.exceptions",
+)
 STANDARD_LIBRARY = (
+    "builtins",
     "collections",
     "_pydecimal",
     "difflib",
@@ -19,12 +39,14 @@ STANDARD_LIBRARY = (
     "fractions",
     "heapq",
     "ipaddress",
+    "inspect",
     "json",
     "http.cookies",
     "pickletools",
     "statistics",
     "textwrap",
     "typing",
+    "uuid",
 )
 MODULES = (*NUMPY, *STANDARD_LIBRARY)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipyray_runtime.shipping import classes, inputs
+from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
 from ipyray_runtime.shipping.memory import BlockIndex, Digests
 from ipyray_runtime.shipping.outputs import Keeper, KeptValue, ReplyWriter, left_behind_note
@@ -39,6 +40,7 @@ def begin_run(namespace: Namespace) -> None:
         namespace[_RUN_MARK] = True
 
 
+@without_collection
 def unpack(
     parcel: Parcel,
     namespace: Namespace,
@@ -98,6 +100,7 @@ class Delivery:
             tracker.start(arrival.digests, reducers)
             self._kept_trackers[key] = tracker
 
+    @without_collection
     def changed_names(self) -> set[str]:
         """The names that were assigned, deleted or changed in place."""
         digests = Digests()
@@ -105,6 +108,7 @@ class Delivery:
         in_place = self._holders(changes, self._changed_kept(digests))
         return {*self._assigned(), *self._deleted(), *in_place}
 
+    @without_collection
     def collect(
         self,
         value: Any,

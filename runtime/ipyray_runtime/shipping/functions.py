@@ -3,8 +3,9 @@
 import builtins
 import dis
 import functools
-import importlib
+import importlib.util
 import linecache
+import marshal
 import sys
 import types
 from collections.abc import Iterator
@@ -122,6 +123,17 @@ def _set_state(function: Any, state: tuple[Namespace, Namespace, Namespace]) -> 
         setattr(function, name, value)
     vars(function).update(attributes)
     function.__globals__.update(private)
+
+
+def reduce_code(code: types.CodeType, sender: Sender) -> Reduction:
+    # Later versions of marshal write different bytes as reference counts change.
+    return _make_code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code, 2))
+
+
+def _make_code(magic: bytes, data: bytes) -> Any:
+    if magic != importlib.util.MAGIC_NUMBER:  # running it could crash the interpreter
+        raise ValueError("it holds code that another version of Python compiled")
+    return marshal.loads(data)
 
 
 def cell_contents(cell: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ipyray_runtime.shipping.context import READER, Receiver, Reduction, Refusal, Sender
+from ipyray_runtime.shipping.context import READER, Receiver, Reduction, Sender
 from ipyray_runtime.shipping.lookup import is_python_class, per_class
 from ipyray_runtime.shipping.recursion import guarded
 
@@ -172,9 +172,11 @@ def rehash(keyed: Iterable[tuple[Any, Any, list[Any]]]) -> None:
             set_items(obj, base, items)
 
 
-@per_class
-def _recurses_when_empty(cls: type) -> bool:
+def runs_away(cls: type) -> bool:
+    """Whether pickle recurses without end when it looks for a new instance's `__setstate__`."""
     layout = layout_of(cls)
+    if any(isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)):
+        return False
     hooks = (getattr(cls, name, None) for name in ("__getattr__", "__getattribute__"))
     if layout is None or not any(isinstance(hook, types.FunctionType) for hook in hooks):
         return False
@@ -194,12 +196,3 @@ def runaway_message(class_name: str) -> str:
         "`if name.startswith('__') or not vars(self): raise AttributeError(name)`, "
         "or define __getstate__ and __setstate__."
     )
-
-
-def refuse_runaway(cls: type) -> None:
-    """Refuse a class that any unpickler, `copy` and Ray's own included, would recurse on."""
-    custom = any(
-        isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)
-    )
-    if not custom and _recurses_when_empty(cls):
-        raise Refusal(runaway_message(cls.__qualname__))

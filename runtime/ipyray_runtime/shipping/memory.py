@@ -104,7 +104,7 @@ class Region:
     extents: list[tuple[int, int]] = field(default_factory=list)
 
     def memory(self) -> memoryview:
-        return raw(self.low, self.high - self.low, [span.owner for span in self.spans])
+        return raw(self.low, self.high - self.low, self.spans)
 
     def moved(self) -> bool:
         """Whether an owner was resized since the region was planned, which frees its memory."""

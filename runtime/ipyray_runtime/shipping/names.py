@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ipyray_runtime.shipping import embedded
+from ipyray_runtime.shipping.recursion import deeply
 
 _LOOKUPS = ("globals", "locals", "vars", "dir")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -35,9 +36,7 @@ class CellNames:
 def analyse(source: str) -> CellNames:
     """Analyse Python source. Raises SyntaxError."""
     tree = ast.parse(source, "<cell>")
-    flow = _Flow()
-    flow.run(tree.body)
-    flow.read_all(name for used in flow.functions.values() for name in used)
+    flow = deeply(lambda: _follow(tree))  # a long sum or `elif` chain is a deep tree
     attributes, called, resized, strings = set(), set(), set(), []
     for node in (node for root in (tree, *flow.embedded) for node in ast.walk(root)):
         if isinstance(node, ast.Attribute):
@@ -61,6 +60,13 @@ def analyse(source: str) -> CellNames:
         resized=frozenset(resized),
         looks_up=flow.looks_up,
     )
+
+
+def _follow(tree: ast.Module) -> "_Flow":
+    flow = _Flow()
+    flow.run(tree.body)
+    flow.read_all(name for used in flow.functions.values() for name in used)
+    return flow
 
 
 def _lookup(call: ast.Call) -> str:
@@ -177,14 +183,6 @@ class _Flow(ast.NodeVisitor):
         name = node.asname or node.name.partition(".")[0]
         self.bind(name)
 
-    def visit_BinOp(self, node: ast.BinOp) -> None:
-        operands: list[ast.expr] = []
-        left: ast.expr = node
-        while isinstance(left, ast.BinOp):  # a long sum is a deep tree
-            operands.append(left.right)
-            left = left.left
-        self.run([left, *reversed(operands)])
-
     def visit_BoolOp(self, node: ast.BoolOp) -> None:
         self.visit(node.values[0])
         self.maybe(node.values[1:])
@@ -298,7 +296,7 @@ class _Flow(ast.NodeVisitor):
                 texts = [str(a.value) for a in call.args if isinstance(a, ast.Constant)]
             case _:
                 return
-        for text in texts:
+        for text in texts[:2]:  # the body of a cell magic is not expanded
             self.maybe(embedded.expansions(text))
         if method in ("run_line_magic", "run_cell_magic") and len(texts) in (2, 3):
             trees, in_place = embedded.magic_code(*texts)

@@ -14,13 +14,14 @@ import cloudpickle
 from ipyray_runtime.shipping import (
     arrays,
     classes,
+    expressions,
     frames,
     instances,
     numpy_objects,
     standard,
     tensors,
 )
-from ipyray_runtime.shipping.context import Call, Reduction, Sender
+from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
 from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
 from ipyray_runtime.shipping.standard import Reducer
 
@@ -63,6 +64,13 @@ def is_immutable(cls: type) -> bool:
     return cls in ATOMS or (issubclass(cls, enum.Enum) and is_importable(cls))
 
 
+def _in_library(module: str) -> bool:
+    if module == "__main__" or module not in sys.modules:
+        return False
+    path = getattr(sys.modules[module], "__file__", None) or ""
+    return module in sys.builtin_module_names or path.startswith(_LIBRARY_PATHS)
+
+
 @per_class
 def _library_instances(cls: type) -> dict[int, tuple[str, str]]:
     """The instances of a class that its own library holds as globals, such as `os.environ`."""
@@ -71,10 +79,8 @@ def _library_instances(cls: type) -> dict[int, tuple[str, str]]:
     if home in ("builtins", "__main__"):
         return found
     for name in (home, home.partition(".")[0]):
-        module = sys.modules.get(name)
-        path = getattr(module, "__file__", None) or ""
-        if name in sys.builtin_module_names or path.startswith(_LIBRARY_PATHS):
-            for key, value in list(vars(module).items()):
+        if _in_library(name):
+            for key, value in list(vars(sys.modules[name]).items()):
                 if type(value) is cls:
                     found.setdefault(id(value), (name, key))
     return found
@@ -101,6 +107,9 @@ def find_global(module: str, name: str) -> Any:
 
 
 def _reduce_class(cls: type, sender: Sender) -> Reduction | None:
+    if type(cls) in copyreg.dispatch_table:  # the metaclass says how its classes are made
+        reduction = copyreg.dispatch_table[type(cls)](cls)
+        return reduction if isinstance(reduction, tuple) else None
     if travels_by_value(cls):
         return classes.reduce_class(cls, sender)
     sender.modules.add(cls.__module__)
@@ -115,13 +124,8 @@ def _reduce_generator(generator: Any, sender: Sender) -> None:
     sender.has_generator = True
 
 
-def _reduce_instance(obj: Any, sender: Sender) -> Reduction | None:
-    cls: type = type(obj)
-    if cls in cloudpickle.Pickler.dispatch_table:
-        return None
-    instances.refuse_runaway(cls)
-    layout = instances.layout_of(cls)
-    return instances.reduce_instance(obj, sender) if layout and layout.plain else None
+def _refuse_runaway(obj: Any, sender: Sender) -> None:
+    raise Refusal(instances.runaway_message(type(obj).__qualname__))
 
 
 def _reduce_exception(error: Any, sender: Sender) -> Reduction | None:
@@ -153,12 +157,19 @@ def _reducer_for(cls: type) -> Reducer | None:
         (loaded_type("torch", "UntypedStorage"), tensors.reduce_storage),
         (loaded_type("torch", "TypedStorage"), tensors.reduce_storage),
         (loaded_type("pandas._libs.internals", "Block"), frames.reduce_block),
+        (loaded_type("sympy", "Basic"), expressions.reduce_expression),
         (tuple(loaded_type(*name) for name in _GENERATORS), _reduce_generator),
     ]
     for base, reducer in by_base:
         if issubclass(cls, base):
             return reducer
-    return None if is_immutable(cls) or not instances.layout_of(cls) else _reduce_instance
+    layout = instances.layout_of(cls)
+    if layout is None or is_immutable(cls) or cls in cloudpickle.Pickler.dispatch_table:
+        return None
+    # ipyray can load a plain instance safely, but `copy` and Ray cannot: tell those who can fix it.
+    if not (layout.plain and _in_library(str(cls.__module__))) and instances.runs_away(cls):
+        return _refuse_runaway
+    return instances.reduce_instance if layout.plain else None
 
 
 def reduce(obj: Any, sender: Sender) -> Reduction | None:
@@ -201,7 +212,4 @@ class ValuePickler(pickle.Pickler):
 
 def is_plain(cls: type) -> bool:
     """Whether instances travel as exactly their items and attributes."""
-    layout = instances.layout_of(cls)
-    if layout is None or not layout.plain or cls in cloudpickle.Pickler.dispatch_table:
-        return False
-    return _reducer_for(cls) is _reduce_instance
+    return _reducer_for(cls) is instances.reduce_instance

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ipyray_runtime.shipping import inputs, replies
+from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.embedded import words_in
 from ipyray_runtime.shipping.hashing import Hasher
@@ -48,12 +49,14 @@ class Shipment:
                 "sent. Add others with -i."
             )
 
+    @without_collection
     def apply(self, parcel: Parcel, make_ref: MakeRef) -> Applied:
         """Bring a reply into the notebook. Nothing changes unless all of it can be loaded."""
         contents = ParcelContents(parcel, self.parcel)
         return replies.Reply(read_header(parcel), contents, self.originals, make_ref).apply()
 
 
+@without_collection
 def pack(
     names: Iterable[str],
     namespace: Namespace,

@@ -4,6 +4,7 @@ import functools
 import gc
 import importlib
 import io
+import itertools
 import operator
 import os
 import re
@@ -136,6 +137,13 @@ def _match(match: Any, sender: Sender) -> Reduction:
     raise Refusal("it is a regular expression's match. Use its group() or span().")
 
 
+def _pairs(pairs: Any, sender: Sender) -> Reduction:
+    # It holds its source until that ends, and its last item once it has begun.
+    held = [part for part in gc.get_referents(pairs) if part is not type(pairs)]
+    source = Call(itertools.chain, (held[1:2], held[0])) if held else ()
+    return itertools.pairwise, (source,)
+
+
 def _new_type(alias: Any, sender: Sender) -> Reduction | None:
     if is_importable(alias):
         return None
@@ -203,6 +211,7 @@ REDUCERS: dict[type, Reducer] = {
     types.MappingProxyType: _mapping_proxy,
     types.MethodType: _method,
     types.FunctionType: functions.reduce_function,
+    types.CodeType: functions.reduce_code,
     types.CellType: functions.reduce_cell,
     type(functools.cache(len)): functions.reduce_cached,
     functools.cached_property: _cached_property,
@@ -210,6 +219,7 @@ REDUCERS: dict[type, Reducer] = {
     weakref.ref: _weak_reference,
     weakref.WeakKeyDictionary: _weak_mapping,
     weakref.WeakValueDictionary: _weak_mapping,
+    itertools.pairwise: _pairs,
     re.Match: _match,
     struct.Struct: lambda layout, sender: (struct.Struct, (layout.format,)),
     typing.NewType: _new_type,

@@ -103,7 +103,8 @@ class _SegmentPickler(reducing.ValuePickler):
         if cls is list or cls is dict or cls is set:
             return None if obj is self._segment.nodes else self._number(obj, self._container(obj))
         if cls is tuple:
-            return self._number(obj, self._flat(obj)) if is_flat(obj) else None
+            flat = len(obj) >= _LONG and is_flat(obj)
+            return self._number(obj, self._flat(obj)) if flat else None
         return self._other(obj, cls)
 
     def _private(self, obj: Any, cls: type) -> tuple[Any] | None:
@@ -150,7 +151,7 @@ class _SegmentPickler(reducing.ValuePickler):
         return self._number(obj, self._attach(cls.__name__, Bytes(memoryview(data))))
 
     def _container(self, obj: Any) -> Any:
-        if is_flat(obj):
+        if len(obj) >= _LONG and is_flat(obj):
             return self._flat(obj)
         if type(obj) is list or ATOMS.issuperset(map(type, obj)):
             return None
@@ -312,7 +313,7 @@ class Writer:
         nodes.pop()
         for number in range(len(nodes)):
             count = sys.getrefcount(nodes[number])
-            # An array's span holds it, and so does the view of its region.
-            if count <= alone + 2 * owners.get(id(nodes[number]), 0):
+            # An array is also held by each of its spans.
+            if count <= alone + owners.get(id(nodes[number]), 0):
                 nodes[number] = None
         return nodes
