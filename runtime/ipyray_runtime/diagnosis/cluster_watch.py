@@ -1,16 +1,14 @@
 """Follows the GCS: whether it answers, which nodes there are, and what it announces."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ipyray_runtime.diagnosis import events as ev
 from ipyray_runtime.diagnosis.facts import NoAnswer, NodeFacts, RayletDied, UsageReport
-from ipyray_runtime.diagnosis.logs import last_lines
+from ipyray_runtime.diagnosis.logs import quoted_raylet_log
 from ipyray_runtime.diagnosis.node_watch import NodeWatch
 from ipyray_runtime.diagnosis.recorder import Recorder
-from ipyray_runtime.engine.private_agent import AgentMachine
 from ipyray_runtime.engine.private_probes import Control, News
 
 DEAD_NODES_HELD = 200
@@ -34,6 +32,7 @@ class ClusterWatch:
         self._name_of = name_of
         self._control_state = control_state
         self._following_agents = False
+        self.on_measured: Callable[[NodeWatch], None] = lambda _node: None
 
     def name(self, node: str) -> str:
         return self.nodes[node].name if node in self.nodes else node[:8]
@@ -116,6 +115,12 @@ class ClusterWatch:
         if not history.all(ev.NodeJoined, node=facts.id):
             joined = ev.NodeJoined(node=facts.id, node_name=watch.name, address=facts.address)
             self._recorder.add(joined)
+        watch.agent.neighbours = lambda: [
+            other.agent
+            for other in self.nodes.values()
+            if other.state == "alive" and other.facts.address == facts.address
+        ]
+        watch.on_measured = self.on_measured
         here = facts.address == self._own_address
         watch.start(on_this_machine=here)
         if facts.agent_port > 0 and not self._following_agents:
@@ -127,24 +132,25 @@ class ClusterWatch:
     async def _take_reports(self, batch: list[News]) -> None:
         for news in batch:
             if isinstance(news, UsageReport) and (node := self.nodes.get(news.node)):
-                if isinstance(node.machine, AgentMachine):
-                    node.machine.take_report(news.json)
+                node.agent.take_report(news.json)
             elif isinstance(news, RayletDied):
                 self._take_last_words(news.text)
 
     def _take_last_words(self, text: str) -> None:
         """The report does not name its node, but the lines that it quotes hold the raylet's pid."""
-        quoted = text.partition("of the Raylet logs:")[2]
-        pids = {int(pid) for pid in re.findall(r" [IWEC] (\d+) \d+\] \(raylet\)", quoted)}
+        pids, lines = quoted_raylet_log(text)
         for node in self.nodes.values():
             if node.usage and node.usage.raylet_pid in pids:
-                self._recorder.spawn("raylet log", self._keep_if_gone(node, quoted))
+                self._recorder.spawn("raylet log", self._keep_if_gone(node, lines))
 
-    async def _keep_if_gone(self, node: NodeWatch, quoted: str) -> None:
+    async def _keep_if_gone(self, node: NodeWatch, lines: tuple[str, ...]) -> None:
         # Raylets in containers often have the same pid.
-        if await node.ping() or self._recorder.history().all(ev.NodeLog, node=node.id):
+        if await node.ping():
             return
-        lines = tuple(line.strip() for line in last_lines(quoted))
+        if node.last_words:
+            await asyncio.wait([node.last_words])
+        if self._recorder.history().has(ev.NodeLog, node=node.id):
+            return
         self._recorder.add(
             ev.NodeLog(node=node.id, node_name=node.name, log_name="raylet.out", log=lines)
         )

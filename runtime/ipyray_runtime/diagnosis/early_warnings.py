@@ -2,8 +2,7 @@
 
 import time
 import weakref
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -37,6 +36,11 @@ class _Episode:
     told: "weakref.WeakSet[Job]" = field(default_factory=weakref.WeakSet)
     delivered: bool = False
 
+    def concerns(self, run: "Run", node: NodeWatch) -> bool:
+        if run.started is None:
+            return False
+        return run.started.worker in self.workers if self.workers else run.started.node == node.id
+
 
 class EarlyWarnings:
     def __init__(
@@ -48,50 +52,34 @@ class EarlyWarnings:
             roster,
             actors,
         )
-        self._episodes: dict[str, dict[str | int, _Episode]] = {}  # by node, then trouble or pid
-        self._spilled: dict[str, int] = {}
+        # For each node, by the name of the trouble, or the pid whose files run out.
+        self._episodes = weakref.WeakKeyDictionary[NodeWatch, dict[str | int, _Episode]]()
+        self._spilled = weakref.WeakKeyDictionary[NodeWatch, int]()
 
-    def check(self, runs: Iterable["Run"]) -> None:
-        by_node: dict[str, list[Run]] = defaultdict(list)
-        for run in runs:
-            if run.started:
-                by_node[run.started.node].append(run)
-        living = {node.id: node for node in self._cluster.nodes.values() if node.state != "dead"}
-        self._episodes = {node: self._episodes.get(node, {}) for node in living}
-        self._spilled = {node: size for node, size in self._spilled.items() if node in living}
-        for node in living.values():
-            episodes = self._episodes[node.id]
-            self._check_silence(node, episodes)
-            self._check_memory(node, episodes)
-            self._check_files(node, episodes)
-            self._check_store(node, episodes)
-            self._deliver(node, by_node[node.id] or [], list(by_node.values()))
+    def check(self, node: NodeWatch, runs: Collection["Run"]) -> None:
+        """`runs` are those of the whole cluster."""
+        episodes = self._episodes.setdefault(node, {})
+        self._check_silence(node, episodes)
+        self._check_memory(node, episodes)
+        self._check_files(node, episodes)
+        self._check_store(node, episodes)
+        self._deliver(node, runs)
 
     def greet(self, run: "Run") -> None:
         """A warning that found no cell to go to, such as an idle actor's, goes to the next."""
-        assert run.started
-        if self._episodes.get(run.started.node):
-            self._deliver(self._cluster.nodes[run.started.node], [run], [[run]])
+        node = self._cluster.nodes.get(run.started.node) if run.started else None
+        if node and self._episodes.get(node):
+            self._deliver(node, [run])
 
-    def _deliver(self, node: NodeWatch, here: list["Run"], everywhere: list[list["Run"]]) -> None:
-        for trouble, episode in self._episodes[node.id].items():
-            runs = here
-            if episode.workers:
-                anywhere = (run for runs in everywhere for run in runs)
-                runs = [
-                    run for run in anywhere if run.started and run.started.worker in episode.workers
-                ]
-            if episode.delivered:
+    def _deliver(self, node: NodeWatch, runs: Collection["Run"]) -> None:
+        for trouble, episode in self._episodes[node].items():
+            for run in runs:
                 # Memory can stay high for hours; then only a cell that is heavy itself hears of it.
-                runs = [
-                    run
-                    for run in runs
-                    if trouble == "memory" and _is_heavy(run, node) and not run.replica
-                ]
-            for job in {run.job for run in runs} - set(episode.told):
-                job.notify(episode.text)
-                episode.told.add(job)
-                episode.delivered = True
+                due = not episode.delivered or (trouble == "memory" and _is_heavy(run, node))
+                if due and episode.concerns(run, node) and run.job not in episode.told:
+                    run.job.notify(episode.text)
+                    episode.told.add(run.job)
+            episode.delivered |= bool(episode.told)
 
     def _check_silence(self, node: NodeWatch, episodes: dict[str | int, _Episode]) -> None:
         if node.state == "alive":
@@ -153,7 +141,7 @@ class EarlyWarnings:
         if (stats := node.stats) is None:
             return
         on_disk = stats.spilled + stats.overflow
-        earlier, self._spilled[node.id] = self._spilled.get(node.id, on_disk), on_disk
+        earlier, self._spilled[node] = self._spilled.get(node, on_disk), on_disk
         episode = episodes.get("store")
         if on_disk <= earlier:
             if episode and time.monotonic() - episode.seen > SPILL_PAUSE_SECONDS:
@@ -184,4 +172,6 @@ class EarlyWarnings:
 
 def _is_heavy(run: "Run", node: NodeWatch) -> bool:
     use = node.usage.processes.get(run.started.pid) if node.usage and run.started else None
+    if run.replica:  # or each of its calls would
+        return False
     return bool(use and node.usage and use.memory > _HEAVY_SHARE * node.usage.memory_used)

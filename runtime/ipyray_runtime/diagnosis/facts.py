@@ -127,5 +127,3 @@ class Machine(Protocol):
 
     def memory_threshold(self) -> float | None:
         """Ray's, if the raylet's environment sets it and can be seen."""
-
-    async def close(self) -> None: ...

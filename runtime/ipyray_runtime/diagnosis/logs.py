@@ -68,6 +68,12 @@ def last_words(lines: tuple[str, ...]) -> str:
     return (failures[0] if failures else lines[-1] if lines else "").strip()
 
 
+def quoted_raylet_log(report: str) -> tuple[set[int], tuple[str, ...]]:
+    """The pids and the last lines in an agent's report that its raylet has died."""
+    quoted = report.partition("of the Raylet logs:")[2].replace("\n    ", "\n")
+    return {int(found[2]) for found in _RAY_PREFIX.finditer(quoted)}, last_lines(quoted)
+
+
 def fatal_signal(text: str) -> str:
     if found := _SIGNAL.search(text):
         return found[1]

@@ -35,9 +35,10 @@ class NodeWatch:
         self.memory_threshold = _RAY_MEMORY_THRESHOLD
         self.notes = WorkerNotes(facts.id)
         self.samples = deque[ev.Sample](maxlen=SAMPLES_HELD)
-        self.machine: Machine = AgentMachine(facts._replace(agent_port=0))
+        self.agent = AgentMachine(facts)
+        self.machine: Machine = self.agent
         self.raylet = Raylet(facts)
-        self.ready = asyncio.Event()
+        self.on_measured: Callable[[NodeWatch], None] = lambda _node: None
         self.last_words: asyncio.Task[None] | None = None
         self._recorder = recorder
         self._pids: list[int] = []
@@ -70,7 +71,7 @@ class NodeWatch:
 
     async def close(self) -> None:
         await self.raylet.close()
-        await self.machine.close()
+        await self.agent.close()
 
     async def ping(self) -> bool:
         if self.state == "dead":
@@ -167,8 +168,7 @@ class NodeWatch:
 
     async def _run(self, on_this_machine: bool) -> None:
         local = await asyncio.to_thread(LocalMachine.find, self.facts) if on_this_machine else None
-        self.machine = local or AgentMachine(self.facts)
-        self.ready.set()
+        self.machine = local or self.agent
         await self.ping()
         self.memory_threshold = self.machine.memory_threshold() or self.memory_threshold
         with contextlib.suppress(NoAnswer):
@@ -188,29 +188,26 @@ class NodeWatch:
             try:
                 await step()
             except Exception as error:
-                if self.state == "alive" and self._misses == 0:
+                # Trouble with the node itself is recorded as such.
+                if self.state == "alive" and await self.ping():
                     self._recorder.probe_failed(probe, error, self.id)
             await asyncio.sleep(periods * self.period)
 
     async def _measure(self) -> None:
         try:
             self.usage = await self.machine.usage(self._pids)
-        except NoAnswer:
-            if self.state == "alive" and not self._misses and self.machine.raylet_state() != "gone":
+            await self.read_notes()
+        except NoAnswer as error:
+            # A node in trouble keeps its last figures; one that is well must not show stale ones.
+            if await self.ping():
                 self.usage = None
-            if len(self.samples) > 2:  # an agent takes some seconds over its first report
-                raise
-        finally:
-            last = self.samples[-1].time if self.samples else 0
-            if (
-                time.time() - last > SAMPLE_SECONDS - 0.1
-                and not self.ended
-                and (self.stats or last)
-            ):
-                self.samples.append(self.sample())
-                self._recorder.add_sample(self.samples[-1])
-            with contextlib.suppress(NoAnswer):
-                await self.read_notes()
+                if len(self.samples) > 2:  # an agent takes some seconds over its first report
+                    self._recorder.probe_failed("usage", error, self.id)
+        last = self.samples[-1].time if self.samples else 0
+        if time.time() - last > SAMPLE_SECONDS - 0.1 and not self.ended and (self.stats or last):
+            self.samples.append(self.sample())
+            self._recorder.add_sample(self.samples[-1])
+        self.on_measured(self)
 
     async def _read_stats(self) -> None:
         if self.state == "alive":
@@ -230,6 +227,7 @@ class NodeWatch:
             )
         )
         self.pin_samples()
+        self.on_measured(self)
         self.last_words = self._recorder.spawn("raylet log", self._keep_last_words())
 
     async def _keep_last_words(self) -> None:

@@ -25,6 +25,7 @@ from ipyray_runtime.diagnosis.facts import ActorFacts, WorkerGone
 from ipyray_runtime.diagnosis.failures import Failures
 from ipyray_runtime.diagnosis.job_watch import JobWatch
 from ipyray_runtime.diagnosis.loss import state_of
+from ipyray_runtime.diagnosis.node_watch import NodeWatch
 from ipyray_runtime.diagnosis.phrases import short_name
 from ipyray_runtime.diagnosis.recorder import Recorder
 from ipyray_runtime.diagnosis.redaction import keep_environment_secret, keep_secret
@@ -99,6 +100,7 @@ class Witness:
         self._values = ValueWatch(gateway, recorder)
         self._warnings = EarlyWarnings(cluster, recorder, roster, actors)
         self._tables = Tables(gateway, cluster, recorder, roster)
+        cluster.on_measured = self._warn_about
         actors.on_death = self._failures.tell_maker
         actions = RecordActions(cluster, recorder, self._jobs, self._values, self._tables)
         gateway.actions.update(actions.by_name())
@@ -114,7 +116,7 @@ class Witness:
         await asyncio.gather(
             self._cluster.follow(self._hear, self._actors.catch_up),
             self._cluster.check_control(),
-            self._every_second("warnings", self._check_nodes),
+            self._every_second("samples and values", self._tidy),
             self._every_second("jobs", self._jobs.check),
             self._every_second("objects", self._tables.list_objects),
         )
@@ -189,10 +191,13 @@ class Witness:
             await self._gateway.nodes.survey()
         return self._gateway.nodes.name_of(node)
 
-    async def _check_nodes(self) -> None:
+    async def _tidy(self) -> None:
         self._tables.publish_samples()
         self._values.note_releases()
-        self._warnings.check(self._gateway.links.runs.values())
+
+    @_harmless
+    def _warn_about(self, node: NodeWatch) -> None:
+        self._warnings.check(node, self._gateway.links.runs.values())
 
     async def _every_second(self, probe: str, step: Callable[[], Awaitable[None]]) -> None:
         while True:

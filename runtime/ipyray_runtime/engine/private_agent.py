@@ -1,11 +1,13 @@
 """Looks at a node on another machine through Ray's agent there, which needs no dashboard.
 
 A probe actor of ours would keep an autoscaler from ever finding the node idle, and would die
-with the raylet whose last words it was to read. The agent outlives it by a moment.
+with the raylet whose last words it was to read. The agent publishes them as it goes.
 """
 
+import contextlib
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -25,6 +27,7 @@ class AgentMachine:
         self._channel = open_channel(node.address, node.agent_port) if node.agent_port > 0 else None
         self._report = ""
         self._reported = 0.0
+        self.neighbours: Callable[[], list[AgentMachine]] = list
         self._usage: Usage | None = None
 
     def take_report(self, report: str) -> None:
@@ -50,9 +53,14 @@ class AgentMachine:
 
     async def raylet_log(self) -> tuple[str, tuple[str, ...]]:
         pid = self._usage.raylet_pid if self._usage else 0
-        if lines := last_lines(await self.tail("raylet*.err"), pid=pid):
-            return "raylet.err", lines
-        return "raylet.out", last_lines(await self.tail("raylet*.out"), pid=pid)
+        try:
+            return await self._log_of(pid)
+        except NoAnswer:
+            # An agent ends with its raylet. That of another node on the machine has the same logs.
+            for neighbour in self.neighbours() if pid else ():
+                with contextlib.suppress(NoAnswer):
+                    return await neighbour._log_of(pid)
+            raise
 
     async def stacks(self, pid: int) -> list[tuple[Frame, ...]]:
         reporter = reporter_pb2_grpc.ReporterServiceStub(self._agent())
@@ -74,6 +82,13 @@ class AgentMachine:
     async def close(self) -> None:
         if self._channel:
             await self._channel.close()
+
+    async def _log_of(self, pid: int) -> tuple[str, tuple[str, ...]]:
+        for kind in ("err", "out"):
+            text = await self.tail(f"raylet*.{kind}")
+            if (not pid or f" {pid} " in text) and (lines := last_lines(text, pid=pid)):
+                return f"raylet.{kind}", lines
+        raise NoAnswer("no log there is this raylet's")
 
     def _agent(self) -> Any:
         if self._channel is None:

@@ -109,9 +109,6 @@ class LocalMachine:
         except psutil.Error:
             return None
 
-    async def close(self) -> None:
-        pass
-
     def _usage(self, pids: list[int]) -> Usage:
         try:
             raylet_cpu = self._raylet.cpu_percent()

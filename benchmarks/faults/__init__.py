@@ -1,0 +1,1 @@
+"""The fault matrix: `python -m benchmarks.faults`. CI runs a part of it, in tests/faults."""

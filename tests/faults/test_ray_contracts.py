@@ -1,0 +1,16 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.faults.stock_cluster import stock_environment
+
+
+def test_rays_private_apis_do_what_the_probes_rely_on():
+    """In a process of its own, since Ray ends a driver whose cluster has gone."""
+    contracts = Path(__file__).with_name("ray_contracts.py")
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "--show-capture=no"]
+    with stock_environment() as environment:
+        done = subprocess.run(
+            [*command, contracts], env=environment, capture_output=True, text=True, timeout=280
+        )
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
