@@ -121,8 +121,6 @@ def _setup(module):
         lines.append(
             "np.set_printoptions(8, 1000, 3, 75, False, 'nan', 'inf', None, '-', 'maxprec')"
         )
-    if module == "_pydecimal":
-        lines.append("ExtendedContext = ExtendedContext.copy()")
     if package == "torch":
         lines.append("from torch import nn; import torch.nn.functional as F; torch.manual_seed(0)")
     return "\n".join([*lines, "pass"])

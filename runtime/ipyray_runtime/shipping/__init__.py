@@ -11,7 +11,8 @@ from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.shipping.parcel import Parcel, Piece
 from ipyray_runtime.shipping.rebinding import rebind_instances
 from ipyray_runtime.shipping.replies import Applied, Detached, open_detached
-from ipyray_runtime.shipping.shipment import Shipment, pack, stable_digests
+from ipyray_runtime.shipping.shipment import Shipment, pack
+from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
 
 __all__ = [

@@ -65,7 +65,7 @@ def _is_mapped_file(obj: Any) -> bool:
 def _base(obj: Any, data: Any, sender: Sender) -> tuple[Any, int] | None:
     """The object that a view should be rebuilt on, and the view's offset in it."""
     base = obj.base
-    if base is None or not data.nbytes or data.dtype.kind == "T":
+    if base is None or id(base) in sender.handles or not data.nbytes or data.dtype.kind == "T":
         return None
     if type(base) is memoryview:
         base = base.obj

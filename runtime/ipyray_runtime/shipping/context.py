@@ -53,6 +53,7 @@ class Sender:
     namespace: Namespace
     reducers: Reducers
     numbered: Container[int] = ()
+    handles: Container[int] = ()
     # Whether a view brings the small array that it was cut from.
     with_bases: bool = False
     seals: int = 0

@@ -69,7 +69,7 @@ class Hasher(reducing.ValuePickler):
         if cls is set or cls is frozenset:
             return cls.__name__, self._in_order(obj)
         if cls is Span:
-            return self._span(obj)
+            return self.span_digest(obj)
         if cls is pickle.PickleBuffer:
             return self._digests.of(obj.raw())
         if (cls is list or cls is dict) and is_flat(obj):
@@ -80,6 +80,8 @@ class Hasher(reducing.ValuePickler):
             return sink.state.digest()
         if cls is Marker:
             return obj.name
+        if obj is self.sender.namespace:
+            return "namespace"
         return f"kept {obj._key}" if issubclass(cls, Kept) else None
 
     def _in_order(self, items: Any) -> Any:
@@ -87,10 +89,10 @@ class Hasher(reducing.ValuePickler):
             return digest_of("\0".join(sorted(map(repr, items))).encode("utf-8", "surrogatepass"))
         if self._ranking:  # only ranking the items of an outer set, which may be in this one
             return len(items)
-        ranker = Hasher(self.sender, self._digests, self._numbers, ranking=True)
+        ranker = type(self)(self.sender, self._digests, self._numbers, ranking=True)
         return sorted(items, key=ranker.digest)
 
-    def _span(self, span: Span) -> Any:
+    def span_digest(self, span: Span) -> bytes:
         window = span.window
         memory = raw(span.low, span.high - span.low, span.owner)
         if span.dense:

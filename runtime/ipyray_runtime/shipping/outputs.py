@@ -1,18 +1,21 @@
 """Writes a reply: the value, the variables and the patches, leaving behind what cannot travel."""
 
+import gc
 import os
+import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ipyray_runtime.protocol import INLINE_BYTES
+from ipyray_runtime.shipping.instances import layout_of
 from ipyray_runtime.shipping.parcel import Parcel, read_header, readable_size
-from ipyray_runtime.shipping.paths import Untransportable, type_name
+from ipyray_runtime.shipping.paths import Untransportable, reachable, type_name
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, describe
 from ipyray_runtime.shipping.reducing import ATOMS
 from ipyray_runtime.shipping.tracker import Changes
 from ipyray_runtime.shipping.values import write_value
-from ipyray_runtime.shipping.writer import Writer
+from ipyray_runtime.shipping.writer import Segment, Writer
 
 _MAX_REPR = 100_000
 _MAX_NOTES = 20
@@ -38,11 +41,13 @@ class LeftBehind:
         return self._text
 
 
-class _Handle:
-    """Pickles as the handle of a kept value."""
-
-    def __init__(self, key: str) -> None:
-        self.key = key
+def _is_built_from(value: Any, kept: set[int]) -> bool:
+    """Whether a part of `value`, such as a bound method or an iterator, needs the real thing."""
+    return any(
+        not kept.isdisjoint(map(id, gc.get_referents(part)))
+        for part in reachable([value], stop_at=kept).values()
+        if layout_of(type(part)) is None and type(part) is not types.CellType
+    )
 
 
 def has_identity(value: Any) -> bool:
@@ -81,8 +86,9 @@ class ReplyWriter:
         self.notes: list[str] = []
         self._keeper = keeper
         self._max_fetch = max_fetch
-        self._handles: list[_Handle] = []
-        writer.known.update((key, ("kept", kept)) for key, kept in keeper.keys.items())
+        self._stand_ins: list[object] = []
+        for key, kept in keeper.keys.items():
+            self._send_as_handle(key, kept)
 
     def add(self, name: str, value: Any) -> None:
         if name in self._keeper.by_name:
@@ -90,25 +96,36 @@ class ReplyWriter:
             return
         try:
             segment = self.writer.pickle(name, value)
-            size = self.writer.size_of(segment) if self._max_fetch else 0
-            if size <= self._max_fetch:
+            reason = self._reason_to_keep(segment, value)
+            if not reason:
                 self.writer.add(segment)
                 return
             key = self._keeper.by_name[name] = self._keeper.keep(name, value)
         except Untransportable as error:
             self._leave_behind(name, value, error)
             return
-        self.writer.known[id(value)] = ("kept", key)
+        self._send_as_handle(id(value), key)
         self._add_handle(name, key)
         self.notes.append(
-            f"{_capital(describe(name))} ({readable_size(size)}) is over max_fetch, so it stays on "
-            "the cluster as a Ref. Remote cells use it as it is, and .get() fetches it."
+            f"{_capital(describe(name))} {reason}, so it stays on the cluster as a Ref. "
+            "Remote cells use it as it is, and .get() fetches it."
         )
 
+    def _reason_to_keep(self, segment: Segment, value: Any) -> str:
+        if self._max_fetch and (size := self.writer.size_of(segment)) > self._max_fetch:
+            return f"({readable_size(size)}) is over max_fetch"
+        if segment.handles and _is_built_from(value, segment.handles):
+            return "is built on a kept value"
+        return ""
+
+    def _send_as_handle(self, identity: int, key: str) -> None:
+        self.writer.known[identity] = ("kept", key)
+        self.writer.handles.add(identity)
+
     def _add_handle(self, name: str, key: str) -> None:
-        self._handles.append(handle := _Handle(key))
-        self.writer.known[id(handle)] = ("kept", key)
-        self.writer.add(self.writer.pickle(name, handle))
+        self._stand_ins.append(stand_in := object())
+        self._send_as_handle(id(stand_in), key)
+        self.writer.add(self.writer.pickle(name, stand_in))
 
     def _leave_behind(self, name: str, value: Any, error: Untransportable) -> None:
         self.notes.append(left_behind_note(name, error))

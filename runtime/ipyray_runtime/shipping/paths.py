@@ -5,7 +5,7 @@ import gc
 import inspect
 import reprlib
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from ipyray_runtime.shipping import arrays, classes, functions, instances, tensors
@@ -37,13 +37,13 @@ def _held_by(obj: Any) -> Iterable[Any]:
     return gc.get_referents(obj) + held_in_c
 
 
-def reachable(roots: Iterable[Any]) -> dict[int, Any]:
+def reachable(roots: Iterable[Any], stop_at: Container[int] = ()) -> dict[int, Any]:
     """All that the roots hold, by id, without going into modules or importable code."""
     found: dict[int, Any] = {}
     pending = list(roots)
     while pending:
         obj = pending.pop()
-        if type(obj) not in ATOMS and id(obj) not in found:
+        if type(obj) not in ATOMS and id(obj) not in found and id(obj) not in stop_at:
             found[id(obj)] = obj
             pending.extend(_held_by(obj))
     return found

@@ -59,7 +59,7 @@ class _SegmentUnpickler(pickle.Unpickler):
         if type(pid) is int:
             return reader.input_nodes[pid]
         if type(pid) is str:
-            return reader.receiver if pid == READER.name else None
+            return {READER.name: reader.receiver, "namespace": reader.receiver.namespace}.get(pid)
         match pid:
             case ("node", name, number):
                 return reader.tables[name][number]

@@ -7,15 +7,11 @@ from typing import Any
 
 from ipyray_runtime.shipping import inputs, replies
 from ipyray_runtime.shipping.collector import without_collection
-from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
+from ipyray_runtime.shipping.context import Namespace, Reducers
 from ipyray_runtime.shipping.embedded import words_in
-from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
-from ipyray_runtime.shipping.memory import Digests
 from ipyray_runtime.shipping.names import CellNames
 from ipyray_runtime.shipping.parcel import Parcel, ParcelBuilder, ParcelContents, read_header
-from ipyray_runtime.shipping.paths import Untransportable
-from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.replies import Applied, Originals
 from ipyray_runtime.shipping.values import NOTHING, MakeRef
 from ipyray_runtime.shipping.writer import Writer
@@ -126,23 +122,3 @@ def _sharing_notes(writer: Writer) -> list[str]:
         for name, frame in sorted(pairs)
         if name != frame
     ]
-
-
-def stable_digests(
-    names: Iterable[str], namespace: Namespace, *, reducers: Reducers = NOTHING
-) -> dict[str, str]:
-    """A digest of each input that `pack` would send, which is the same in every process."""
-    found: dict[str, str] = {}
-    digests = Digests()
-
-    def visit(name: str, value: Any) -> Iterable[str]:
-        sender = Sender(namespace, reducers)
-        try:
-            found[name] = deeply(lambda: Hasher(sender, digests, {}).digest(value)).hex()
-        except Exception as error:
-            Writer(namespace, reducers).pickle(name, value)  # raises, with the path to the fault
-            raise Untransportable(value, value, error) from None
-        return sender.globals
-
-    inputs.visit_inputs(inputs.named_values(names, namespace), namespace, visit, lambda name: False)
-    return found

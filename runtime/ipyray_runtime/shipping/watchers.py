@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import enum
 import io
 import itertools
 import operator
@@ -330,6 +331,8 @@ def watcher_for(cls: type) -> Watcher | None:
         return _Class()
     if is_immutable(cls):
         return None
+    if issubclass(cls, enum.Enum) and instances.layout_of(cls):
+        return _PLAIN
     if issubclass(cls, loaded_type("numpy", "ndarray")):
         return _Array()
     if issubclass(cls, loaded_type("numpy", "flatiter")):

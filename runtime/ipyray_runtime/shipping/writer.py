@@ -63,6 +63,8 @@ class Segment:
     spans: list[Span] = field(default_factory=list)
     nodes: list[Any] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)
+    # The ids of the objects in it that load as handles.
+    handles: set[int] = field(default_factory=set)
 
 
 class _SegmentPickler(reducing.ValuePickler):
@@ -98,9 +100,13 @@ class _SegmentPickler(reducing.ValuePickler):
         if key in self._seen:
             return self._seen[key]
         if key in self._known:
+            if key in self.sender.handles:
+                self._segment.handles.add(key)
             return self._known[key]
         self.last = obj
         if cls is list or cls is dict or cls is set:
+            if obj is self.sender.namespace:
+                return "namespace"
             return None if obj is self._segment.nodes else self._number(obj, self._container(obj))
         if cls is tuple:
             flat = len(obj) >= _LONG and is_flat(obj)
@@ -182,6 +188,8 @@ class Writer:
     with_bases: bool = False
     # Persistent ids, by `id`, of objects that the reader has or will have by then.
     known: dict[int, Any] = field(default_factory=dict)
+    # The objects among them for which the reader has only a handle.
+    handles: set[int] = field(default_factory=set)
     # The memory that came from the reader, and the digests of the pieces that it still has.
     input_blocks: BlockIndex | None = None
     reader_has: Container[bytes] = ()
@@ -195,7 +203,9 @@ class Writer:
         last: list[Any] = [value]
 
         def attempt() -> Segment:
-            sender = Sender(self.namespace, self.reducers, self.known, self.with_bases)
+            sender = Sender(
+                self.namespace, self.reducers, self.known, self.handles, self.with_bases
+            )
             segment = Segment(name, sender)
             pickler = _SegmentPickler(segment, self.known)
             try:

@@ -204,6 +204,17 @@ def test_equal_tensors_and_frames_have_equal_digests():
     assert not before.items() & shipping.stable_digests(["net", "df"], two.names).items()
 
 
+def test_digests_ignore_how_values_lie_in_memory():
+    notebook = Notebook(
+        "import numpy as np, pandas as pd\n"
+        "a = np.arange(4).reshape(2, 2); b = np.asfortranarray(a); c = a.T\n"
+        "whole = pd.DataFrame({'x': [1], 'y': [2]}); grown = whole[['x']]; grown['y'] = 2"
+    )
+    found = shipping.stable_digests(["a", "b", "c", "whole", "grown"], notebook.names)
+    assert found["a"] == found["b"] != found["c"]
+    assert found["whole"] == found["grown"]
+
+
 def test_a_trip_holds_nothing_once_it_is_dropped():
     notebook = Notebook("import numpy as np\ngiven = np.ones(50000)")
     notebook.remote("kept = np.ones(50000)", keep=["kept"])

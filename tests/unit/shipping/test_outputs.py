@@ -151,6 +151,15 @@ def test_a_kept_value_never_passes_through_the_kernel():
     assert notebook.remote("big[0]") == 3
 
 
+def test_what_is_made_from_a_kept_value_is_usable():
+    notebook = Notebook("import numpy as np")
+    notebook.remote("big = np.ones((300, 300)); table = {'k': 1}", keep=["big", "table"])
+    notebook.remote("head = big[0, :2]; turned = big.T; find = table.get")
+    assert (list(notebook["head"]), notebook["turned"].shape) == ([1, 1], (300, 300))
+    assert "`find` is built on a kept value" in notebook.notes[0]
+    assert notebook.remote("find('k')") == 1
+
+
 def test_a_new_value_over_max_fetch_is_kept():
     notebook = Notebook("import numpy as np\ngiven = np.ones(100000)")
     shown = notebook.remote("view = given[1:]; big = given * 2; alias = big; big", max_fetch=500000)
