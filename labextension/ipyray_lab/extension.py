@@ -26,9 +26,8 @@ class Extension(ExtensionApp):
 
     def initialize_handlers(self) -> None:
         assert self.serverapp
-        self.serverapp.web_app.add_handlers(
-            ".*$", handlers.routes(self.serverapp.base_url, self._clusters)
-        )
+        routes = handlers.routes(self.serverapp.base_url, self._clusters)
+        self.serverapp.web_app.add_handlers(".*$", routes)  # type: ignore[no-untyped-call]
 
     async def stop_extension(self) -> None:
         self._clusters.close()

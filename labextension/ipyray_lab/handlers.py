@@ -5,8 +5,8 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
@@ -22,6 +22,14 @@ from ipyray_runtime.errors import IpyrayError
 _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
 _MAX_BODY_BYTES = 10_000
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _executes(method: Method) -> Method:
+    """Whoever may only read or write on this server may not start, stop or cancel work."""
+    decorate: Callable[[Method], Method] = authorized(action="execute")
+    return decorate(method)
 
 
 class _Handler(APIHandler):
@@ -64,7 +72,7 @@ class ClustersHandler(_Handler):
             self.finish({"root": root, "clusters": await self.clusters.listing()})
 
     @web.authenticated
-    @authorized(action="execute")
+    @_executes
     async def post(self) -> None:
         body = self.body()
         options = {flag: body[flag] for flag in ("nodes", "cpus") if body.get(flag) is not None}
@@ -79,7 +87,7 @@ class ClustersHandler(_Handler):
 
 class StopHandler(_Handler):
     @web.authenticated
-    @authorized(action="execute")
+    @_executes
     async def post(self, cluster: str) -> None:
         body = self.body()
         with self.reporting_problems():
@@ -113,7 +121,7 @@ class ChangesHandler(_Handler):
 
 class ActHandler(_Handler):
     @web.authenticated
-    @authorized(action="execute")
+    @_executes
     async def post(self, cluster: str) -> None:
         body = self.body()
         with self.reporting_problems():

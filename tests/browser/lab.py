@@ -14,17 +14,17 @@ from jupyter_server.auth import passwd
 
 BASE_URL = "/team/lab/user/demo/"
 PASSWORD = "only for this test"
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 60
 
 _QUIET_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "docmanager-extension/plugin": {"autosave": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 _RUN_CELL = """source => {
     const app = window.jupyterapp, notebook = app.shell.currentWidget.content;
     const cell = notebook.model.sharedModel.addCell({cell_type: "code", source});
     notebook.activeCellIndex = notebook.widgets.length - 1;
-    window.finished ??= {};
     app.commands.execute("notebook:run-cell").finally(() => { window.finished[cell.id] = true; });
     notebook.activeCell.node.dataset.cell = cell.id;
     notebook.activeCell.node.scrollIntoView();
@@ -37,6 +37,13 @@ def chromium_path(playwright):
     own = playwright.chromium.executable_path
     found = shutil.which("chromium") or shutil.which("chromium-browser")
     return found or (own if Path(own).exists() else None)
+
+
+def expect(locator):
+    """Playwright's, imported late so that the tests can be skipped without it."""
+    from playwright.sync_api import expect
+
+    return expect(locator)
 
 
 def wait_until(condition, what, seconds=PATIENCE_SECONDS):
@@ -125,6 +132,7 @@ class Lab:
             viewport={"width": width, "height": height}, device_scale_factor=scale
         )
         self.context.set_default_timeout(PATIENCE_SECONDS * 1000)
+        self.context.add_init_script("window.finished = {}")
         self.page = self.context.new_page()
         self.page.goto(f"{self.url}login?next={BASE_URL}api/status")
         self.page.fill("#password_input", PASSWORD)
@@ -150,13 +158,31 @@ class Lab:
             [command, arguments],
         )
 
+    def show_panel(self):
+        self.command("ipyray:open-panel")
+
+    def save(self):
+        """The active notebook's file, once it is written."""
+        path = self.page.evaluate(
+            """async () => {
+                const {context} = jupyterapp.shell.currentWidget;
+                await context.save();
+                return context.path;
+            }"""
+        )
+        return self.server.root / path
+
     def reload(self):
         self.page.reload()
         self._wait_for_lab()
 
     def set_theme(self, name):
+        if self.page.evaluate("document.body.dataset.jpThemeName") == f"JupyterLab {name}":
+            return
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.wait_for_selector(f'body[data-jp-theme-name="JupyterLab {name}"]')
+        self.page.wait_for_selector(
+            f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached"
+        )
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def new_notebook(self, name, kernel="python3"):
@@ -164,6 +190,12 @@ class Lab:
         empty = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
         (self.server.root / name).write_text(json.dumps(empty))
         self.open_notebook(name)
+
+    def use_notebook(self, name):
+        """Makes it the active one, with no cells."""
+        (self.open_notebook if (self.server.root / name).exists() else self.new_notebook)(name)
+        self.command("notebook:select-all")
+        self.command("notebook:delete-cell")
 
     def open_notebook(self, name):
         self.command("docmanager:open", path=name)
@@ -212,6 +244,21 @@ class Cell:
         self._page = page
         self.node = page.locator(f'[data-cell="{cell_id}"]')
         self.widget = self.node.locator(".ir-widget")
+        self.saved_view = self.node.locator(".ipyray-saved")
+
+    def row(self, trial):
+        return self.widget.locator(f'[data-key="t{trial}"]')
+
+    def button(self, name):
+        return self.widget.get_by_role("button", name=name, exact=True)
+
+    @property
+    def trials(self):
+        """The numbers of the table's rows, from the top."""
+        keys = self.widget.locator("[data-key]").evaluate_all(
+            "rows => rows.map(r => r.dataset.key)"
+        )
+        return [int(key[1:]) for key in keys]
 
     @property
     def finished(self):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import secrets
 import threading
 import time
 
@@ -18,6 +19,7 @@ class StandIn:
 
     def __init__(self, home, name="made-up", nodes=1):
         self.actions = []
+        self.readers = []
         self.detail = {"output": "", "error": ""}
         self._board = Board()
         self._loop = asyncio.new_event_loop()
@@ -25,7 +27,9 @@ class StandIn:
         self._thread.start()
         address = f"127.0.0.1:{self._run(self._serve())}"
         self.put("cluster", {"cluster": made_up.cluster(name, nodes)})
-        self.record = ClusterRecord(name, name, "remote", address, "unused", str(home), time.time())
+        self.record = ClusterRecord(
+            name, name, "remote", address, secrets.token_hex(), str(home), time.time()
+        )
         self.record.save()
         self.connect = (
             "from ipyray.widgets import *\n"
@@ -78,7 +82,11 @@ class StandIn:
         return port
 
     async def _changes(self, request, _context):
-        changes = await self._board.changes(list(request.tables), request.since, request.wait)
+        self.readers.append(tables := list(request.tables))
+        try:
+            changes = await self._board.changes(tables, request.since, request.wait)
+        finally:
+            self.readers.remove(tables)
         return pb.Json(text=json.dumps(changes, allow_nan=False))
 
     async def _act(self, action, _context):

@@ -14,16 +14,14 @@ _WIDTH, _HEIGHT = 640, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 628, 26, 198
 _GREY, _BLUE, _ORANGE = "#858d98", "#3f84d8", "#f0650f"
 
-Point = tuple[float, float]
-
 
 def draw(sweep: SweepRow, ranked: Sequence[TrialRow]) -> Picture | None:
     """Curves of the best trials; or each trial's score, where trials report only once."""
     by_step = any(len(trial["curve"]) > 1 for trial in ranked)
     series = []
     for trial in ranked:
-        points = trial["curve"] if by_step else [(trial["number"], trial["score"] or 0)]
-        finite = [(float(x), float(y)) for x, y in points if not isinstance(y, str)]
+        reported = trial["curve"] if by_step else [(trial["number"], trial["score"] or 0.0)]
+        finite = [(float(x), float(y)) for x, y in reported if not isinstance(y, str)]
         if finite and trial["score"] is not None:
             series.append((trial, finite))
     if not series:

@@ -15,7 +15,7 @@ SERVED_HOME = "IPYRAY_LAB_HOME"
 # A page of this size is parsed in a few milliseconds.
 PAGE_BYTES = 200_000
 
-_BUTTONS = {
+_BUTTONS: dict[str, dict[str, type]] = {
     "job.cancel": {"job": str},
     "object.release": {"object": str},
     "actor.kill": {"actor": str},

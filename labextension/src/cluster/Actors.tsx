@@ -128,13 +128,13 @@ function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
     {
       id: "cell",
       title: "from",
-      width: [58, 0.5],
+      width: [64, 0.3],
       cell: ({ owner }) => <CellLink owner={owner} />,
     },
     {
       id: "kill",
       title: "",
-      width: [64, 0],
+      width: [62, 0],
       pinned: true,
       // Only the actors that %%actor made have an owner, and only they can be killed from here.
       cell: (actor) =>

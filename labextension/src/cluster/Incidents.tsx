@@ -6,8 +6,9 @@ import { Text } from "../ui/Grid";
 import { useNow, useRows } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
+import { Prose } from "../ui/Prose";
 
-const PAGE = 8;
+const PAGE = 6;
 const MAX_CASUALTIES = 30;
 const MAX_MARKS = 40;
 
@@ -118,7 +119,9 @@ function Incident({ incident, span, open, setOpen }: IncidentProps) {
       <div class="ir-summary">
         <button type="button" aria-expanded={open} onClick={() => setOpen(!open)}>
           <Icon name={open ? "down" : "right"} />
-          <span>{title}</span>
+          <span>
+            <Prose>{title}</Prose>
+          </span>
         </button>
         <span class="ir-toll ir-dim">
           {clock(time)}

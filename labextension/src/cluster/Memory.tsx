@@ -23,8 +23,8 @@ const KINDS: Record<ObjectRow["kind"], string> = {
 
 // Time is in minutes, so that its ticks are round numbers of them.
 const LAYOUT: Layout = {
-  x: { label: (minutes) => (minutes ? `-${short(-minutes)} min` : "now") },
-  y: { label: bytes, fromZero: true },
+  x: { label: (minutes) => (minutes ? `-${short(-minutes)} min` : "now"), ticks: 3 },
+  y: { label: bytes, fromZero: true, ticks: 3 },
   margins: [6, 14, 20, 52],
 };
 
@@ -171,7 +171,7 @@ function valueColumns(): Column<ObjectRow>[] {
       key: ({ size }) => size,
       cell: ({ size }) => bytes(size),
     },
-    { id: "cell", title: "from", width: [58, 0], cell: ({ owner }) => <CellLink owner={owner} /> },
+    { id: "cell", title: "from", width: [64, 0], cell: ({ owner }) => <CellLink owner={owner} /> },
     {
       id: "release",
       title: "",

@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
-import type { Figures, NodeRow } from "../data/rows";
+import type { NodeRow, Readings } from "../data/rows";
+import { Figures } from "../ui/Figures";
 import { ago, bytes, clock, NONE, number, percent, short } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
 import { Spark } from "../ui/gauges";
@@ -11,7 +12,7 @@ import { useSorted } from "../ui/sorting";
 import { type History, useHistory, useNodes } from "./history";
 
 interface Gauge {
-  field: keyof Figures;
+  field: keyof Readings;
   title: string;
   limit(node: NodeRow): number | null;
   value(amount: number | null): string;
@@ -21,7 +22,7 @@ interface Gauge {
 }
 
 const amount = (value: number | null) => (value === null ? NONE : number(value));
-const processor = (title: "CPU" | "GPU", field: keyof Figures): Gauge => ({
+const processor = (title: "CPU" | "GPU", field: keyof Readings): Gauge => ({
   field,
   title,
   limit: () => 100,
@@ -193,10 +194,10 @@ function LastHeard({ node }: { node: NodeRow }) {
 }
 
 function NodeDetail({ node }: { node: NodeRow }) {
-  const figures = [
+  const figures: [string, string][] = [
     ["address", node.address],
     ["id", node.id.slice(0, 12)],
-    ...GAUGES.filter(({ field }) => node[field] !== null).map((gauge) => [
+    ...GAUGES.filter(({ field }) => node[field] !== null).map((gauge): [string, string] => [
       gauge.title,
       `${gauge.value(node[gauge.field])} ${gauge.outOf(node)}`,
     ]),
@@ -204,14 +205,7 @@ function NodeDetail({ node }: { node: NodeRow }) {
   return (
     <section class="ir-detail" aria-label={`Details of node ${node.name}`}>
       {node.cause && <p class="ir-remark ir-error">{node.cause}</p>}
-      <dl class="ir-figures">
-        {figures.map(([name, value]) => (
-          <div key={name}>
-            <dt>{name}</dt>
-            <dd>{value}</dd>
-          </div>
-        ))}
-      </dl>
+      <Figures figures={figures} />
       <span class="ir-dim">
         For its logs, run <code>%cluster logs {node.name}</code>
       </span>

@@ -17,7 +17,7 @@ export interface ClusterRow {
   free: Record<string, number>;
 }
 
-export interface Figures {
+export interface Readings {
   cpu_percent: number | null;
   gpu_percent: number | null;
   memory_used: number | null;
@@ -26,7 +26,7 @@ export interface Figures {
   spilled: number | null;
 }
 
-export interface NodeRow extends Figures {
+export interface NodeRow extends Readings {
   id: string;
   name: string;
   address: string;
@@ -39,7 +39,7 @@ export interface NodeRow extends Figures {
   store_total: number | null;
 }
 
-export interface SampleRow extends Figures {
+export interface SampleRow extends Readings {
   node: string;
   time: number;
 }

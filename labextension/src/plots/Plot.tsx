@@ -17,12 +17,16 @@ interface Props {
   children?: ComponentChildren;
 }
 
+// Painting is the dearest part of an update, so a stream of them is painted less often.
+const REDRAW_MILLISECONDS = 400;
+
 // Figures are built one at a time, each in a task of its own, so that the page stays responsive.
 let building: Promise<unknown> = Promise.resolve();
 
 export function Plot({ label, layout, drawing, describe, onPick, children }: Props) {
   const { source, dark, visible } = useView();
   const canvas = useRef<HTMLDivElement>(null);
+  const drawnAt = useRef(0);
   const pressed = useRef(0);
   const seen = useRef(false);
   seen.current ||= visible;
@@ -53,8 +57,15 @@ export function Plot({ label, layout, drawing, describe, onPick, children }: Pro
   }, [source, layout, dark, wanted]);
 
   useEffect(() => {
-    if (!visible) return;
-    const timer = setTimeout(() => figure?.draw(drawing));
+    if (!visible || !figure) return;
+    const wait = drawnAt.current + REDRAW_MILLISECONDS - performance.now();
+    const timer = setTimeout(
+      () => {
+        drawnAt.current = performance.now();
+        figure.draw(drawing);
+      },
+      Math.max(wait, 0),
+    );
     return () => clearTimeout(timer);
   }, [figure, drawing, visible]);
 
@@ -110,9 +121,10 @@ export function Plot({ label, layout, drawing, describe, onPick, children }: Pro
 }
 
 export function Key({ color, dashed, children }: KeyProps) {
+  const dashes = `repeating-linear-gradient(90deg, ${color} 0 4px, transparent 0 7px)`;
   return (
     <span class="ir-key">
-      <i style={dashed ? { borderTop: `2px dashed ${color}`, height: 0 } : { background: color }} />
+      <i style={{ background: dashed ? dashes : color }} />
       <span class="ir-text">{children}</span>
     </span>
   );

@@ -42,6 +42,7 @@ export interface Axis {
   range?: [number, number];
   fromZero?: boolean;
   whole?: boolean;
+  ticks?: number;
   /** Absent for an axis that is not drawn. */
   label?: (tick: number) => string;
 }
@@ -172,13 +173,13 @@ export class Figure {
     const path = { xs: "xs", ys: "ys" };
     const unlined = { line_color: null };
     return [
-      layer(bands, "Patches", { ...path, fill_color: "color" }, { ...unlined, fill_alpha: 0.16 }),
+      layer(bands, "Patches", { ...path, fill_color: "color" }, { ...unlined, fill_alpha: 0.2 }),
       layer(lines, "MultiLine", { ...path, ...stroke, line_dash: "dash" }, { line_join: "round" }),
       layer(dots, "Scatter", { x: "x", y: "y", fill_color: "color", size: "size" }, unlined),
     ];
   }
 
-  private axis({ log, range: ends, fromZero, whole, label }: Axis, dimension: number) {
+  private axis({ log, range: ends, fromZero, whole, ticks = 5, label }: Axis, dimension: number) {
     const range = ends
       ? this.make("Range1d", { start: ends[0], end: ends[1] })
       : this.make("DataRange1d", {
@@ -188,12 +189,12 @@ export class Figure {
     const scale = this.make(log ? "LogScale" : "LinearScale");
     if (!label) return { range, scale, drawn: [], grid: [] };
     const ticker = this.make(log ? "LogTicker" : "BasicTicker", {
-      desired_num_ticks: 5,
+      desired_num_ticks: ticks,
       num_minor_ticks: 0,
       ...(whole && { min_interval: 1 }),
     });
     const formatter = Object.assign(this.make("BasicTickFormatter"), {
-      doFormat: (ticks: number[]) => ticks.map(label),
+      doFormat: (values: number[]) => values.map(label),
     });
     const axis = this.make(log ? "LogAxis" : "LinearAxis", {
       ticker,

@@ -9,11 +9,10 @@ import type { Shown } from "./shown";
 const CHARTS = { Curves, History, Parallel, Importance };
 type Name = keyof typeof CHARTS;
 
-export function Charts(shown: Shown) {
+/** With `once`, the trials report a single time, and so have no curve to speak of. */
+export function Charts({ once, ...shown }: Shown & { once: boolean }) {
   const { narrow } = useView();
-  // Trials that report once have no curve to speak of.
-  const once = shown.entries.slice(0, 50).every(({ reports }) => reports <= 1);
-  const first = once && shown.sweep.counts.done ? "History" : "Curves";
+  const first = once ? "History" : "Curves";
   return (
     <div class="ir-charts">
       {narrow ? (

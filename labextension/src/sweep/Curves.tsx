@@ -38,9 +38,9 @@ export function Curves(shown: Shown) {
   const { length } = drawing.lines;
   const note =
     entries.length > MAX_CURVES
-      ? `${length} of ${number(entries.length)}, by step`
+      ? `by step, ${length} of ${number(entries.length)}`
       : drawing.bands.length
-        ? "mean and range of seeds, by step"
+        ? "by step, mean and range of seeds"
         : "by step";
   return <ScorePlot {...{ shown, drawing, colors, note }} what={count(length, "learning curve")} />;
 }
@@ -53,7 +53,7 @@ export function History(shown: Shown) {
     const scored = entries.filter(({ score }) => finite(score) !== null);
     const dots = styled({ sweep, entries: scored, selected }, MAX_DOTS, colors).map(
       ({ entry, stroke: { key, color, width } }) => {
-        const size = (scored.length > 300 ? 1 : 3.5) + 2.2 * width;
+        const size = (scored.length > 300 ? 1.5 : 4) + 2.2 * width;
         return { key, color, size, x: entry.number, y: entry.score as number };
       },
     );

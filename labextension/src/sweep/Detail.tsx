@@ -1,6 +1,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { SweepRow, TrialRow } from "../data/rows";
 import { pause } from "../data/source";
+import { Figures } from "../ui/Figures";
 import { metric, setting } from "../ui/format";
 import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
@@ -22,6 +23,7 @@ interface Props {
 
 export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
   const trial = entry.key.startsWith("t") ? entry.trials[0] : undefined;
+  const metrics = Object.entries(entry.metrics).slice(0, MAX_FIGURES);
   const exact = (value: unknown) => (typeof value === "number" ? String(value) : undefined);
   return (
     <section class="ir-detail" aria-label={`Details of ${entry.name}`}>
@@ -38,24 +40,13 @@ export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
           <Icon name="cross" />
         </button>
       </div>
-      <dl class="ir-figures">
-        {Object.entries(entry.config).map(([name, value]) => (
-          <div key={`config/${name}`}>
-            <dt>{name}</dt>
-            <dd>{exact(value) ?? setting(value)}</dd>
-          </div>
-        ))}
-      </dl>
-      <dl class="ir-figures">
-        {Object.entries(entry.metrics)
-          .slice(0, MAX_FIGURES)
-          .map(([name, value]) => (
-            <div key={`metric/${name}`}>
-              <dt>{name}</dt>
-              <dd title={exact(value)}>{metric(value)}</dd>
-            </div>
-          ))}
-      </dl>
+      <Figures
+        figures={Object.entries(entry.config).map(([name, value]) => [
+          name,
+          exact(value) ?? setting(value),
+        ])}
+      />
+      <Figures figures={metrics.map(([name, value]) => [name, metric(value), exact(value)])} />
       {trial ? (
         <Logs key={trial.number} sweep={sweep.id} trial={trial} />
       ) : (

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { SweepRow, TrialRow } from "../data/rows";
 import { Action } from "../ui/Action";
-import { metric, short } from "../ui/format";
+import { metric, roughly } from "../ui/format";
 import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
@@ -27,7 +27,7 @@ export function Header({ sweep, trials, ranked, steerable }: Props) {
         {best ? (
           <span class="ir-best">
             <span class="ir-dim">best {sweep.metric}</span> <b>{metric(best.score)}</b>{" "}
-            {best.margin !== null && <span>± {short(best.margin)} </span>}
+            {best.margin !== null && <span>± {roughly(best.margin)} </span>}
             <span class="ir-dim">{best.name}</span>
           </span>
         ) : (

@@ -46,13 +46,14 @@ export function SweepView({ sweep, trials, steerable }: Props) {
   );
   const chosen = selected ? ranked.find(({ key }) => key === selected) : undefined;
   const filtered = only !== null || text.trim() !== "";
+  const once = !!sweep.counts.done && ranked.slice(0, 50).every(({ reports }) => reports <= 1);
   const view = { sweep, entries: shown, selected, onSelect: setSelected };
 
   return (
     <div class="ir-sweep">
       <Header sweep={sweep} trials={trials} ranked={ranked} steerable={steerable} />
       <Progress sweep={sweep} />
-      <Charts {...view} />
+      <Charts {...view} once={once} />
       <div class="ir-bar">
         <StateFilter sweep={sweep} only={only} onChange={setOnly} />
         <span class="ir-gap" />

@@ -1,6 +1,6 @@
 import type { SweepRow } from "../data/rows";
 import { Action } from "../ui/Action";
-import { duration, metric, NONE, number, setting, short } from "../ui/format";
+import { duration, metric, NONE, number, roughly, setting } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
 import { Spark } from "../ui/gauges";
 import { useNow, useView } from "../ui/hooks";
@@ -76,7 +76,7 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
       cell: ({ score, margin }) => (
         <>
           <b>{metric(score)}</b>
-          {margin !== null && <span class="ir-dim">± {short(Number(margin.toPrecision(2)))}</span>}
+          {margin !== null && <span class="ir-dim">± {roughly(margin)}</span>}
         </>
       ),
     },

@@ -65,10 +65,10 @@ function comparison(read: (entry: Entry) => unknown, operator: string, typed: st
   return (entry) => {
     const value = read(entry) as string | number | boolean | null | undefined;
     if (ordered) return typeof value === "number" && ordered(value, wanted);
-    // A number also equals what the table shows for it.
+    // A number also equals what the table shows for it, which has three digits.
     const equal =
       typeof value === "number"
-        ? value === wanted || Number(setting(value).replaceAll(",", "")) === wanted
+        ? value === wanted || (!Number.isInteger(value) && Number(value.toPrecision(3)) === wanted)
         : setting(value).toLowerCase() === text;
     return equal !== (operator === "!=");
   };
@@ -77,6 +77,7 @@ function comparison(read: (entry: Entry) => unknown, operator: string, typed: st
 const texts = new WeakMap<Entry, string>();
 
 function mention(word: string): Test {
+  const number = /^#?\d+$/.test(word) ? Number(word.replace("#", "")) : undefined;
   return (entry) => {
     let text = texts.get(entry);
     if (text === undefined) {
@@ -85,6 +86,6 @@ function mention(word: string): Test {
       text = [entry.state, ...settings.map(setting), ...errors].join("\n").toLowerCase();
       texts.set(entry, text);
     }
-    return text.includes(word) || word.replace(/^#/, "") === String(entry.number);
+    return text.includes(word) || number === entry.number;
   };
 }

@@ -1,7 +1,7 @@
 import type { SweepRow } from "../data/rows";
 import { metric, setting } from "../ui/format";
 import type { Palette } from "../ui/theme";
-import { type Entry, finite, isBest, own } from "./entries";
+import { type Entry, isBest, own } from "./entries";
 
 /** What the table and each chart are given: the entries that pass the filter, best first. */
 export interface Shown {
@@ -26,26 +26,30 @@ export function styled(
   colors: Palette,
 ): Styled[] {
   const stride = 2 ** Math.ceil(Math.log2(Math.max(entries.length / (limit / 2), 1)));
-  const scored = entries.filter((entry) => entry.state === "done" && finite(entry.score) !== null);
-  const places = new Map(scored.map((entry, place) => [entry, place / scored.length]));
+  const done = entries.reduce((sum, { state }) => sum + Number(state === "done"), 0);
   let running = 0;
-  const chosen = entries.filter(
-    (entry, index) =>
-      entries.length <= limit ||
-      index < limit / 2 ||
-      entry.key === selected ||
-      (entry.state === "running" && running++ < limit / 4) ||
-      // Multiplying by an odd number keeps the sample from following a grid's period.
-      Math.imul(entry.number, 0x9e3779b1) >>> 0 < 2 ** 32 / stride,
-  );
-  const layers = chosen.toReversed().map((entry) => {
+  const isChosen = (entry: Entry, index: number) =>
+    entries.length <= limit ||
+    index < limit / 2 ||
+    entry.key === selected ||
+    (entry.state === "running" && running++ < limit / 4) ||
+    // Multiplying by an odd number keeps the sample from following a grid's period.
+    Math.imul(entry.number, 0x9e3779b1) >>> 0 < 2 ** 32 / stride;
+  const chosen: [Entry, number][] = [];
+  let better = 0;
+  entries.forEach((entry, index) => {
+    if (isChosen(entry, index)) chosen.push([entry, better / done]);
+    if (entry.state === "done") better++;
+  });
+  const layers = chosen.toReversed().map(([entry, place]) => {
     const stroke = { key: entry.key, color: colors.faint, width: 1, alpha: 0.8, dashed: false };
-    const place = places.get(entry);
     let layer = 0;
-    if (place !== undefined) {
+    if (entry.state === "done") {
       // The top of the ramp is kept for the few best.
       const step = Math.floor((1 - Math.sqrt(place)) * (colors.ramp.length - 1.001));
-      Object.assign(stroke, { color: colors.ramp[step], width: 1.25, alpha: 0.9 });
+      // Without a GPU, a canvas draws a crowd of one-pixel lines several times as fast.
+      const width = chosen.length > 40 ? 1 : 1.25;
+      Object.assign(stroke, { color: colors.ramp[step], width, alpha: 0.9 });
       layer = 1;
     }
     if (entry.state === "running") {

@@ -19,6 +19,10 @@ export function short(value: number): string {
   return number(value, 3).replace(/\.0+(?=e|$)|(?<=\.\d*[1-9])0+(?=e|$)/, "");
 }
 
+export function roughly(value: number): string {
+  return short(Number(value.toPrecision(2)));
+}
+
 export function metric(value: Metric | null | undefined): string {
   if (value === null || value === undefined) return NONE;
   return typeof value === "number" ? number(value) : NOT_FINITE[value];

@@ -55,14 +55,25 @@ export function useProblem(): Problem | null {
   return store.problem;
 }
 
+// One timer for all, so that a table of clocks is laid out once a second and not once a row.
+const clocks = new Set<() => void>();
+let timer: ReturnType<typeof setInterval> | undefined;
+
+function tick(): void {
+  for (const redraw of clocks) redraw();
+}
+
 /** The cluster's time, which redraws the caller each second while `ticking`. */
 export function useNow(ticking = true): number {
   const { source, visible } = useView();
   const redraw = useRedraw();
   useEffect(() => {
     if (!visible || !ticking) return;
-    const timer = setInterval(redraw, 1000);
-    return () => clearInterval(timer);
+    if (clocks.add(redraw).size === 1) timer = setInterval(tick, 1000);
+    return () => {
+      clocks.delete(redraw);
+      if (!clocks.size) clearInterval(timer);
+    };
   }, [visible, ticking, redraw]);
   return source.store.now();
 }
@@ -79,8 +90,10 @@ export function useTabShown(): boolean {
 export function useVisible(element: RefObject<HTMLElement>): boolean {
   const [onScreen, setOnScreen] = useState(false);
   useLayoutEffect(() => {
-    const observer = new IntersectionObserver((entries) =>
-      setOnScreen(entries.at(-1)?.isIntersecting ?? false),
+    // A view that is about to be scrolled to is drawn in good time.
+    const observer = new IntersectionObserver(
+      (entries) => setOnScreen(entries.at(-1)?.isIntersecting ?? false),
+      { rootMargin: "400px 0px", scrollMargin: "400px 0px" },
     );
     if (element.current) observer.observe(element.current);
     return () => observer.disconnect();

@@ -1,0 +1,64 @@
+import json
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ipyray.widgets import wire
+from ipyray_runtime.errors import ClusterLost, IpyrayError
+
+_tables = st.dictionaries(
+    st.text(max_size=3),
+    st.fixed_dictionaries(
+        {
+            "put": st.dictionaries(st.text(max_size=3), st.fixed_dictionaries({"a": st.text()})),
+            "drop": st.lists(st.text(max_size=3), max_size=2),
+        }
+    ),
+    max_size=3,
+)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(_tables, st.booleans())
+def test_pages_add_up_to_the_answer(tables, reset):
+    with mock.patch.object(wire, "PAGE_BYTES", 30):
+        lines = list(wire.pages({"cursor": "c", "reset": reset, "now": 1.5, "tables": tables}))
+
+    assert not any("\n" in line for line in lines)
+    pages = [json.loads(line) for line in lines]
+    assert [page["reset"] for page in pages] == [reset] + [False] * (len(pages) - 1)
+    for name, table in tables.items():
+        parts = [page["tables"][name] for page in pages if name in page["tables"]]
+        assert {key: row for part in parts for key, row in part["put"].items()} == table["put"]
+        assert [key for part in parts for key in part["drop"]] == table["drop"]
+
+
+def test_a_large_answer_comes_in_small_pages():
+    rows = {str(number): {"text": "x" * 1000} for number in range(1000)}
+    changes = {"cursor": "", "reset": True, "now": 0, "tables": {"t": {"put": rows, "drop": []}}}
+
+    assert max(map(len, wire.pages(changes))) < wire.PAGE_BYTES + 2000
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("cluster.prepare_stop", {"force": True, "notebook": ""}),
+        (["job.cancel"], {"job": "a"}),
+        ("job.cancel", None),
+        ("job.cancel", {"job": "a", "_timeout": 1e9}),
+        ("sweep.add", {"sweep": "a", "count": 1.5}),
+    ],
+)
+def test_a_page_can_press_only_buttons(name, arguments):
+    client = mock.Mock()
+    with pytest.raises(IpyrayError, match=r"no button|takes"):
+        wire.press(client, name, arguments)
+    client.act.assert_not_called()
+
+
+def test_a_loss_is_one_sentence():
+    error = ClusterLost("cluster `a` was lost\n  because  its keeper died")
+    assert wire.problem_of(error) == {"kind": "lost", "message": "Cluster `a` was lost."}
