@@ -181,6 +181,8 @@ def run(lab: Lab, meter: Meter, gateway: StandIn) -> bool:
     report("No view yet, under updates", updates)
     report("First drawing, with loading Bokeh", show)
     shown = report("Both widgets in sight, under updates", updates)
+    # Making a cell the active one is a long task of JupyterLab's own.
+    cells[0].widget.locator(".ir-title").click()
     controls = {name: f"[title={name}] button" for name in ("lr", "activation")}
     places = {
         name: _centre(cells[0].widget.locator(selector).first)

@@ -3,10 +3,6 @@
 from typing import Any
 
 
-def _jupyter_labextension_paths() -> list[dict[str, str]]:
-    return [{"src": "prebuilt", "dest": "ipyray"}]
-
-
 def _jupyter_server_extension_points() -> list[dict[str, Any]]:
     from ipyray_lab.extension import Extension
 

@@ -12,6 +12,9 @@ from urllib.parse import urlsplit
 
 from jupyter_server.auth import passwd
 
+import ipyray_lab
+from ipyray_runtime.cluster import registry
+
 BASE_URL = "/team/lab/user/demo/"
 PASSWORD = "only for this test"
 PATIENCE_SECONDS = 60
@@ -60,6 +63,7 @@ class Server:
     def __init__(self, folder, home, extension=True):
         self.root = folder / "notebooks"
         self.root.mkdir(parents=True)
+        self._home = home
         self.log = folder / "server.log"
         for name, values in _QUIET_SETTINGS.items():
             path = folder / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -73,7 +77,7 @@ class Server:
                 "port": 0,
                 "allow_root": True,
                 "root_dir": str(self.root),
-                "jpserver_extensions": {"ipyray_lab": extension},
+                "jpserver_extensions": {} if extension else {"ipyray_lab": False},
             },
             "PasswordIdentityProvider": {"hashed_password": passwd(PASSWORD, "sha256")},
             "LabApp": {"expose_app_in_browser": True, "extension_manager": "readonly"},
@@ -90,6 +94,10 @@ class Server:
             "JUPYTER_RUNTIME_DIR": folder / "runtime",
             "JUPYTER_PREFER_ENV_PATH": "0",
         }
+        # An editable install holds a copy of the extension, which may be older than the last build.
+        if (built := Path(ipyray_lab.__file__).with_name("prebuilt")).exists():
+            (folder / "data/labextensions").mkdir(parents=True)
+            (folder / "data/labextensions/ipyray").symlink_to(built)
         self.kernels = folder / "data/kernels"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("IPYRAY_", "JPY_"))}
         with self.log.open("wb") as log:
@@ -111,6 +119,9 @@ class Server:
                 return json.loads(self._info.read_text())["port"]
 
         return f"http://127.0.0.1:{wait_until(port, 'the Jupyter server')}{BASE_URL}"
+
+    def cluster(self, name):
+        return registry.read(self._home / "clusters" / name)
 
     def stop(self):
         self._process.terminate()
@@ -217,7 +228,7 @@ class Lab:
         return self.start_cell(source).wait()
 
     def active_cell(self):
-        return self.page.evaluate("jupyterapp.shell.currentWidget.content.activeCell?.model.id")
+        return self.page.evaluate("jupyterapp.shell.currentWidget.content?.activeCell?.model.id")
 
     def close(self):
         self.context.close()

@@ -16,7 +16,7 @@ export interface Column<Row> {
   numeric?: boolean;
   /** How many columns a row's cell covers: 0 where an earlier one covers it. */
   span?(row: Row): number;
-  /** Stays in sight at the right when the table scrolls sideways. */
+  /** Holds buttons. In a trial table, which may scroll sideways, they stay in sight. */
   pinned?: boolean;
 }
 
