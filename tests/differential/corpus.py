@@ -103,6 +103,7 @@ def _statements(text):
         return ()
     if any(map(_UNSUITABLE.search, sources)):
         return ()
+    sources = [source.replace("'/tmp/", "'") for source in sources]
     # An unseeded generator gives the same small integer twice often enough to look repeatable.
     return tuple(re.sub(r"(default_rng|RandomState)\(\)", r"\1(0)", source) for source in sources)
 

@@ -1,5 +1,7 @@
 """Questions about classes and libraries, answered without importing anything."""
 
+import contextlib
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -21,6 +23,9 @@ def is_importable(obj: Any) -> bool:
     if not isinstance(module, str) or module == "__main__":
         return False
     found = sys.modules.get(module)
+    if found is None and module.partition(".")[0] in sys.modules:
+        with contextlib.suppress(ImportError):  # a public module that its package loads lazily
+            found = importlib.import_module(module)
     for part in obj.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is obj

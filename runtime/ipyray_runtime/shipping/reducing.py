@@ -144,6 +144,7 @@ def _reducer_for(cls: type) -> Reducer | None:
         (types.ModuleType, standard.reduce_module),
         (enum.Enum, classes.reduce_member),
         (BaseException, _reduce_exception),
+        (loaded_type("decimal", "Context"), standard.reduce_decimal_context),
         (loaded_type("numpy.ma.core", "MaskedConstant"), None),
         (loaded_type("numpy", "ndarray"), arrays.reduce_array),
         (loaded_type("numpy", "dtype"), numpy_objects.reduce_dtype),

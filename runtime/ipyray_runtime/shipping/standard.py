@@ -4,7 +4,6 @@ import functools
 import gc
 import importlib
 import io
-import itertools
 import operator
 import os
 import re
@@ -137,13 +136,6 @@ def _match(match: Any, sender: Sender) -> Reduction:
     raise Refusal("it is a regular expression's match. Use its group() or span().")
 
 
-def _pairs(pairs: Any, sender: Sender) -> Reduction:
-    # It holds its source until that ends, and its last item once it has begun.
-    held = [part for part in gc.get_referents(pairs) if part is not type(pairs)]
-    source = Call(itertools.chain, (held[1:2], held[0])) if held else ()
-    return itertools.pairwise, (source,)
-
-
 def _new_type(alias: Any, sender: Sender) -> Reduction | None:
     if is_importable(alias):
         return None
@@ -187,6 +179,12 @@ def _make_exception(cls: Any, arguments: tuple[Any, ...]) -> Any:
     return error
 
 
+def reduce_decimal_context(context: Any, sender: Sender) -> Reduction | None:
+    """The context that is in force stands for the one in force on the other side."""
+    current = sys.modules["decimal"].getcontext
+    return (current, ()) if sender.with_bases and context is current() else None
+
+
 def reduce_module(module: Any, sender: Sender) -> Reduction | None:
     name = module.__name__
     if sys.modules.get(name) is not module:
@@ -219,7 +217,6 @@ REDUCERS: dict[type, Reducer] = {
     weakref.ref: _weak_reference,
     weakref.WeakKeyDictionary: _weak_mapping,
     weakref.WeakValueDictionary: _weak_mapping,
-    itertools.pairwise: _pairs,
     re.Match: _match,
     struct.Struct: lambda layout, sender: (struct.Struct, (layout.format,)),
     typing.NewType: _new_type,

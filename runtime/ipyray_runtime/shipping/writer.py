@@ -86,7 +86,7 @@ class _SegmentPickler(reducing.ValuePickler):
             self._number(value)
         # The memo outlives a dump, so this tells the reader which of its objects has which number.
         self.dump(segment.nodes)
-        segment.buffers[0] = Bytes(self._stream.getbuffer())
+        segment.buffers[0] = Bytes(memoryview(self._stream.getvalue()))
 
     def persistent_id(self, obj: Any) -> Any:
         cls = type(obj)

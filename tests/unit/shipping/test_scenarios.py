@@ -35,7 +35,7 @@ def transcript(cells, places):
     return shown
 
 
-@pytest.mark.parametrize("cells", scenarios())
+@pytest.mark.parametrize("cells", list(scenarios()))
 def test_where_a_line_runs_makes_no_difference(cells):
     expected = transcript(cells, [False])
     for name, places in PLACES.items():

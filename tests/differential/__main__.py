@@ -1,0 +1,29 @@
+"""`python -m tests.differential [MODULE ...]` compares every example, and prints the figures."""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.differential.comparison import SILENT, compare
+from tests.differential.corpus import MODULES, examples
+from tests.harness import Notebook, stop_clusters
+
+TARGET = 0.997
+
+
+def main(modules):
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback(stop_clusters, folder / "home")
+        notebook, control = (
+            stack.enter_context(contextlib.closing(Notebook(folder / "home", folder / name)))
+            for name in ("notebook", "control")
+        )
+        notebook.run("%cluster start --cpus 2")
+        report = compare(examples(modules), notebook, control)
+    print(report)
+    return report.agreement < TARGET or report.count(SILENT) > 0
+
+
+sys.exit(main(sys.argv[1:] or MODULES))

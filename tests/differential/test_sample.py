@@ -1,0 +1,27 @@
+"""A seeded sample of the docstring examples. `python -m tests.differential` runs them all."""
+
+import random
+
+from tests.differential.comparison import SILENT, TOLD, compare
+from tests.differential.corpus import Example, examples
+
+
+def test_a_sample_of_docstrings_shows_the_same_remotely(notebook, open_notebook):
+    sample = random.Random(0).sample(list(examples()), 70)
+    report = compare(sample, notebook, open_notebook())
+    assert report.repeatable > 300
+    assert report.count(SILENT) == 0, str(report)
+    assert report.agreement >= 0.99, str(report)
+
+
+def test_the_comparison_notices_each_kind_of_difference(notebook, open_notebook):
+    statements = (
+        "import os",
+        "os.getpid()",
+        "'ray' in os.sys.modules",
+        "g = (i for i in [1])",
+        "next(g)",
+    )
+    report = compare([Example("planted", "pass", statements)], notebook, open_notebook())
+    assert (report.repeatable, report.unrepeatable) == (4, 1)
+    assert [difference.kind for difference in report.differences] == [SILENT, TOLD]
