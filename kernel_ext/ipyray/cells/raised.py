@@ -73,7 +73,7 @@ def rebuild(raised: pb.Raised, parcel: shipping.Parcel, namespace: dict[str, Any
         _set(error, "__cause__", None if link.cause is None else build(link.cause))
         _set(error, "__context__", None if link.context is None else build(link.context))
         _set(error, "__suppress_context__", link.suppress_context)
-        if notes := link.notes + missing_file_notes(error):
+        if notes := link.notes + ([] if link.shared_disk else missing_file_notes(error)):
             _set(error, "__notes__", notes)
     return errors[0]
 

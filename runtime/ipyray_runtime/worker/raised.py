@@ -6,6 +6,7 @@ import traceback
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from ipyray_runtime import world
 from ipyray_runtime.shipping import Parcel
 from ipyray_runtime.worker import raised_frames, raised_values
 from ipyray_runtime.worker.raised_frames import Frame, Link
@@ -74,6 +75,7 @@ def _link(error: BaseException, frames: list[Frame], index: dict[int, int], pack
         context=index.get(id(error.__context__)),
         suppress_context=error.__suppress_context__,
         members=[index[id(member)] for member in members if id(member) in index],
+        shared_disk=world.sees_notebook_disk(),
     )
 
 

@@ -43,6 +43,7 @@ class Link(NamedTuple):
     context: int | None
     suppress_context: bool
     members: list[int]
+    shared_disk: bool  # whether the worker could see the notebook's files
 
 
 def package_of(frame: FrameType) -> str:

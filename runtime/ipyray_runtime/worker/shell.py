@@ -202,6 +202,3 @@ def _refuse_input(*_: object, **__: object) -> NoReturn:
 
 def _refuse_breakpoint(*_: object, **__: object) -> NoReturn:
     raise RuntimeError("A remote cell cannot stop at a breakpoint. Run %debug to open this frame.")
-
-
-_wait_for = wait_for

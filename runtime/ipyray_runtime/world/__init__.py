@@ -4,6 +4,6 @@ The kernel captures it, a worker enters it, and what the cell changed goes back.
 """
 
 from ipyray_runtime.world.notebook import apply_changes, capture, remember_start
-from ipyray_runtime.world.visit import Visit, enter
+from ipyray_runtime.world.visit import Visit, enter, sees_notebook_disk
 
-__all__ = ["Visit", "apply_changes", "capture", "enter", "remember_start"]
+__all__ = ["Visit", "apply_changes", "capture", "enter", "remember_start", "sees_notebook_disk"]

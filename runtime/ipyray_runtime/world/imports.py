@@ -1,12 +1,12 @@
 """Watches imports, so that a library is set up when a cell imports it and not before."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
-from typing import Any
 
 
 class _Watch:
@@ -17,7 +17,6 @@ class _Watch:
         # Each may change the spec that was found, or give another. It is told of a reload.
         self.inspectors: list[Callable[[str, ModuleSpec | None, bool], ModuleSpec | None]] = []
         self.around_outermost: Callable[[], contextlib.AbstractContextManager[None]] | None = None
-        self._thread = threading.local()
 
     def install(self) -> None:
         if sys.meta_path[0] is not self:
@@ -27,7 +26,7 @@ class _Watch:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         # Another library's finder may ask every finder in its turn, as this one does.
-        asked: set[str] = vars(self._thread).setdefault("asked", set())
+        asked: set[str] = vars(_thread).setdefault("asked", set())
         if name in asked:
             return None
         asked.add(name)
@@ -40,31 +39,34 @@ class _Watch:
         for inspect in self.inspectors:
             spec = inspect(name, spec, target is not None)
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            outermost = self.around_outermost and not getattr(self._thread, "importing", False)
+            outermost = self.around_outermost and not getattr(_thread, "importing", False)
             if outermost or name in self.waiting:
-                self._follow(spec.loader)
+                # The loader belongs to this one module. It keeps its class, which libraries check.
+                vars(spec.loader)["exec_module"] = functools.partial(_execute, spec.loader)
         return spec
-
-    def _follow(self, loader: Any) -> None:
-        # The loader belongs to this one module. It keeps its class, which libraries look at.
-        def exec_module(module: ModuleType) -> None:
-            del loader.exec_module
-            if self.around_outermost is None or getattr(self._thread, "importing", False):
-                loader.exec_module(module)
-            else:
-                self._thread.importing = True
-                try:
-                    with self.around_outermost():
-                        loader.exec_module(module)
-                finally:
-                    self._thread.importing = False
-            for callback in self.waiting.pop(loader.name, ()):
-                callback(sys.modules.get(loader.name, module))
-
-        loader.exec_module = exec_module
 
 
 watch = _Watch()
+_thread = threading.local()
+
+
+def _execute(loader: SourceFileLoader, module: ModuleType) -> None:
+    vars(loader).pop("exec_module", None)
+    if watch.around_outermost is None or getattr(_thread, "importing", False):
+        loader.exec_module(module)
+    else:
+        try:
+            _thread.importing = True
+            with watch.around_outermost():
+                loader.exec_module(module)
+        finally:
+            _thread.importing = False
+    for callback in watch.waiting.pop(loader.name, ()):
+        callback(sys.modules.get(loader.name, module))
+
+
+# `warnings` skips frames with such a name, so a module's warning still names who imported it.
+_execute.__code__ = _execute.__code__.replace(co_filename="<ipyray: importlib._bootstrap>")
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:

@@ -205,6 +205,11 @@ def enter(
     return Visit(parcel, namespace, cpus, seed, lasting)
 
 
+def sees_notebook_disk() -> bool:
+    """Whether this worker runs in the notebook's own directory."""
+    return _worker().mirror is None
+
+
 class _Escorted:
     """A plain Ray function or actor class that a run exports. Its worker enters our world first."""
 
