@@ -37,8 +37,11 @@ UNSEAL = Marker("unseal")
 class Call:
     """Pickles as the given reduction, so it loads as a new object."""
 
-    def __init__(self, *reduction: Any) -> None:
-        self.reduction = reduction
+    def __init__(self, make: Any, arguments: tuple[Any, ...], *rest: Any) -> None:
+        # Pickle checks the arguments of `__newobj__` against the object that it is saving.
+        if getattr(make, "__name__", "").startswith("__newobj"):
+            make, arguments = operator.call, (make, *arguments)
+        self.reduction = (make, arguments, *rest)
 
 
 def sealed(value: Any) -> Call:

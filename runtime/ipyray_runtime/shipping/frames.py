@@ -31,6 +31,10 @@ def is_internal(cls: type) -> bool:
 
 def reduce_sealed(obj: Any, sender: Sender) -> Reduction:
     make, arguments, state = (*obj.__reduce_ex__(5), None)[:3]
+    if isinstance(obj, loaded_type("pandas.core.generic", "NDFrame")) and type(state) is dict:
+        # Such as `df.name = "sales"`, which pandas' own pickle drops.
+        added = (name for name in vars(obj) if name[0] != "_" and not hasattr(type(obj), name))
+        state = state | {name: vars(obj)[name] for name in added}
     return _make, (sealed((make, arguments)),), None if state is None else sealed(state)
 
 

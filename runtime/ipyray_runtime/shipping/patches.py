@@ -77,6 +77,8 @@ def become(obj: Any, twin: Any) -> None:
     layout = instances.layout_of(type(twin))
     if twin is obj or layout is None:
         return
+    if type(obj) is not type(twin):
+        set_class(obj, type(twin))
     attributes = instances.attributes_of(twin, layout)
     removed = instances.attributes_of(obj, layout).keys() - attributes.keys()
     instances.set_attributes(obj, attributes, removed)

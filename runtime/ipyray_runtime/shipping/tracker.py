@@ -12,7 +12,8 @@ from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import Block, BlockIndex, Digests, gather
 from ipyray_runtime.shipping.patches import Patch
 from ipyray_runtime.shipping.recursion import deeply
-from ipyray_runtime.shipping.watchers import Change, Snapshot, Watcher, watcher_for
+from ipyray_runtime.shipping.watchers import watcher_for
+from ipyray_runtime.shipping.watchers.direct import Change, Snapshot, Watcher
 from ipyray_runtime.shipping.writer import Bytes
 
 _ABSENT = object()
