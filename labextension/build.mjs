@@ -1,11 +1,13 @@
 // Builds the views twice from one source: as an anywidget module and as a JupyterLab extension.
 import { execFileSync } from "node:child_process";
+import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const modules = join(root, "node_modules");
+const preactLicense = join(modules, "preact/LICENSE");
 const common = { absWorkingDir: root, bundle: true, minify: true, target: "es2022" };
 
 // The style sheet travels inside each script, so it is bundled first and then inlined as text.
@@ -18,6 +20,7 @@ const sheet = await build({
 const script = {
   ...common,
   format: "esm",
+  banner: { js: `/*! Includes Preact.\n${readFileSync(preactLicense)}*/` },
   define: { STYLE_SHEET: JSON.stringify(sheet.outputFiles[0].text) },
 };
 
@@ -44,3 +47,5 @@ execFileSync(
   ],
   { cwd: root, stdio: "inherit" },
 );
+// That builder drops the banner.
+copyFileSync(preactLicense, join(root, "labextension/ipyray_lab/prebuilt/LICENSE-preact.txt"));

@@ -22,7 +22,6 @@ PATIENCE_SECONDS = 60
 _QUIET_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 _RUN_CELL = """source => {
     const app = window.jupyterapp, notebook = app.shell.currentWidget.content;

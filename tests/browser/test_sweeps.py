@@ -134,6 +134,8 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
         )
         check(notebook.page)
         notebook.command("application:close")
+    # ipywidgets itself fails on any notebook that is opened with no kernel.
+    notebook.complaints = [text for text in notebook.complaints if "jupyterlab-manager" not in text]
 
     export = [sys.executable, "-m", "nbconvert", "--to=html", f"--output-dir={tmp_path}", path]
     subprocess.run(export, check=True, capture_output=True, timeout=120)

@@ -16,6 +16,8 @@ from ipyray_runtime.protocol.rows import SweepRow
 WATCHED_VIEWS = 12
 _HOLD_SECONDS = 10.0
 _PACE_SECONDS = 0.5
+_RETRY_SECONDS = 5.0
+_RETRIES = 6
 _FIRST_GAP_SECONDS = 2.0
 _LONGEST_GAP_SECONDS = 30.0
 
@@ -50,7 +52,8 @@ class SweepWatch:
     def _watch(self) -> None:
         row: SweepRow | None = None
         cursor, gap, due = "", _FIRST_GAP_SECONDS, time.monotonic() + _FIRST_GAP_SECONDS
-        while not self._retired or self._is_running():
+        failures = 0
+        while failures < _RETRIES and (not self._retired or self._is_running()):
             behind = row is not None and (self._shown is None or self._shown.sweep != row)
             wait = min(max(due - time.monotonic(), 0), _HOLD_SECONDS) if behind else _HOLD_SECONDS
             try:
@@ -58,8 +61,11 @@ class SweepWatch:
             except IpyrayError as error:
                 with self._lock:
                     self._replace(self._cut_off(error))
-                return
-            cursor = changes["cursor"]
+                # A cluster that was only frozen may come back.
+                row, cursor, failures = None, "", failures + 1
+                time.sleep(_RETRY_SECONDS)
+                continue
+            cursor, failures = changes["cursor"], 0
             table = changes["tables"].get("sweeps")
             row = cast(SweepRow | None, table and table["put"].get(self._live.sweep)) or row
             shown = self._shown and self._shown.sweep

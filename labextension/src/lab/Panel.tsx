@@ -8,7 +8,7 @@ import { Nodes } from "../cluster/Nodes";
 import { Resources } from "../cluster/Resources";
 import type { ListedCluster } from "../data/server";
 import { Frame } from "../ui/Frame";
-import { NEXT_STEP } from "../ui/Freshness";
+import { Freshness, NEXT_STEP } from "../ui/Freshness";
 import { bytes, number } from "../ui/format";
 import { useProblem, useRows } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
@@ -47,7 +47,8 @@ export function Panel({ follower, explanations }: Props) {
       )}
       {cluster && !source && <Empty>Starting {cluster.name}…</Empty>}
       {cluster && source && (
-        <Frame key={cluster.id} source={source} class="ir-followed" live>
+        <Frame key={cluster.id} source={source} class="ir-followed">
+          <Freshness />
           <Overview follower={follower} cluster={cluster} />
           {(cluster.state !== "lost" || source.store.heard > 0) && (
             <Sections explanations={explanations} />

@@ -48,7 +48,7 @@ export function raiseAlerts(follower: Follower, explain: () => void): void {
 
 interface Announcement {
   notification: string;
-  incident: IncidentRow;
+  gist: string;
 }
 
 function announce(
@@ -59,24 +59,32 @@ function announce(
   const after = new Map<string, Announcement>();
   const fresh = incidents.filter(({ id }) => !before?.has(id)).length;
   const burst = fresh > MAX_AT_ONCE;
-  if (burst) Notification.error(`${count(fresh, "new failure")} on the cluster.`, options(explain));
+  if (burst) notify(`${count(fresh, "new failure")} on the cluster.`, options(explain));
   for (const incident of incidents) {
     const earlier = before?.get(incident.id);
-    const message = cut(incident.title);
+    const message = cut(incident.title.replaceAll("`", ""));
+    const { actions, autoClose } = options(explain, incident);
+    const gist = `${actions.length} ${message}`;
     let notification = earlier?.notification ?? "";
     if (!earlier && !burst) {
-      notification = Notification.error(message, options(explain, incident));
-    } else if (notification && earlier?.incident !== incident) {
+      notification = notify(message, { actions, autoClose });
+    } else if (notification && earlier?.gist !== gist) {
       // The cause is often learnt a moment after the death, and the casualties later still.
-      Notification.update({
-        id: notification,
-        message,
-        actions: options(explain, incident).actions,
-      });
+      Notification.update({ id: notification, message, actions });
     }
-    after.set(incident.id, { notification, incident });
+    after.set(incident.id, { notification, gist });
   }
   return after;
+}
+
+const raised: string[] = [];
+
+/** A crash loop must not bury the page, so each notification pushes an older one out. */
+function notify(message: string, settings: ReturnType<typeof options>): string {
+  const id = Notification.error(message, settings);
+  raised.push(id);
+  for (const old of raised.splice(0, raised.length - MAX_AT_ONCE)) Notification.dismiss(old);
+  return id;
 }
 
 function cut(text: string): string {

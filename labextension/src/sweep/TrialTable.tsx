@@ -3,7 +3,7 @@ import { Action } from "../ui/Action";
 import { duration, metric, NONE, number, roughly, setting } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
 import { Spark } from "../ui/gauges";
-import { useNow, useView } from "../ui/hooks";
+import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
@@ -146,20 +146,11 @@ function namedColumns(sweep: SweepRow, sample: Entry | undefined): Column<Entry>
       width: [62, 0.5],
       numeric: true,
       key: ({ seconds }) => seconds,
-      cell: (entry) => <Elapsed entry={entry} />,
+      cell: ({ state, seconds }) => (
+        <span class="ir-dim">{state === "pending" ? NONE : duration(seconds)}</span>
+      ),
     },
   ];
-}
-
-/** A trial that is silent publishes nothing, so its clock runs here. */
-function Elapsed({ entry }: { entry: Entry }) {
-  const [trial, ...others] = entry.trials;
-  const started = entry.state === "running" && !others.length ? trial?.started : null;
-  const { problem } = useView().source.store;
-  const ticking = typeof started === "number" && !problem;
-  const now = useNow(ticking);
-  const seconds = ticking ? Math.max(now - started, entry.seconds) : entry.seconds;
-  return <span class="ir-dim">{entry.state === "pending" ? NONE : duration(seconds)}</span>;
 }
 
 function stopColumn(sweep: SweepRow): Column<Entry> {

@@ -1,7 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
-import { Freshness } from "./Freshness";
 import { Surrounding, type Surroundings, useVisible, useWidth } from "./hooks";
 import { Notice } from "./Notice";
 import { useDark } from "./theme";
@@ -12,13 +11,11 @@ const SLOW_SECONDS = 1.5;
 interface Props {
   source: Source;
   class: string;
-  /** False for rows that never change, and so are never stale. */
-  live: boolean;
   children: ComponentChildren;
 }
 
 /** The root of a view: its source, its size and theme, and the notices above it. */
-export function Frame({ source, class: name, live, children }: Props) {
+export function Frame({ source, class: name, children }: Props) {
   const element = useRef<HTMLDivElement>(null);
   const visible = useVisible(element);
   const width = useWidth(element);
@@ -56,7 +53,6 @@ export function Frame({ source, class: name, live, children }: Props) {
     >
       <Surrounding.Provider value={view}>
         <div class="ir-notices">
-          {live && <Freshness />}
           {slow > 0 && <Notice tone="warn">{source.slowReason}</Notice>}
           {failure && (
             <Notice tone="bad" onClose={() => setFailure("")}>

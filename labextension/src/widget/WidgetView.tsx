@@ -5,6 +5,7 @@ import { Resources } from "../cluster/Resources";
 import type { Source } from "../data/source";
 import { SweepView } from "../sweep/SweepView";
 import { Frame } from "../ui/Frame";
+import { Freshness } from "../ui/Freshness";
 import { useProblem, useRows } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
 import { State } from "../ui/State";
@@ -27,7 +28,7 @@ export interface Subject {
 
 export function WidgetView({ source, subject }: { source: Source; subject: Subject }) {
   return (
-    <Frame source={source} class="ir-widget" live={subject.cluster !== ""}>
+    <Frame source={source} class="ir-widget">
       {subject.sweep ? <Sweep subject={subject} /> : <Cluster subject={subject} />}
     </Frame>
   );
@@ -35,20 +36,35 @@ export function WidgetView({ source, subject }: { source: Source; subject: Subje
 
 /** The static view shows unless a live one has something better. */
 function CoverSaved({ subject }: { subject: Subject }) {
-  const saved = `.${CSS.escape(subject.saved)}`;
-  return <style>{`${saved}, .jp-OutputArea-child:has(${saved}) { display: none; }`}</style>;
+  const [saved, output] = [`.${CSS.escape(subject.saved)}`, ".jp-OutputArea-child"];
+  // Only its own neighbour: a copy of the notebook may be open, with the same static view.
+  const neighbour = `${output}:has(${saved}-cover) ~ ${output}:has(${saved})`;
+  const rule = `${neighbour}, ${saved}:not(${output} *) { display: none; }`;
+  return <style class={`${subject.saved}-cover`}>{rule}</style>;
 }
 
 function Sweep({ subject }: { subject: Subject }) {
   const sweep = useRows("sweeps")?.find(({ id }) => id === subject.sweep);
   const trials = useRows(`trials/${subject.sweep}`);
   const ended = ["gone", "lost"].includes(useProblem()?.kind ?? "");
-  if (ended && (!sweep || !trials || sweep.state === "running")) return null;
-  if (!sweep || !trials) return <Empty>Waiting for the sweep's first rows…</Empty>;
+  // The static view knows more than rows that stopped coming, or never came.
+  if (!sweep || !trials) return ended ? null : <Waiting>Waiting for the sweep's rows…</Waiting>;
+  if (ended && sweep.state === "running") return <Freshness />;
+  const onCluster = subject.cluster !== "";
   return (
     <>
+      {onCluster && (sweep.state === "running" || sweep.state === "paused") && <Freshness />}
       <CoverSaved subject={subject} />
-      <SweepView sweep={sweep} trials={trials} steerable={subject.cluster !== "" && !ended} />
+      <SweepView sweep={sweep} trials={trials} steerable={onCluster && !ended} />
+    </>
+  );
+}
+
+function Waiting({ children }: { children: string | false }) {
+  return (
+    <>
+      <Freshness />
+      {children && <Empty>{children}</Empty>}
     </>
   );
 }
@@ -56,10 +72,11 @@ function Sweep({ subject }: { subject: Subject }) {
 function Cluster({ subject }: { subject: Subject }) {
   const cluster = useRows("cluster")?.[0];
   const problem = useProblem();
-  if (!cluster) return problem ? null : <Empty>Asking the cluster…</Empty>;
+  if (!cluster) return <Waiting>{!problem && "Asking the cluster…"}</Waiting>;
   const state = problem?.kind === "gone" ? "stopped" : problem ? "not answering" : cluster.state;
   return (
     <>
+      <Freshness />
       <CoverSaved subject={subject} />
       <header class="ir-head">
         <span class="ir-title">{cluster.name}</span>

@@ -30,6 +30,7 @@ class Gateway:
 @pytest.fixture
 def watched(monkeypatch):
     monkeypatch.setattr(sweep_watch, "_PACE_SECONDS", 0.001)
+    monkeypatch.setattr(sweep_watch, "_RETRY_SECONDS", 0.001)
     gateway, shown = Gateway(sweep_that_is("running")), queue.Queue()
     watch = sweep_watch.SweepWatch(LiveSweep(gateway, "sweep"), gateway.saved, shown.put)
     yield gateway, shown, watch
