@@ -1,1 +1,89 @@
-"""Use a Ray cluster from a notebook."""
+"""Use a Ray cluster from a notebook: `%load_ext ipyray`, or the functions here from a script."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ipyray import errors
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from ipyray.api.actors import actor, actor_logs, kill_actor, restart_actor
+    from ipyray.api.clusters import cluster, clusters, detach, restart, start, stop
+    from ipyray.api.functions import RemoteFunction, remote
+    from ipyray.api.names import get
+    from ipyray.explanation import Explanation, why
+    from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
+    from ipyray.handles.cluster import Cluster
+    from ipyray.handles.job import Job
+    from ipyray.handles.ref import Ref
+    from ipyray.sweeps import Sweep, Trial, load_sweep, sweep, tune
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Actor",
+    "ActorGroup",
+    "ActorMethod",
+    "Cluster",
+    "Explanation",
+    "Job",
+    "Ref",
+    "RemoteFunction",
+    "Sweep",
+    "Trial",
+    "actor",
+    "actor_logs",
+    "cluster",
+    "clusters",
+    "detach",
+    "errors",
+    "get",
+    "kill_actor",
+    "load_sweep",
+    "remote",
+    "restart",
+    "restart_actor",
+    "start",
+    "stop",
+    "sweep",
+    "tune",
+    "why",
+]
+
+# Each name is imported on first use, which keeps `%load_ext ipyray` quick.
+_HOMES = {
+    "api.actors": ("actor", "actor_logs", "kill_actor", "restart_actor"),
+    "api.clusters": ("cluster", "clusters", "detach", "restart", "start", "stop"),
+    "api.functions": ("RemoteFunction", "remote"),
+    "api.names": ("get",),
+    "explanation": ("Explanation", "why"),
+    "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),
+    "handles.cluster": ("Cluster",),
+    "handles.job": ("Job",),
+    "handles.ref": ("Ref",),
+    "sweeps": ("Sweep", "Trial", "load_sweep", "sweep", "tune"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ipyray.{module}"), name)
+    raise AttributeError(f"module 'ipyray' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from ipyray import extension
+
+    extension.load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from ipyray import extension
+
+    extension.unload(shell)

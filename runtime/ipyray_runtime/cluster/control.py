@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -73,12 +73,22 @@ def start(
             raise
 
 
-def stop(record: ClusterRecord, *, force: bool = False, notebook: str = "") -> None:
-    """Stop what ipyray started for a cluster. Without `force`, spare other notebooks' work."""
+def stop(
+    record: ClusterRecord,
+    *,
+    force: bool = False,
+    notebook: str = "",
+    before: Callable[[], None] = lambda: None,
+) -> None:
+    """Stop what ipyray started for a cluster. Without `force`, spare other notebooks' work.
+
+    `before` is called once it is certain that the cluster will stop.
+    """
     with _only_one_at_a_time(record.name):
         if record.kind != "remote" and _can_answer(record):
             with contextlib.suppress(ClusterLost), Client(record) as client:
                 client.act("cluster.prepare_stop", force=force, notebook=notebook)
+        before()
         shut_down(record.reloaded() or record, "it was stopped on request")
 
 
@@ -165,7 +175,9 @@ def _environment(record: ClusterRecord) -> dict[str, str]:
     # Variables that this kernel set itself travel with its cells, and must not reach the
     # cells of other kernels. Those that configure a cluster are the exception.
     environment = {
-        key: value for key, value in psutil.Process().environ().items() if not key.startswith("JPY_")
+        key: value
+        for key, value in psutil.Process().environ().items()
+        if not key.startswith("JPY_")
     }
     environment |= {
         key: value for key, value in os.environ.items() if key.startswith(("RAY_", "CUDA_"))

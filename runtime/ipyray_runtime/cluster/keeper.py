@@ -66,6 +66,7 @@ class Keeper:
         for _ in range(record.options.nodes or 1):
             self._add_node({})
         record.ray_address = self._ray.address
+        record.cpus_per_node = self._ray.cpus_for(record.options)
         record.gcs = ProcessId.of(self._ray.gcs.pid)
 
     def _add_node(self, changes: dict[str, Any]) -> LocalNode:

@@ -3,16 +3,28 @@
 import collections
 from pathlib import Path
 
-from ipyray_runtime.cluster.registry import ClusterRecord, LocalNode
+from ipyray_runtime.cluster.registry import ClusterRecord, all_clusters
 
 
-def tail_of_cluster(cluster: ClusterRecord, lines: int) -> str:
-    own = [cluster.record_dir / "keeper.log", cluster.record_dir / "gateway.log"]
-    return _tails([*own, cluster.ray_logs / "gcs_server.err", cluster.ray_logs / "gcs_server.out"], lines)
+def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
+    """Of the cluster's own processes or of a local node; None if `name` is neither."""
+    if cluster is None or cluster.kind == "remote":
+        return None
+    cluster = cluster.reloaded() or cluster
+    if name in ("", cluster.name, "gateway"):
+        own = [cluster.record_dir / "keeper.log", cluster.record_dir / "gateway.log"]
+        gcs = [cluster.ray_logs / "gcs_server.out", cluster.ray_logs / "gcs_server.err"]
+        return _tails([*gcs, *own], lines)
+    for node in cluster.nodes:
+        if name == node.name or (len(name) >= 6 and node.id.startswith(name)):
+            return _tails([Path(node.log), Path(node.log).with_suffix(".err")], lines)
+    return None
 
 
-def tail_of_node(node: LocalNode, lines: int) -> str:
-    return _tails([Path(node.log), Path(node.log).with_suffix(".err")], lines)
+def tail_by_name(chosen: ClusterRecord | None, name: str, lines: int) -> str | None:
+    """As `tail`, where `name` may also be another cluster's."""
+    named = next((cluster for cluster in all_clusters() if cluster.name == name), None)
+    return tail(named or chosen, name, lines)
 
 
 def _tails(files: list[Path], lines: int) -> str:

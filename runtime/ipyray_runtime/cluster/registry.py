@@ -6,7 +6,7 @@ import re
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import platformdirs
 
@@ -20,7 +20,9 @@ _NAME = re.compile(r"\w[\w.@-]{0,79}")
 
 def home() -> Path:
     chosen = os.environ.get("IPYRAY_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("ipyray")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("ipyray")
+    )
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class ClusterOptions:
     resources: dict[str, float] | None = None
     object_store: int | None = None
     idle_timeout: float | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def but(self, changes: "ClusterOptions") -> "ClusterOptions":
+        return ClusterOptions(**self.given() | changes.given())
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class ClusterRecord:
     python: str = ""
     options: ClusterOptions = field(default_factory=ClusterOptions)
     scratch: str = ""
+    cpus_per_node: int = 0
     ray_address: str = ""
     listener: Listener | None = None
     certificate: str = field(default="", repr=False)

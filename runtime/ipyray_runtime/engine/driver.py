@@ -75,7 +75,9 @@ class Engine:
         """For a task's argument, which Ray hands to the task as the value itself."""
         return await self.call(ray.put, value, timeout=120)
 
-    async def read(self, stored: Stored, use: Callable[[memoryview], Result], timeout: float) -> Result:
+    async def read(
+        self, stored: Stored, use: Callable[[memoryview], Result], timeout: float
+    ) -> Result:
         """Give a chunk to `use`, off the loop and without a copy."""
 
         def get() -> Result:

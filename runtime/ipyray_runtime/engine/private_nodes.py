@@ -12,7 +12,7 @@ from unittest import mock
 
 import psutil
 from ray import _raylet
-from ray._private import node, parameter, ray_constants, services
+from ray._private import node, parameter, ray_constants, services, utils
 
 from ipyray_runtime.cluster.registry import ClusterOptions
 
@@ -36,6 +36,8 @@ _AGENT_PORTS = (
     _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
 )
 _AGENT_FLAG = "--dashboard_agent_command="
+# The raylet insists on a command, and adds arguments to it.
+_NO_AGENT = _AGENT_FLAG + 'sh -c "exec sleep 2000000000"'
 
 
 class _QuietNode(node.Node):  # type: ignore[misc]
@@ -53,7 +55,7 @@ class _QuietNode(node.Node):  # type: ignore[misc]
         def start_without_agent(command: list[str], *args: Any, **kwargs: Any) -> Any:
             logs = [word for word in command if word.startswith("--stdout_filepath=")]
             self.raylet_log = Path(logs[0].partition("=")[2])
-            command = [_AGENT_FLAG if word.startswith(_AGENT_FLAG) else word for word in command]
+            command = [_NO_AGENT if word.startswith(_AGENT_FLAG) else word for word in command]
             return start_process(command, *args, **kwargs)
 
         with mock.patch.object(services, "start_ray_process", start_without_agent):
@@ -81,14 +83,16 @@ class LocalRay:
     def gcs(self) -> "subprocess.Popen[bytes]":
         return self._nodes[0].process(ray_constants.PROCESS_TYPE_GCS_SERVER)
 
+    def cpus_for(self, options: ClusterOptions) -> int:
+        cores = int(utils.get_num_cpus(override_docker_cpu_warning=True))
+        return max(1, cores // self._sharers) if options.cpus is None else options.cpus
+
     def add_node(
         self, name: str, options: ClusterOptions
     ) -> "tuple[str, subprocess.Popen[bytes], Path]":
         """Start a node; return its id, its raylet and the raylet's log."""
         is_head = not self._nodes
-        cpus = options.cpus
-        if cpus is None:
-            cpus = max(1, _usable_cores() // self._sharers)
+        cpus = self.cpus_for(options)
         store = options.object_store
         if store is None and (self._sharers > 1 or not is_head):
             store = int(0.3 * psutil.virtual_memory().available / max(self._sharers, 2))
@@ -111,17 +115,15 @@ class LocalRay:
         )
         started = _QuietNode(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
         self._nodes.append(started)
-        return started.node_id, started.process(ray_constants.PROCESS_TYPE_RAYLET), started.raylet_log
+        return (
+            started.node_id,
+            started.process(ray_constants.PROCESS_TYPE_RAYLET),
+            started.raylet_log,
+        )
 
     def start_log_monitor(self) -> None:
         """It forwards prints to a notebook that has called `ray.init()`; ipyray needs none."""
         self._nodes[0].start_log_monitor()
-
-
-def _usable_cores() -> int:
-    from ray._private.utils import get_num_cpus
-
-    return int(get_num_cpus(override_docker_cpu_warning=True))
 
 
 def _system_config(cpus: int) -> dict[str, object]:

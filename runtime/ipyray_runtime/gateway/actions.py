@@ -84,7 +84,9 @@ class Actions:
                 "name": actor.name,
                 "state": actor.state,
                 "replicas": len(actor.replicas),
-                "node": ", ".join(sorted({r.started.node_name for r in actor.replicas if r.started})),
+                "node": ", ".join(
+                    sorted({r.started.node_name for r in actor.replicas if r.started})
+                ),
                 "restarts": sum(replica.restarts for replica in actor.replicas),
                 "cell": actor.spec.origin.cell_number,
             }
@@ -106,7 +108,9 @@ class Actions:
         """Returns the job that runs its cell again."""
         found = self._gateway.actors.get(notebook, actor)
         if not found.cargo.loaded:
-            raise IpyrayError(f"the inputs of `{actor}` were lost with a gateway: run its cell again")
+            raise IpyrayError(
+                f"the inputs of `{actor}` were lost with a gateway: run its cell again"
+            )
         ranks = list(range(len(found.replicas)))
         return self._gateway.actors.restart(found, ranks, "restarted on request").id
 

@@ -199,4 +199,6 @@ class Actors:
         job.check_room(actor)
         actor.cargo.copy_inputs(job.cargo)
         self.by_name[actor.notebook, actor.name] = actor
-        job.build(actor, actor.replicas, old.replicas if old else [], "replaced by a new run of its cell")
+        job.build(
+            actor, actor.replicas, old.replicas if old else [], "replaced by a new run of its cell"
+        )

@@ -42,7 +42,9 @@ class Board:
         return self._tables.get(table, {}).get(key, (0, None))[1]
 
     def rows(self, table: str) -> dict[str, Row]:
-        return {key: row for key, (_, row) in self._tables.get(table, {}).items() if row is not None}
+        return {
+            key: row for key, (_, row) in self._tables.get(table, {}).items() if row is not None
+        }
 
     def replace(self, table: str, rows: Mapping[str, Mapping[str, object]]) -> None:
         for key in self.rows(table).keys() - rows.keys():

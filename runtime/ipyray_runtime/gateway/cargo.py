@@ -98,7 +98,9 @@ class Cargo:
             gateway.values.add_reference(reference)
         for kept in ending.kept:
             self._keep(kept, references + self._references, run.started.node)
-        fetched = {p.digest for p in large_pieces([ending.result, ending.world, ending.raised.parcel])}
+        fetched = {
+            p.digest for p in large_pieces([ending.result, ending.world, ending.raised.parcel])
+        }
         results = [blob for blob in made if blob.digest in fetched]
         if self._spec.kind == pb.JobSpec.WAITED and self._spec.work.returns.variables:
             gateway.blobs.remember(results, origin.kernel)

@@ -48,7 +48,12 @@ def _job(job: Job) -> pb.Holding:
     if spec.HasField("on"):
         summary.on.CopyFrom(spec.on)
     return pb.Holding(
-        kind=pb.Holding.JOB, key=job.id, name=spec.name, state=job.state, job=summary, replicas=job.parts
+        kind=pb.Holding.JOB,
+        key=job.id,
+        name=spec.name,
+        state=job.state,
+        job=summary,
+        replicas=job.parts,
     )
 
 

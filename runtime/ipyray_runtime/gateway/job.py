@@ -120,7 +120,9 @@ class Job:
         assert run.started
         first = self.state == "queued"
         if first and self._time_left and not self.is_open:
-            self._timers.append(asyncio.get_running_loop().call_later(self._time_left, self._time_out))
+            self._timers.append(
+                asyncio.get_running_loop().call_later(self._time_left, self._time_out)
+            )
         if self.ended is None and (first or not self.spec.mapped):
             self.state, self.detail = "running", ""
             event = pb.Event(part=run.part.index, started=run.started)
@@ -173,12 +175,16 @@ class Job:
                 ending = ending_for(error)
             if run.timed_out and ending.kind != pb.Ending.FAULT:
                 self._blame_timeout(ending)
+            if ending.kind == pb.Ending.RAISED:
+                await self.gateway.observer.explain_raised(run, ending)
             self.gateway.observer.run_ended(run, ending)
             if not retries or run.stopping or ending.fault.error != WorkerDied.__name__:
                 break
             retries -= 1
             cause = ending.fault.message.partition("\n")[0]
-            self.notify(f"{cause} Running it again ({self.spec.retries - retries} of {self.spec.retries}).")
+            self.notify(
+                f"{cause} Running it again ({self.spec.retries - retries} of {self.spec.retries})."
+            )
             run = self.runs[run.part.index] = Run(self, run.part, run.node)
         del self.runs[run.part.index]
         self.end_part(run, ending)
@@ -186,6 +192,8 @@ class Job:
 
     def end_part(self, run: Run, ending: pb.Ending) -> None:
         self.parts_ended += 1
+        if run.replica and ending.interface:
+            run.replica.actor.interface = ending.interface
         self.log.append(pb.Event(part=run.part.index, ending=ending))
         if self.is_open or ending.kind not in (pb.Ending.RAISED, pb.Ending.FAULT):
             return

@@ -18,7 +18,9 @@ _TICK_SECONDS = 0.5
 def work(gateway: Gateway) -> list[tuple[str, str]]:
     """The notebook and title of all that is running."""
     jobs = [(job.spec.origin.notebook, job.title) for job in gateway.jobs.active.values()]
-    return list(dict.fromkeys(jobs + [item for source in gateway.running_work for item in source()]))
+    return list(
+        dict.fromkeys(jobs + [item for source in gateway.running_work for item in source()])
+    )
 
 
 async def leave_ray(gateway: Gateway) -> None:

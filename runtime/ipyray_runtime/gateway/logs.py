@@ -2,23 +2,19 @@
 
 import asyncio
 
-from ipyray_runtime.cluster.logs import tail_of_cluster, tail_of_node
+from ipyray_runtime.cluster import logs
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.core import Gateway
 
 
 async def tail(gateway: Gateway, name: str, lines: int) -> str:
-    cluster = gateway.cluster
-    if name in ("", cluster.name, "gateway"):
-        return await asyncio.to_thread(tail_of_cluster, cluster, lines)
-    for node in cluster.nodes:
-        if name == node.name or node.id.startswith(name):
-            return await asyncio.to_thread(tail_of_node, node, lines)
-    if node_logs := gateway.actions.get("node.logs"):
-        if any(name == node.name for node in gateway.nodes.by_id.values()):
-            return str(await node_logs(node=name, lines=lines))
+    if (from_disk := await asyncio.to_thread(logs.tail, gateway.cluster, name, lines)) is not None:
+        return from_disk
+    nodes = [node.name for node in gateway.nodes.by_id.values()]
+    if name in nodes:
+        return str(await gateway.actions["node.logs"](node=name, lines=lines))
     for actor in gateway.actors.by_name.values():
         if name == actor.name:
             return "".join(list(actor.lines)[-lines:])
-    known = ", ".join(["gateway", *(node.name for node in gateway.nodes.by_id.values())])
+    known = ", ".join(["gateway", *nodes])
     raise IpyrayError(f"there are no logs of `{name}`; name an actor or one of: {known}")

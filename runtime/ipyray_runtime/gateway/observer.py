@@ -37,11 +37,16 @@ class Observer(Protocol):
 
     def value_kept(self, value: "Value") -> None: ...
 
+    async def explain_raised(self, run: "Run", ending: pb.Ending) -> None:
+        """Add a note if the cell's exception is the symptom of a death or an exhausted limit."""
+
     async def explain_death(self, run: "Run", failure: RayFailure | None) -> pb.Fault:
         """A task's run ended with no word from its worker. Answer within a few seconds."""
 
     async def explain_actor_death(self, replica: "Replica", failure: RayFailure | None) -> pb.Fault:
         """Asked once for each death, busy or idle; `replica.running` holds its calls."""
 
-    async def explain_lost_value(self, name: str, node: str, failure: RayFailure | None) -> pb.Fault:
+    async def explain_lost_value(
+        self, name: str, node: str, failure: RayFailure | None
+    ) -> pb.Fault:
         """`node` is where the value was made, if that is known."""

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from ipyray_runtime.gateway.actors import Actor
 
 
-
 class Replica:
     def __init__(self, actor: "Actor", rank: int, restarts: int = 0) -> None:
         self.id = uuid.uuid4().hex
@@ -40,14 +39,18 @@ class Replica:
 
     @property
     def title(self) -> str:
-        return f"rank {self.rank} of `{self.actor.name}`" if self.actor.group else f"`{self.actor.name}`"
+        return (
+            f"rank {self.rank} of `{self.actor.name}`"
+            if self.actor.group
+            else f"`{self.actor.name}`"
+        )
 
     def log(self, output: pb.Output) -> None:
         if output.kind in (pb.Output.STDOUT, pb.Output.STDERR):
             self.actor.log(self.rank, output.text)
 
     def fill_in(self, assignment: pb.Assignment) -> None:
-        assignment.replica = self.id
+        assignment.replica, assignment.ray_name = self.id, self.ray_name
         assignment.cpus = self.actor.demand.get("CPU", 0)
         assignment.concurrency = self.actor.concurrency
         assignment.environment.update(self.environment)

@@ -35,12 +35,17 @@ _DETAILS_BYTES = 2500
 async def serve(gateway: Gateway) -> grpc.aio.Server:
     server = grpc.aio.server(options=_OPTIONS)
     for descriptor, service in gateway.services:
-        handlers = {method.name: _handler(gateway, method, service) for method in descriptor.methods}
+        handlers = {
+            method.name: _handler(gateway, method, service) for method in descriptor.methods
+        }
         generic = grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
         server.add_generic_rpc_handlers([generic])
     if listener := gateway.cluster.listener:
         if listener.certificate_file:
-            pair = Path(listener.key_file).read_bytes(), Path(listener.certificate_file).read_bytes()
+            pair = (
+                Path(listener.key_file).read_bytes(),
+                Path(listener.certificate_file).read_bytes(),
+            )
             server.add_secure_port(listener.address, grpc.ssl_server_credentials([pair]))
         else:
             server.add_insecure_port(listener.address)
@@ -55,7 +60,9 @@ def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any
     token = gateway.cluster.token.encode()
 
     async def admit(data: bytes, context: Context) -> Message:
-        given = next((v for key, v in context.invocation_metadata() or () if key == TOKEN_HEADER), "")
+        given = next(
+            (v for key, v in context.invocation_metadata() or () if key == TOKEN_HEADER), ""
+        )
         if not hmac.compare_digest(str(given).encode(), token):
             problem = "the token is wrong" if given else "no token was given"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, problem)

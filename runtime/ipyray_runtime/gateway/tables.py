@@ -23,7 +23,11 @@ def install(gateway: Gateway) -> None:
 
 
 def owner_of(origin: pb.Origin) -> Owner:
-    return {"notebook": origin.notebook, "cell_id": origin.cell_id, "cell_number": origin.cell_number}
+    return {
+        "notebook": origin.notebook,
+        "cell_id": origin.cell_id,
+        "cell_number": origin.cell_number,
+    }
 
 
 def cached_id(blob: Blob) -> str:
@@ -48,6 +52,7 @@ def _cluster(gateway: Gateway) -> ClusterRow:
         "started": cluster.started,
         "ray_address": gateway.engine.address,
         "ray_version": gateway.engine.ray_version,
+        "nodes": len(gateway.nodes.alive),
         "total": total,
         "free": {name: gateway.nodes.free.get(name, 0.0) for name in total},
     }

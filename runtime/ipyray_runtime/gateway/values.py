@@ -67,7 +67,7 @@ class Values:
             elif reference := self._references.get(key):
                 references.append(reference)
             else:
-                raise MissingInput(key)
+                raise ObjectLost(key)  # the kernel knows its name
         return values, references
 
     def release(self, key: str) -> None:
@@ -77,7 +77,3 @@ class Values:
     def forget_kernel(self, kernel: str) -> None:
         held = self._held_by_kernels
         self._held_by_kernels = {key: ref for key, ref in held.items() if ref.kernel != kernel}
-
-
-class MissingInput(ObjectLost):
-    """Carries only the key: the kernel knows the name."""

@@ -15,3 +15,8 @@ SILENCE_SECONDS = 10.0
 TOKEN_HEADER = "ipyray-token"
 # A gateway's certificate is pinned, so the name in it need not be its host's.
 TLS_NAME = "ipyray-gateway"
+
+# The hidden inputs of work that is a call and not a cell.
+CALL_ARGUMENTS = "__ipyray_arguments"
+CALL_FUNCTION = "__ipyray_function"
+CALL_ITEM = "__ipyray_item"

@@ -170,7 +170,7 @@ class Client:
 
     def _method(self, shape: str, method: str, reply: type[Message]) -> Any:
         if self._closed.is_set():
-            raise self.lost("this connection to it was closed")
+            raise ClusterLost(f"this notebook has left cluster `{self.cluster.name}`")
         if method not in self._methods:
             self._methods[method] = getattr(self._channel, shape)(
                 f"/ipyray.{method}",

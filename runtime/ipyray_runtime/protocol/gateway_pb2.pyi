@@ -444,7 +444,7 @@ class Work(google.protobuf.message.Message):
     def returns(self) -> global___Returns: ...
     @property
     def call(self) -> global___Call:
-        """in place of a source, for an actor"""
+        """in place of a source: of an actor's method, or of a function among the inputs"""
 
     def __init__(
         self,
@@ -811,6 +811,7 @@ class Ending(google.protobuf.message.Message):
     INTERFACE_FIELD_NUMBER: builtins.int
     LOST_INPUT_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
+    IS_METHOD_FIELD_NUMBER: builtins.int
     kind: global___Ending.Kind.ValueType
     detail: builtins.str
     """how a cancelled run stopped"""
@@ -819,6 +820,8 @@ class Ending(google.protobuf.message.Message):
     """an actor's methods and attributes, as JSON"""
     lost_input: builtins.str
     """the label of an input that the worker could not fetch"""
+    is_method: builtins.bool
+    """the attribute that was read is to be called in the actor"""
     @property
     def result(self) -> global___Parcel:
         """the value and the changes; absent if the worker could send none"""
@@ -857,9 +860,10 @@ class Ending(google.protobuf.message.Message):
         interface: builtins.str = ...,
         lost_input: builtins.str = ...,
         outputs: collections.abc.Iterable[global___Output] | None = ...,
+        is_method: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["fault", b"fault", "raised", b"raised", "result", b"result", "world", b"world"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "world", b"world"]) -> None: ...
 
 global___Ending = Ending
 
@@ -1257,6 +1261,7 @@ class Assignment(google.protobuf.message.Message):
     ENVIRONMENT_FIELD_NUMBER: builtins.int
     REPLICA_FIELD_NUMBER: builtins.int
     CONCURRENCY_FIELD_NUMBER: builtins.int
+    RAY_NAME_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1267,6 +1272,7 @@ class Assignment(google.protobuf.message.Message):
     keep_state: builtins.bool
     replica: builtins.str
     concurrency: builtins.int
+    ray_name: builtins.str
     @property
     def part(self) -> global___Part: ...
     @property
@@ -1288,9 +1294,10 @@ class Assignment(google.protobuf.message.Message):
         environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         replica: builtins.str = ...,
         concurrency: builtins.int = ...,
+        ray_name: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "replica", b"replica", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 

@@ -58,6 +58,10 @@ class Presence:
                     self._heard.wait(0.2)
             return self.pulse
 
+    def forget_failure(self) -> None:
+        """The gateway is known to answer again, so `latest` should wait for it."""
+        self._failure = None
+
     def close(self) -> None:
         self._closed = True
         self._stream.close()

@@ -41,6 +41,7 @@ class ClusterRow(TypedDict):
     started: float
     ray_address: str
     ray_version: str
+    nodes: int
     total: dict[str, float]
     free: dict[str, float]
 

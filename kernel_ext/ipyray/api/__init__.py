@@ -1,0 +1,1 @@
+"""The typed Python counterparts of the magics. `ipyray` exports them."""

@@ -1,0 +1,125 @@
+"""Starting, joining and stopping clusters."""
+
+from collections.abc import Mapping
+
+from ipyray import cluster_text, plain_ray, quantities, session
+from ipyray.api.names import describe_holdings
+from ipyray.api.options import cluster_options
+from ipyray.handles.cluster import Cluster
+from ipyray_runtime.cluster import control, registry
+from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.errors import IpyrayError
+
+
+def start(
+    name: str | None = None,
+    *,
+    nodes: int | None = None,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    memory: quantities.Size | None = None,
+    resources: Mapping[str, float] | None = None,
+    object_store: quantities.Size | None = None,
+    idle_timeout: quantities.Duration | None = None,
+) -> Cluster:
+    """Start a local Ray cluster, or rejoin the running one of that name. Resources are per node.
+
+    >>> ipyray.start(nodes=2, cpus=4)
+    """
+    options = cluster_options(nodes, cpus, gpus, memory, resources, object_store, idle_timeout)
+    return _start(name or session.current().settings.cluster, options)
+
+
+def restart(
+    name: str | None = None,
+    *,
+    force: bool = False,
+    nodes: int | None = None,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    memory: quantities.Size | None = None,
+    resources: Mapping[str, float] | None = None,
+    object_store: quantities.Size | None = None,
+    idle_timeout: quantities.Duration | None = None,
+) -> Cluster:
+    """Stop a local cluster and start it again, with its old options but for those given."""
+    changes = cluster_options(nodes, cpus, gpus, memory, resources, object_store, idle_timeout)
+    name, record = _named(name)
+    if record and record.kind != "local":
+        raise IpyrayError(
+            f"ipyray did not start `{name}`: use `%cluster detach`, then attach again"
+        )
+    if record:
+        _stop(record, force)
+    return _start(name, record.options.but(changes) if record else changes)
+
+
+def stop(name: str | None = None, *, force: bool = False) -> None:
+    """Stop a local cluster, or the gateway beside an attached one.
+
+    It is refused while other notebooks have work there, unless `force` is given.
+    """
+    name, record = _named(name)
+    if record is None:
+        print(f"No cluster named `{name}` is running.")
+        return
+    _stop(record, force)
+    print(cluster_text.stopped(record))
+
+
+def detach() -> None:
+    """Leave the cluster, which goes on with its actors, jobs and sweeps."""
+    current = session.current()
+    if current.cluster is None or current.joined() is None:
+        print("This notebook is on no cluster.")
+        return
+    plain_ray.disconnect(current.cluster)
+    current.leave(current.cluster)
+    print(f"Left cluster `{current.cluster.name}`, which goes on.")
+
+
+def cluster() -> Cluster:
+    """The cluster that this notebook uses. If it has never chosen one, the default is started."""
+    return Cluster(session.current().connection().cluster)
+
+
+def clusters() -> list[Cluster]:
+    """The clusters that are running under IPYRAY_HOME."""
+    return [Cluster(record) for record in registry.all_clusters() if record.is_running()]
+
+
+def join(record: ClusterRecord, verb: str) -> Cluster:
+    """Make a running cluster this notebook's, and say so."""
+    current = session.current()
+    if current.cluster and current.cluster.id != record.id:
+        plain_ray.disconnect(current.cluster)
+    connection = current.choose(record)
+    print(cluster_text.headline(verb, connection.client))
+    if holdings := describe_holdings(connection):
+        print(holdings)
+    return Cluster(record)
+
+
+def _start(name: str, options: ClusterOptions) -> Cluster:
+    record, started = control.start(name, options)
+    joined = join(record, "Started" if started else "Rejoined")
+    if not started and (differences := cluster_text.differences(record, options)):
+        print(f"{differences} `%cluster restart` with these options applies them.")
+    return joined
+
+
+def _named(name: str | None) -> tuple[str, ClusterRecord | None]:
+    current = session.current()
+    name = name or (current.cluster.name if current.cluster else current.settings.cluster)
+    lost = current.cluster if current.cluster and current.cluster.name == name else None
+    return name, registry.find(name) or (lost if current.joined() else None)
+
+
+def _stop(record: ClusterRecord, force: bool) -> None:
+    current = session.current()
+
+    def leave() -> None:
+        plain_ray.disconnect(record)
+        current.leave(record)
+
+    control.stop(record, force=force, notebook=current.notebook, before=leave)

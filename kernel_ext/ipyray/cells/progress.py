@@ -1,0 +1,91 @@
+"""Following a job: showing its output and status, and collecting its endings."""
+
+import time
+from typing import Self
+
+from humanfriendly import format_size
+
+from ipyray import session
+from ipyray.cells.output import CellOutput
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+class Transfer:
+    """The status line of an upload or a download."""
+
+    def __init__(self, output: CellOutput, verb: str) -> None:
+        self._output = output
+        self._verb = verb
+        self._due = time.monotonic() + session.current().settings.status_after
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._output.clear_status()
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if time.monotonic() >= self._due:
+            text = f"{self._verb} `{label}`: {format_size(done)} of {format_size(total)}"
+            self._output.status(text, done / total)
+
+
+class Progress:
+    """One thread feeds it. Others read it once `finished` is set."""
+
+    def __init__(self, output: CellOutput | None, items: int | None = None) -> None:
+        self.output = output
+        self.items = items  # None unless the job is a map
+        self.endings: dict[int, pb.Ending] = {}
+        self.labels: list[str] = []
+        self.finished: pb.Finished | None = None
+        self.started = False
+        self.interrupted = False
+        self.failures = 0
+        self.doing = "queued"
+        self._began = time.monotonic()
+        self._status_after = session.current().settings.status_after
+
+    def take(self, batch: pb.Batch) -> None:
+        if batch.labels:
+            self.labels = list(batch.labels)
+        for event in batch.events:
+            match event.WhichOneof("what"):
+                case "output" if self.output:
+                    self.output.show(event.output, self.label(event.part))
+                case "notice" if self.output:
+                    self.output.note(event.notice)
+                case "waiting":
+                    self.doing = event.waiting
+                case "started":
+                    self.started, self.doing = True, f"running on {event.started.node_name}"
+                case "ending":
+                    self.endings[event.part] = event.ending
+                    self.failures += event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT)
+                case "finished":
+                    self.finished = event.finished
+
+    def label(self, part: int) -> str:
+        return self.labels[part] if part < len(self.labels) else ""
+
+    def show_status(self, output: CellOutput, prefix: str = "") -> None:
+        seconds = time.monotonic() - self._began
+        if self.items:
+            ended = (
+                sum(e.kind != pb.Ending.CANCELLED for e in self.endings.values())
+                if self.finished
+                else len(self.endings)
+            )
+            failed = f", {self.failures} failed" if self.failures else ""
+            doing = "" if self.doing.startswith("running") or self.finished else f", {self.doing}"
+            text = f"{prefix}{ended}/{self.items} items{failed}{doing} ({_clock(seconds)})"
+            output.status(text, ended / self.items)
+        elif prefix or seconds >= self._status_after:
+            output.status(f"{prefix}{self.doing} ({_clock(seconds)})")
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )

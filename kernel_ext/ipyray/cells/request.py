@@ -1,0 +1,195 @@
+"""A job on its way out: its code, its inputs and the notebook's world."""
+
+import itertools
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from humanfriendly import format_size
+
+from ipyray import plain_ray, session
+from ipyray.cells import raised, seeds
+from ipyray.cells.output import CellOutput
+from ipyray.cells.progress import Transfer
+from ipyray.connection import Connection
+from ipyray.handles import lifetime
+from ipyray.handles.ref import Ref
+from ipyray_runtime import references, shipping, world
+from ipyray_runtime.errors import IpyrayError, NotSerializable
+from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.transfer import upload
+from ipyray_runtime.protocol.wire import Outgoing
+
+MAX_ITEMS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Code:
+    """A cell, or a call whose function and arguments are hidden inputs."""
+
+    source: str = ""
+    filename: str = ""
+    call: pb.Call | None = None
+    hidden: Mapping[str, object] = field(default_factory=dict)
+    also: Sequence[str] = ()  # inputs that analysis cannot see
+
+    @classmethod
+    def of_cell(cls, body: str, also: Sequence[str] = (), *, below_magic: bool = True) -> "Code":
+        """Raises SyntaxError, as the cell would."""
+        shell = session.current().shell
+        source = shell.transform_cell(body) if shell else body
+        source = raised.numbered(source, body) if below_magic else source
+        filename = raised.register_cell(shell, source, body)
+        try:
+            shipping.analyse(source)
+        except SyntaxError as error:
+            error.filename = filename
+            raise error.with_traceback(None) from None
+        return cls(source, filename, also=also)
+
+    def pack(self, without: Collection[str] = ()) -> shipping.Shipment:
+        namespace = session.current().namespace
+        if missing := [name for name in self.also if name not in namespace]:
+            raise NameError(f"name {missing[0]!r}, given with -i, is not defined")
+        cell = shipping.analyse(self.source) if self.source else None
+        names = [name for name in (cell.reads if cell else ()) if name not in without]
+        return shipping.pack(
+            [*names, *self.also],
+            namespace,
+            extra=self.hidden,
+            reducers=plain_ray.reducers(),
+            cell=cell,
+        )
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Where and how work runs. Without `cpus`, the settings decide."""
+
+    cpus: float | None = None
+    gpus: float = 0
+    memory: int = 0
+    resources: Mapping[str, float] = field(default_factory=dict)
+    timeout: float = 0
+    retries: int = 0
+    node: str = ""
+    isolate: bool = False
+    pip: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Sequence[str] = ()
+
+    def as_resources(self) -> pb.Resources:
+        cpus = session.current().settings.cpus if self.cpus is None else self.cpus
+        return pb.Resources(cpus=cpus, gpus=self.gpus, memory=self.memory, custom=self.resources)
+
+
+class Request:
+    """Packs at once, so that an input that cannot travel is refused before anything runs."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        code: Code,
+        placing: Placing,
+        *,
+        without: Collection[str] = (),
+    ) -> None:
+        lifetime.flush()
+        self.connection = connection
+        self.namespace = session.current().namespace
+        self.outgoing = Outgoing()
+        self.output = CellOutput()
+        self._placing = placing
+        with references.noting_sent() as self.stand_ins:
+            self.shipment = code.pack(without)
+        self.modules = set(self.shipment.modules)
+        self.spec = pb.JobSpec(
+            id=uuid.uuid4().hex,
+            origin=session.current().origin(connection),
+            gateway=connection.presence.pulse.gateway,
+            work=pb.Work(
+                source=code.source,
+                filename=code.filename,
+                call=code.call,
+                inputs=self.outgoing.add(self.shipment.parcel),
+            ),
+            resources=placing.as_resources(),
+            timeout=placing.timeout,
+            retries=placing.retries,
+            isolate=placing.isolate,
+            node=placing.node,
+            pip=placing.pip,
+            env=placing.env,
+        )
+        self._need([*self.shipment.kept_keys, *self.stand_ins])
+        for note in self.shipment.notes:
+            self.output.note(note)
+
+    def add_world(self, *, random: bool) -> None:
+        """With `random`, the global generators go along."""
+        parcel = world.capture(
+            self.namespace,
+            modules=self.modules,
+            source=self.spec.work.source,
+            random=random,
+            shared_disk=self.connection.presence.pulse.shared_disk,
+            files=self._placing.files,
+            pinned=self._placing.env,
+        )
+        self.spec.work.world.CopyFrom(self.outgoing.add(parcel))
+
+    def add_part(self, *, seeded: bool) -> None:
+        self.spec.parts.add(seed=seeds.derive() if seeded else None)
+
+    def add_items(self, name: str, items: Iterable[object]) -> list[object]:
+        listed = list(itertools.islice(items, MAX_ITEMS + 1))
+        if len(listed) > MAX_ITEMS:
+            raise IpyrayError(f"a map takes at most {MAX_ITEMS:,} items: give each item a batch")
+        self.spec.mapped, self.spec.work.item_name = True, name
+        seed, reducers, kept = seeds.derive(), plain_ray.reducers(), set()
+        with references.noting_sent() as stand_ins:
+            for index, item in enumerate(listed):
+                parcel = shipping.dumps(
+                    item, self.namespace, label=f"item {index}", reducers=reducers
+                )
+                kept |= shipping.kept_keys(parcel)
+                self.modules.add(type(item).__module__)
+                self.spec.parts.add(index=index, item=self.outgoing.add(parcel), seed=seed + index)
+        self.stand_ins |= stand_ins
+        self._need([*kept, *stand_ins])
+        return listed
+
+    def note_shared_generators(self) -> None:
+        for name in self.shipment.generators:
+            self.output.note(
+                f"Each run gets its own copy of the generator in `{name}`, so all draw the same "
+                "numbers. Make the generator in the cell, or use the global ones."
+            )
+
+    def upload(self) -> None:
+        if (size := self.spec.ByteSize()) > MAX_MESSAGE_BYTES:
+            raise NotSerializable(
+                f"the items and small inputs take {format_size(size)}, and the limit is "
+                f"{format_size(MAX_MESSAGE_BYTES, binary=True)}. Map over indexes into one array."
+            )
+        if self.outgoing.large:
+            try:
+                with Transfer(self.output, "uploading") as progress:
+                    upload(
+                        self.connection.client,
+                        self.spec.id,
+                        self.spec.origin,
+                        self.outgoing,
+                        progress,
+                    )
+            except BaseException:
+                self.connection.release([self.spec.id])
+                raise
+        self.outgoing = Outgoing()
+
+    def _need(self, keys: list[str]) -> None:
+        for key in keys:
+            if isinstance(ref := lifetime.find(key), Ref):
+                ref._check_usable(self.connection)
+        self.spec.work.kept_inputs.extend(keys)

@@ -1,0 +1,152 @@
+"""What a finished job means in the notebook: values, changes, and the error to raise."""
+
+import concurrent.futures
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ipyray import session
+from ipyray.cells import raised
+from ipyray.cells.output import CellOutput
+from ipyray.cells.progress import Progress, Transfer
+from ipyray.connection import Connection
+from ipyray.handles import lifetime
+from ipyray.handles.ref import Ref, ref_maker
+from ipyray_runtime import shipping
+from ipyray_runtime.errors import BY_NAME, IpyrayError, ObjectLost
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.transfer import download
+
+Cancelled = concurrent.futures.CancelledError
+
+
+class Results:
+    def __init__(
+        self,
+        connection: Connection,
+        progress: Progress,
+        output: CellOutput,
+        items: Sequence[object] = (),
+    ) -> None:
+        assert progress.finished
+        self._connection = connection
+        self._progress = progress
+        self._finished = progress.finished
+        self._items = items
+        self._told: set[str] = set()
+        self.output = output
+        self.namespace = session.current().namespace
+        self.make_ref = ref_maker(connection.cluster.id)
+
+    def open(self, parcel: pb.Parcel) -> shipping.Parcel:
+        with Transfer(self.output, "fetching") as progress:
+            return download(self._connection.client, parcel, progress)
+
+    def tell(self, notes: Sequence[str]) -> None:
+        """Each note once, however many parts give it."""
+        for note in notes:
+            if note not in self._told:
+                self._told.add(note)
+                self.output.note(note)
+
+    def each(
+        self, read: Callable[[int, pb.Ending], object], listed: Sequence[str] = ()
+    ) -> list[Any]:
+        """Every part's value; for one that did not finish, its exception.
+
+        Each variable in `listed`, which `read` binds, becomes a list in the same way.
+        """
+        progress, namespace = self._progress, self.namespace
+        parts = max(1, len(progress.labels)) if progress.items is None else progress.items
+        values: list[Any] = []
+        lists: dict[str, list[Any]] = {name: [] for name in listed}
+        earlier = {name: namespace.pop(name) for name in listed if name in namespace}
+        try:
+            for index in range(parts):
+                ending = progress.endings.get(index)
+                if ending is None:
+                    values.append(Cancelled("it was not run"))
+                elif ending.kind == pb.Ending.DONE:
+                    values.append(read(index, ending))
+                else:
+                    values.append(self.error_of(index))
+                for name, found in lists.items():
+                    found.append(namespace.pop(name, None))
+        finally:
+            namespace.update(earlier)
+        namespace.update(lists)
+        return values
+
+    def failure(self) -> BaseException | None:
+        """The error of the job as a whole. A cancelled one gives `Cancelled`."""
+        finished, endings = self._finished, self._progress.endings
+        details = dict.fromkeys(ending.detail for ending in endings.values() if ending.detail)
+        if finished.HasField("fault"):
+            return self._fault(finished.fault, *details)
+        if finished.HasField("failed_part"):
+            error = self.error_of(finished.failed_part)
+            if self._progress.failures > 1 and self._progress.items:
+                _add_note(error, self._list_failures())
+            for detail in details:
+                _add_note(error, detail)
+            return error
+        # A cell may catch its interrupt and finish, as a local one can.
+        done = sum(ending.kind == pb.Ending.DONE for ending in endings.values())
+        if finished.cancelled and done < max(1, len(endings), self._progress.items or 0):
+            if raised_part := [i for i, e in endings.items() if e.kind == pb.Ending.RAISED]:
+                return self.error_of(raised_part[0])
+            return Cancelled(" ".join(details))
+        return None
+
+    def error_of(self, part: int) -> BaseException:
+        ending = self._progress.endings[part]
+        if ending.kind == pb.Ending.CANCELLED:
+            return Cancelled(ending.detail)
+        where = self._name(part)
+        if ending.kind == pb.Ending.FAULT:
+            error: BaseException = self._fault(ending.fault, *ending.notes)
+            error.args = (f"{where}: {error}",) if where and where not in str(error) else error.args
+            return error
+        error = self.raised(ending)
+        for note in (*ending.notes, *([f"Raised by {where}."] if where else [])):
+            _add_note(error, note)
+        return error
+
+    def raised(self, ending: pb.Ending) -> BaseException:
+        return raised.rebuild(ending.raised, self.open(ending.raised.parcel), self.namespace)
+
+    def _name(self, part: int) -> str:
+        if self._progress.items is None:
+            return self._progress.label(part)
+        shown = f" ({reprlib.repr(self._items[part])})" if part < len(self._items) else ""
+        return f"item {part}{shown}"
+
+    def _list_failures(self) -> str:
+        endings = self._progress.endings
+        failed = sorted(
+            i for i, e in endings.items() if e.kind in (pb.Ending.RAISED, pb.Ending.FAULT)
+        )
+        listed = ", ".join(map(str, failed[:10])) + (", ..." if len(failed) > 10 else "")
+        unrun = (self._progress.items or 0) - sum(
+            e.kind != pb.Ending.CANCELLED for e in endings.values()
+        )
+        rest = f" The other {unrun} were not run, since the first all failed." if unrun else ""
+        return f"{len(failed)} items failed: {listed}.{rest}"
+
+    def _fault(self, fault: pb.Fault, *more: str) -> IpyrayError:
+        if fault.error == ObjectLost.__name__ and fault.message.isalnum():
+            # The gateway knows only the key of an input that it no longer has.
+            if isinstance(ref := lifetime.find(fault.message), Ref):
+                return ref._lost(self._connection)
+            return ObjectLost("a Ray reference among the inputs belongs to an earlier gateway")
+        from ipyray.explanation import with_notebook_lines
+
+        message = " ".join([with_notebook_lines(fault.message), *more])
+        error = BY_NAME.get(fault.error, IpyrayError)(message)
+        session.current().note_error(error)
+        return error
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    # Past a frozen dataclass's `__setattr__`.
+    object.__setattr__(error, "__notes__", [*getattr(error, "__notes__", ()), note])

@@ -1,0 +1,78 @@
+"""Waiting for a job in the foreground, where an interrupt stops the remote work."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+from ipyray.cells.output import CellOutput
+from ipyray.cells.progress import Progress
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.client import Client, Events
+
+_CANCEL_SECONDS = 1.5
+
+
+class _Interrupt:
+    """Turns the first SIGINT into a cancellation, so that no event is torn or lost."""
+
+    def __init__(self, client: Client, job: str, events: Events) -> None:
+        self._client = client
+        self._job = job
+        self._events = events
+        self.pressed = False
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        on_main = threading.current_thread() is threading.main_thread()
+        if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, self._on_signal)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def cancel(self) -> None:
+        def send() -> None:
+            try:
+                self._client.steer(pb.Steering(job=self._job, cancel=True), _CANCEL_SECONDS)
+            except IpyrayError:
+                self._events.close()
+
+        threading.Thread(target=send, name="ipyray-cancel", daemon=True).start()
+
+    def _on_signal(self, _number: int, _frame: object) -> None:
+        if self.pressed:
+            raise KeyboardInterrupt("Stopped waiting. None of the cell's changes came back.")
+        self.pressed = True
+        self.cancel()
+
+
+def wait_for(
+    client: Client, job: str, events: Events, output: CellOutput, items: int | None = None
+) -> Progress:
+    """Show the job's output until it has finished."""
+    progress, interrupt = Progress(output, items), _Interrupt(client, job, events)
+    try:
+        with interrupt.listening():
+            for batch in events:
+                progress.take(batch)
+                if not progress.finished or items:
+                    progress.show_status(output)
+    except BaseException:
+        events.close()
+        interrupt.cancel()
+        raise
+    finally:
+        if not items:
+            output.clear_status()
+    if progress.finished is None:
+        raise KeyboardInterrupt(
+            "The cluster did not answer, so the work may still be running. It is cancelled "
+            "within 30 s of the cluster's return."
+        )
+    progress.interrupted = interrupt.pressed
+    return progress

@@ -1,0 +1,56 @@
+"""What `%load_ext ipyray` does to a shell."""
+
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+
+from ipyray import plain_ray, session
+from ipyray.cells import raised
+from ipyray.handles import lifetime
+from ipyray.magics import completion
+from ipyray.magics.actor import ActorMagics
+from ipyray.magics.cluster import ClusterMagics
+from ipyray.magics.remote import RemoteMagics
+from ipyray.magics.tune import TuneMagics
+from ipyray.magics.why import WhyMagics
+from ipyray_runtime import world
+
+_MAGICS = (ClusterMagics, RemoteMagics, ActorMagics, TuneMagics, WhyMagics)
+
+
+def load(shell: InteractiveShell) -> None:
+    unload(shell)
+    settings = session.current().settings
+    settings.update_config(shell.config)
+    shell.configurables.append(settings)
+    shell.register_magics(*_MAGICS)
+    shell.events.register("pre_run_cell", _before_cell)
+    shell.events.register("post_run_cell", _after_cell)
+    shell.Completer.custom_matchers.append(completion.complete)
+    raised.install(shell)
+    world.remember_start()
+
+
+def unload(shell: InteractiveShell) -> None:
+    """Handles that exist go on working."""
+    if _after_cell not in shell.events.callbacks["post_run_cell"]:
+        return
+    shell.configurables.remove(session.current().settings)
+    for kind, table in shell.magics_manager.magics.items():
+        for magics in _MAGICS:
+            for name in magics.magics[kind]:
+                table.pop(name, None)
+    shell.events.unregister("pre_run_cell", _before_cell)
+    shell.events.unregister("post_run_cell", _after_cell)
+    shell.Completer.custom_matchers.remove(completion.complete)
+    raised.uninstall(shell)
+
+
+def _before_cell(info: ExecutionInfo) -> None:
+    session.current().cell_id = info.cell_id or ""
+
+
+def _after_cell(result: ExecutionResult | None) -> None:
+    current = session.current()
+    current.note_error(result and result.error_in_exec)
+    if current.shell:
+        lifetime.after_cell(current.shell)
+    plain_ray.warn_once()

@@ -1,0 +1,1 @@
+"""What stands in the notebook for things that live on the cluster."""

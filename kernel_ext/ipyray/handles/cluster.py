@@ -1,0 +1,97 @@
+"""A running cluster, as tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ipyray import quantities, session
+from ipyray.api.options import checked, cluster_options
+from ipyray.handles import lifetime
+from ipyray_runtime.cluster.registry import ClusterRecord
+from ipyray_runtime.protocol import rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ipyray_runtime.protocol.client import Client
+
+_TIMES = ("time", "started", "ended", "submitted", "last_heard")
+_NODE_SECONDS = 60
+
+
+class Cluster:
+    """A running cluster."""
+
+    def __init__(self, record: ClusterRecord) -> None:
+        self._id = record.id
+        self._name = record.name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def nodes(self) -> "pd.DataFrame":
+        """Each node's resources and health. Dead nodes stay, with their cause."""
+        return _frame(self._client().rows("nodes"), rows.NodeRow)
+
+    def actors(self) -> "pd.DataFrame":
+        """Every actor on the cluster, plain Ray's too."""
+        return _frame(self._client().rows("actors"), rows.ActorRow)
+
+    def jobs(self) -> "pd.DataFrame":
+        """Background jobs, and the cells that are waiting."""
+        return _frame(self._client().rows("jobs"), rows.JobRow)
+
+    def objects(self) -> "pd.DataFrame":
+        """What is in the object store, by variable and cell, the largest first."""
+        lifetime.flush()
+        client = self._client()
+        client.act("objects.refresh")
+        found = client.rows("objects") + client.rows("ray_objects")
+        return _frame(sorted(found, key=lambda row: -row["size"]), rows.ObjectRow)
+
+    def events(self) -> "pd.DataFrame":
+        """The event record, oldest first."""
+        return _frame(self._client().act("events"), None)
+
+    def logs(self, name: str = "", lines: int = 40) -> str:
+        """The end of the gateway's logs, or of a node's or an actor's."""
+        lines = checked("lines", quantities.positive_count, lines)
+        return str(self._client().act("cluster.logs", name=name, lines=lines))
+
+    def add_node(
+        self,
+        *,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        memory: quantities.Size | None = None,
+        resources: Mapping[str, float] | None = None,
+        object_store: quantities.Size | None = None,
+    ) -> str:
+        """Add a node to a local cluster, like the others but for what is given; return its name."""
+        options = cluster_options(None, cpus, gpus, memory, resources, object_store).given()
+        return str(self._client().act("node.add", _NODE_SECONDS, options=options))
+
+    def kill_node(self, node: str) -> str:
+        """Kill a local cluster's node, by name or id, as a crash would; return its name."""
+        return str(self._client().act("node.kill", _NODE_SECONDS, node=node))
+
+    def __repr__(self) -> str:
+        return f"<Cluster `{self._name}`>"
+
+    def _client(self) -> "Client":
+        return session.current().connection_to(self._id, f"`{self._name}`").client
+
+
+def _frame(found: Sequence[Mapping[str, Any]], shape: type | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    def flat(row: Mapping[str, Any]) -> dict[str, Any]:
+        owner = row.get("owner") or {}
+        origin = {"notebook": owner.get("notebook"), "cell": owner.get("cell_number")}
+        return {k: v for k, v in row.items() if k != "owner"} | (origin if "owner" in row else {})
+
+    columns = list(flat(dict.fromkeys(shape.__annotations__))) if shape else None
+    frame = pd.DataFrame([flat(row) for row in found], columns=columns)
+    for column in frame.columns.intersection(_TIMES):
+        frame[column] = pd.to_datetime(frame[column].astype(float), unit="s", utc=True)
+    return frame

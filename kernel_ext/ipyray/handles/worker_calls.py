@@ -1,0 +1,90 @@
+"""Calls to actors from remote code, straight through Ray."""
+
+import concurrent.futures
+import importlib
+import sys
+import time
+from typing import Any
+
+from ipyray import quantities
+from ipyray.cells import raised
+from ipyray.handles.actor import METHOD, Address, Arguments
+from ipyray.handles.job import Job, seconds_of
+from ipyray_runtime.errors import BY_NAME, IpyrayError, RemoteTimeout
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+class _WorkerJob(Job[Any]):
+    def __init__(
+        self, address: Address, call: pb.Call, arguments: Arguments, *, waits: bool
+    ) -> None:
+        # By name: it imports Ray, which nothing that a kernel can import may do.
+        calls = importlib.import_module("ipyray_runtime.worker.calls")
+        self._address = address
+        self._calls = [
+            calls.Call(address.cluster, address.target, rank, call, arguments, waits=waits)
+            for rank in address.ranks
+        ]
+        self._outcomes: dict[int, tuple[Any, BaseException | None]] = {}
+
+    def done(self) -> bool:
+        return all(call.done() for call in self._calls)
+
+    def cancel(self) -> bool:
+        running = [call for call in self._calls if not call.done()]
+        for call in running:
+            call.cancel()
+        return bool(running)
+
+    def result(self, timeout: quantities.Duration | None = None) -> Any:
+        self._collect(seconds_of(timeout), stop_at_error=True)
+        for _, error in self._outcomes.values():
+            if error:
+                self.cancel()  # ranks wait for each other
+                raise error
+        values = [self._outcomes[index][0] for index in range(len(self._calls))]
+        return values if self._address.group and values[0] is not METHOD else values[0]
+
+    def results(self, timeout: quantities.Duration | None = None) -> list[Any]:
+        self._collect(seconds_of(timeout), stop_at_error=False)
+        outcomes = (self._outcomes[index] for index in range(len(self._calls)))
+        return [error or value for value, error in outcomes]
+
+    def _collect(self, timeout: float | None, *, stop_at_error: bool) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while pending := [i for i in range(len(self._calls)) if i not in self._outcomes]:
+            if stop_at_error and any(error for _, error in self._outcomes.values()):
+                return
+            left = None if deadline is None else max(0, deadline - time.monotonic())
+            first = self._calls[pending[0]].first_of([self._calls[i] for i in pending], left)
+            if first is None:
+                raise RemoteTimeout(f"`{self._address.name}` did not answer in {timeout:g} s")
+            self._outcomes[self._calls.index(first)] = _outcome(first)
+
+
+def _outcome(call: Any) -> tuple[Any, BaseException | None]:
+    try:
+        ending: pb.Ending = call.ending()
+    except IpyrayError as error:
+        return None, error
+    if ending.kind == pb.Ending.CANCELLED:
+        return None, concurrent.futures.CancelledError(ending.detail)
+    if ending.kind == pb.Ending.FAULT:
+        return None, BY_NAME[ending.fault.error](ending.fault.message)
+    if ending.kind == pb.Ending.RAISED:
+        namespace = vars(sys.modules["__main__"])
+        return None, raised.rebuild(ending.raised, call.open(ending.raised.parcel), namespace)
+    return (METHOD if ending.is_method else call.value(ending)), None
+
+
+def call(address: Address, call: pb.Call, arguments: Arguments) -> Any:
+    job = _WorkerJob(address, call, arguments, waits=True)
+    try:
+        return job.result()
+    except KeyboardInterrupt:
+        job.cancel()
+        raise
+
+
+def start(address: Address, call: pb.Call, arguments: Arguments) -> Job[Any]:
+    return _WorkerJob(address, call, arguments, waits=False)

@@ -1,0 +1,126 @@
+"""`%%actor` and `%actor`."""
+
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from ipyray import quantities, session
+from ipyray.magics.flags import Flag, Grammar, choice, described, identifier
+from ipyray.magics.placing_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, placing_from
+
+VERBS = ("list", "kill", "restart", "logs")
+CELL = Grammar(
+    "%%actor",
+    [
+        *RESOURCES,
+        Flag(
+            "--replicas --num-replicas",
+            "Make a group of this many.",
+            quantities.positive_count,
+            "N",
+        ),
+        Flag(
+            "--restarts --max-restarts",
+            "Run the cell again this often after a crash.",
+            quantities.count,
+            "N",
+        ),
+        Flag(
+            "--concurrency --max-concurrency",
+            "Run this many calls at once.",
+            quantities.positive_count,
+            "N",
+        ),
+        Flag("--keep-state", "Give the living actor the new code, and keep its attributes."),
+        INPUTS,
+        NODE,
+        TIMEOUT,
+        *ENVIRONMENT,
+    ],
+)
+LINE = Grammar("%actor", [], words=2)
+
+
+@magics_class
+class ActorMagics(Magics):
+    @no_var_expand
+    @line_cell_magic
+    @described(CELL)
+    def actor(self, line: str, cell: str | None = None) -> None:
+        """Run a cell once, in a process that stays alive.
+
+            %%actor NAME [flags]
+            %actor [list]
+            %actor kill|restart|logs NAME
+
+        NAME becomes a handle to the object that the cell ends with: a last expression, an
+        instance of a last class, or else the cell's own functions and variables. For example:
+
+            %%actor counter
+            class Counter:
+                total = 0
+                def add(self, n):
+                    self.total += n
+
+        Then `counter.add(2)` waits, `counter.add.remote(2)` gives a Job, and `counter.total`
+        reads a copy.
+        """
+        if cell is None:
+            _manage(line)
+        else:
+            _define(line, cell)
+
+
+def _define(line: str, cell: str) -> None:
+    namespace = session.current().namespace
+    words, given, _ = CELL.parse(line, namespace)
+    if not words:
+        CELL.refuse("it needs a name for the handle, as in `%%actor counter`")
+    try:
+        name = identifier(words[0])
+    except ValueError as error:
+        CELL.refuse(str(error))
+
+    from ipyray.api.actors import define
+    from ipyray.cells.request import Code
+    from ipyray_runtime.protocol.gateway_pb2 import ActorSpec
+
+    shape = ActorSpec(
+        replicas=given.get("replicas", 0),
+        restarts=given.get("restarts", 0),
+        concurrency=given.get("concurrency", 1),
+        keep_state="keep_state" in given,
+    )
+    code = Code.of_cell(cell, given.get("inputs", ()))
+    namespace[name] = define(name, code, placing_from(given), shape)
+
+
+def _manage(line: str) -> None:
+    current = session.current()
+    words, _, _ = LINE.parse(line, current.namespace)
+    try:
+        verb = choice(*VERBS)(words[0]) if words else "list"
+    except ValueError as error:
+        LINE.refuse(str(error))
+    if (verb == "list") != (len(words) < 2):
+        LINE.refuse("`list` takes no name" if verb == "list" else f"`{verb}` needs an actor's name")
+
+    from ipyray.api import actors
+    from ipyray.cluster_text import table
+    from ipyray.handles.actor import Actor
+
+    if verb == "list":
+        connection = current.connection()
+        rows = connection.client.act("actor.list", notebook=connection.notebook)
+        heads = list(rows[0]) if rows else []
+        print(table(heads, [list(row.values()) for row in rows]) or "This notebook has no actors.")
+        return
+    name = words[1]
+    variable = current.namespace.get(name)
+    actor = variable if isinstance(variable, Actor) else name
+    if verb == "kill":
+        actors.kill_actor(actor)
+        print(f"Killed `{name}`.")
+    elif verb == "restart":
+        actors.restart_actor(actor)
+        print(f"Restarted `{name}`; its state was reset.")
+    else:
+        print(actors.actor_logs(actor).rstrip("\n") or f"`{name}` has printed nothing.")

@@ -1,0 +1,103 @@
+"""`%cluster`."""
+
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
+
+from ipyray import session
+from ipyray.magics.cluster_flags import VERBS
+from ipyray.magics.flags import described, nearest
+
+
+@magics_class
+class ClusterMagics(Magics):
+    @no_var_expand
+    @line_magic
+    @described(VERBS["restart"])
+    def cluster(self, line: str) -> None:
+        """Start, join, inspect or stop a Ray cluster.
+
+            %cluster start [flags]       start a local cluster, or rejoin the running one
+            %cluster attach ADDRESS      HOST:PORT, auto, or ipyray://HOST:PORT
+            %cluster [status]            nodes, actors and memory, live
+            %cluster nodes|actors|memory one of those
+            %cluster list                the clusters on this machine
+            %cluster logs [NAME]         of the gateway, a node or an actor
+            %cluster stop [-f]           stop what ipyray started
+            %cluster restart [flags]     stop it, and start it with these options
+            %cluster detach              leave it running
+            %cluster add-node [flags]    rehearse growth
+            %cluster kill-node ID        rehearse a failure
+
+        For example: %cluster start --nodes 2 --cpus 4 --object-store 2GB
+        """
+        verb, *rest = line.split(maxsplit=1) or ["status"]
+        verb = "status" if verb.startswith("#") else verb.lower().replace("_", "-")
+        if verb not in VERBS:
+            hint = nearest(verb, VERBS) or f"; use one of {', '.join(VERBS)}"
+            hint = (
+                f"; did you mean `%cluster start {line.strip()}`?" if verb.startswith("-") else hint
+            )
+            raise UsageError(f"%cluster: unknown verb `{verb}`{hint}")
+        comment = line.lstrip().startswith("#")
+        words, given, _ = VERBS[verb].parse(
+            "" if comment else "".join(rest), session.current().namespace
+        )
+        _perform(verb, words, given)
+
+
+def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
+    from ipyray import cluster_text
+    from ipyray.api import clusters
+
+    if verb in ("start", "restart", "stop"):
+        if words and given.setdefault("name", words[0]) != words[0]:
+            VERBS[verb].refuse("it is given two names")
+        getattr(clusters, verb)(**given)
+    elif verb == "detach":
+        clusters.detach()
+    elif verb == "list":
+        current = session.current()
+        print(cluster_text.listing(current.cluster if current.joined() else None))
+    elif verb == "logs":
+        print(_logs(words, given).rstrip("\n"))
+    elif verb == "add-node":
+        print(f"Added node {clusters.cluster().add_node(**given)}.")
+    elif verb == "kill-node":
+        if not words:
+            VERBS[verb].refuse("it needs a node's name or id, as `%cluster nodes` shows them")
+        print(f"Killed node {clusters.cluster().kill_node(words[0])}.")
+    else:
+        _show(verb)
+
+
+def _logs(words: list[str], given: dict[str, Any]) -> str:
+    from ipyray.api import clusters
+    from ipyray_runtime.cluster import logs, registry
+
+    # From disk where that will do, since logs are most wanted when the gateway does not answer.
+    name, current = "".join(words), session.current()
+    record = current.cluster or registry.find(current.settings.cluster)
+    from_disk = logs.tail_by_name(record, name, given.get("lines", 40))
+    return from_disk if from_disk is not None else clusters.cluster().logs(name, **given)
+
+
+def _show(verb: str) -> None:
+    from ipyray import cluster_text
+    from ipyray.api import clusters
+    from ipyray.widgets import cluster_view
+    from ipyray_runtime.cluster import registry
+
+    current = session.current()
+    if current.cluster is None:
+        default = registry.find(current.settings.cluster)
+        if default is None or not default.is_running():
+            print("This notebook is on no cluster. `%cluster start` starts one.")
+            return
+        clusters.start()
+    client = current.connection().client
+    if verb == "status":
+        print(cluster_text.headline("On", client))
+    sections: Any = ("nodes", "actors", "memory") if verb == "status" else (verb,)
+    cluster_view(client, sections).show()

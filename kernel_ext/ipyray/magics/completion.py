@@ -1,0 +1,72 @@
+"""Tab completion of a magic's verbs, flags and names."""
+
+import re
+from collections.abc import Iterable
+
+from IPython.core.completer import (
+    CompletionContext,
+    SimpleCompletion,
+    SimpleMatcherResult,
+    context_matcher,
+)
+
+from ipyray import session
+from ipyray.magics import actor, cluster_flags, remote, tune, why
+from ipyray.magics.flags import Grammar
+
+_TAKE_VARIABLES = ("inputs", "outputs", "keep", "space")
+
+
+@context_matcher(identifier="ipyray.magics")  # type: ignore[untyped-decorator]
+def complete(context: CompletionContext) -> SimpleMatcherResult:
+    found = re.match(r"\s*(?:[\w, ]+=\s*)?(%%?)(\w+)\s(.*)", context.text_until_cursor)
+    offered: Iterable[str] = ()
+    typed = ""
+    if found:
+        *before, typed = re.split(r"[\s,]+", found[3].lstrip())
+        offered = _offer(found[1] + found[2], before, typed)
+    matches = [SimpleCompletion(word, type="param") for word in offered if word.startswith(typed)]
+    return {"completions": matches, "suppress": bool(matches), "matched_fragment": typed}
+
+
+def _offer(magic: str, before: list[str], typed: str) -> Iterable[str]:
+    if magic in ("%cluster", "%actor") and not before:
+        return cluster_flags.VERBS if magic == "%cluster" else actor.VERBS
+    if magic == "%actor":
+        return _handles("Actor")
+    grammar = _grammar(magic, before)
+    if grammar is None:
+        return ()
+    if typed.startswith("-"):
+        return [flag.name for flag in grammar.flags]
+    last = next((word for word in reversed(before) if word.startswith("-")), "")
+    flag = next((flag for flag in grammar.flags if last in flag.names.split()), None)
+    if flag and flag.key in _TAKE_VARIABLES:
+        return [name for name in session.current().namespace if not name.startswith("_")]
+    if flag and before[-1] == last:
+        return (
+            _handles("Actor")
+            if flag.key == "on"
+            else flag.metavar.split("|")
+            if "|" in flag.metavar
+            else ()
+        )
+    return _handles("Actor", "Job", "Ref", "Sweep") if magic == "%why" else ()
+
+
+def _grammar(magic: str, before: list[str]) -> Grammar | None:
+    if magic == "%cluster":
+        return cluster_flags.VERBS.get(before[0])
+    grammars = (remote.CELL, remote.LINE, actor.CELL, tune.CELL, why.LINE)
+    return next((grammar for grammar in grammars if grammar.magic == magic), None)
+
+
+def _handles(*kinds: str) -> list[str]:
+    def is_one(value: object) -> bool:
+        bases = type(value).__mro__
+        return any(
+            base.__name__ in kinds and base.__module__.startswith("ipyray") for base in bases
+        )
+
+    variables = session.current().namespace.items()
+    return [name for name, value in variables if is_one(value) and not name.startswith("_")]

@@ -1,0 +1,239 @@
+"""Reading a magic's line.
+
+argparse does not fit: `--memory 2 gb`, `-i a, b` and `--map x=range(1, 9)` span several words,
+and `$x` must give the object and not its text.
+"""
+
+import ast
+import contextlib
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+
+from IPython.core.error import UsageError
+
+from ipyray import quantities
+from ipyray.magics.words import Word, expand, split
+
+Magic = TypeVar("Magic", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`read` checks and converts a value, and raises ValueError; a flag without it is a switch.
+
+    A "unit" may be followed by a word such as `gb`; a "list" may have spaces around its commas,
+    and may be given twice; an "expression" is Python, and reaches `read` as its text.
+    """
+
+    names: str  # the first is the one shown, such as "--cpus --num-cpus"
+    help: str
+    read: Callable[[Any], Any] | None = None
+    metavar: str = ""
+    shape: Literal["word", "unit", "list", "expression"] = "word"
+
+    @property
+    def name(self) -> str:
+        return self.names.split()[0]
+
+    @property
+    def key(self) -> str:
+        longest = next((name for name in self.names.split() if name.startswith("--")), self.name)
+        return longest.lstrip("-").replace("-", "_")
+
+
+class Parsed(NamedTuple):
+    words: list[str]
+    given: dict[str, Any]  # by each flag's key; only those that were given
+    rest: str = ""
+
+
+class Grammar:
+    def __init__(self, magic: str, flags: Iterable[Flag], *, words: int = 1) -> None:
+        self.magic = magic
+        self.flags = list(flags)
+        self._words = words
+        self._by_name = {name: flag for flag in self.flags for name in flag.names.split()}
+
+    def parse(self, line: str, namespace: dict[str, Any], *, leading: bool = False) -> Parsed:
+        """With `leading`, the flags come first and `rest` is the line from the first other word."""
+        pending = split(line)[::-1]
+        words: list[str] = []
+        given: dict[str, Any] = {}
+        while pending:
+            word = pending.pop()
+            if _is_flag(word.text) and (not leading or self._opens_flag(word.text)):
+                self._read_flag(word, pending, line, namespace, given)
+            elif leading:
+                return Parsed(words, given, line[word.start :])
+            elif len(words) < self._words:
+                words.append(str(self._expand(word.text, namespace)))
+            else:
+                flag = self._by_name.get("--" + word.text.partition("=")[0])
+                self.refuse(
+                    f"unexpected `{word.text}`" + (f"; did you mean {flag.name}?" if flag else "")
+                )
+        return Parsed(words, given)
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise UsageError(f"{self.magic}: {problem}") from None
+
+    def exclude(self, given: Mapping[str, Any], key: str, others: Iterable[str], why: str) -> None:
+        """Refuse any of `others` beside `key`."""
+        names = {flag.key: flag.name for flag in self.flags}
+        for other in others:
+            if key in given and other in given:
+                self.refuse(f"{names[other]} does not go with {names[key]}: {why}")
+
+    def help(self) -> str:
+        heads = [f"{', '.join(flag.names.split())} {flag.metavar}".strip() for flag in self.flags]
+        return "\n".join(
+            f"  {head}\n      {flag.help}" for head, flag in zip(heads, self.flags, strict=True)
+        )
+
+    def _opens_flag(self, text: str) -> bool:
+        # `-x + 1` is an expression.
+        return not re.fullmatch(r"-\w.*", text) or text in self._by_name
+
+    def _read_flag(
+        self,
+        word: Word,
+        pending: list[Word],
+        line: str,
+        namespace: dict[str, Any],
+        given: dict[str, Any],
+    ) -> None:
+        typed, equals, attached = word.text.partition("=")
+        flag = self._find(typed)
+        if flag.read is None:
+            if equals:
+                self.refuse(f"{flag.name} takes no value")
+            given[flag.key] = True
+            return
+        if attached:
+            pending.append(Word(attached, word.start + len(typed) + 1))
+        elif pending and pending[-1].text == "=":
+            pending.pop()
+        if not pending or (_is_flag(pending[-1].text) and not attached):
+            self.refuse(f"{flag.name} needs a value: {flag.name} {flag.metavar}")
+        try:
+            value = flag.read(self._take_value(flag, pending, line, namespace))
+        except ValueError as error:
+            self.refuse(f"{flag.name}: {error}")
+        if flag.key in given and isinstance(value, list | dict):
+            value = given[flag.key] + value if isinstance(value, list) else given[flag.key] | value
+        elif flag.key in given and given[flag.key] != value:
+            self.refuse(f"{flag.name} is given twice")
+        given[flag.key] = value
+
+    def _take_value(
+        self, flag: Flag, pending: list[Word], line: str, namespace: dict[str, Any]
+    ) -> Any:
+        if flag.shape == "expression":
+            return _take_expression(pending, line)
+        text = pending.pop().text
+        while flag.shape == "list" and pending and not _is_flag(pending[-1].text):
+            if not (text.endswith((",", "=")) or pending[-1].text.startswith((",", "="))):
+                break
+            text += pending.pop().text
+        value = self._expand(text, namespace)
+        while flag.shape == "unit" and pending and flag.read:
+            try:
+                flag.read(longer := f"{value} {pending[-1].text}")
+            except ValueError:
+                # `1h 30 min` is right only as a whole.
+                if len(pending) < 2 or not _reads(
+                    flag.read, longer := f"{longer} {pending[-2].text}"
+                ):
+                    break
+                pending.pop()
+            pending.pop()
+            value = longer
+        return value
+
+    def _find(self, typed: str) -> Flag:
+        # Word processors turn two hyphens into a dash.
+        name = re.sub("^[\u2013\u2014]-?", "--", typed).replace("_", "-")
+        if flag := self._by_name.get(name):
+            return flag
+        bare = {known.lstrip("-"): known for known in self._by_name}
+        near = get_close_matches(name.lstrip("-").lower(), bare, n=1, cutoff=0.5)
+        hint = (
+            f"did you mean {self._by_name[bare[near[0]]].name}?"
+            if near
+            else f"see {self.magic.split()[0]}?"
+        )
+        self.refuse(f"unknown flag {typed}; {hint}")
+
+    def _expand(self, text: str, namespace: dict[str, Any]) -> Any:
+        try:
+            return expand(text, namespace)
+        except Exception as error:
+            self.refuse(f"cannot expand {text}: {type(error).__name__}: {error}")
+
+
+def _is_flag(text: str) -> bool:
+    return bool(re.match("(--?|[\u2013\u2014]-?)[A-Za-z]", text))
+
+
+def _reads(read: Callable[[Any], Any], text: str) -> bool:
+    try:
+        read(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _take_expression(pending: list[Word], line: str) -> str:
+    """The longest run of words, up to the next flag, that is Python."""
+    run: list[Word] = []
+    for word in reversed(pending):
+        if run and word.text.startswith("--"):
+            break
+        run.append(word)
+    for length in range(len(run), 0, -1):
+        text = line[run[0].start : run[length - 1].end]
+        with contextlib.suppress(SyntaxError):
+            ast.parse(text.replace("$", ""))
+            if not re.fullmatch(r"-[a-z]", run[length - 1].text):
+                del pending[-length:]
+                return text
+    return pending.pop().text
+
+
+def choice(*options: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if (word := str(value).lower()) in options:
+            return word
+        raise ValueError(f"`{value}` is none of {', '.join(options)}{nearest(word, options)}")
+
+    return read
+
+
+def nearest(word: str, options: Iterable[str]) -> str:
+    near = get_close_matches(word, list(options), n=1)
+    return f"; did you mean `{near[0]}`?" if near else ""
+
+
+def identifier(value: object) -> str:
+    if not str(value).isidentifier() or keyword.iskeyword(str(value)):
+        raise ValueError(f"`{value}` cannot name a variable")
+    return str(value)
+
+
+def identifiers(value: object) -> list[str]:
+    return [identifier(word) for word in quantities.words(value)]
+
+
+def described(grammar: Grammar) -> Callable[[Magic], Magic]:
+    """Adds the flags to a magic's `?` help."""
+
+    def add(magic: Magic) -> Magic:
+        magic.__doc__ = f"{inspect.cleandoc(magic.__doc__ or '')}\n\nFlags:\n{grammar.help()}"
+        return magic
+
+    return add

@@ -1,0 +1,65 @@
+"""Stand-ins for Ray's ObjectRefs and ActorHandles, in a kernel that is no Ray process."""
+
+import collections
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+# Keys of stand-ins that have been collected, for the session to release.
+dropped: collections.deque[str] = collections.deque(maxlen=1_000_000)
+
+_known: "weakref.WeakValueDictionary[str, RayStandIn]" = weakref.WeakValueDictionary()
+_sent: ContextVar[dict[str, str] | None] = ContextVar("ipyray_sent_references", default=None)
+_resolve: ContextVar[Callable[[str], object] | None] = ContextVar("ipyray_resolve", default=None)
+
+
+class RayStandIn:
+    """An ObjectRef or ActorHandle that a remote cell left. It is the real one in remote cells."""
+
+    def __init__(self, key: str, description: str) -> None:
+        self._key = key
+        self._description = description
+
+    def __repr__(self) -> str:
+        return f"<{self._description}, for use in remote cells>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (sent := _sent.get()) is not None:
+            sent[self._key] = self._description
+        return arrive, (self._key, self._description)
+
+
+def arrive(key: str, description: str) -> object:
+    if resolve := _resolve.get():
+        return resolve(key)
+    stand_in = _known.get(key)
+    if stand_in is None:
+        stand_in = _known[key] = RayStandIn(key, description)
+        weakref.finalize(stand_in, dropped.append, key)
+    return stand_in
+
+
+def is_held(key: str) -> bool:
+    return key in _known
+
+
+@contextlib.contextmanager
+def noting_sent() -> Iterator[dict[str, str]]:
+    """The stand-ins that are pickled meanwhile: their descriptions, by key."""
+    sent: dict[str, str] = {}
+    token = _sent.set(sent)
+    try:
+        yield sent
+    finally:
+        _sent.reset(token)
+
+
+@contextlib.contextmanager
+def resolving(resolve: Callable[[str], object]) -> Iterator[None]:
+    token = _resolve.set(resolve)
+    try:
+        yield
+    finally:
+        _resolve.reset(token)

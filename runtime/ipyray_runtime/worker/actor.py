@@ -1,0 +1,152 @@
+"""A worker that stays: it keeps its cell's namespace, and serves calls and further cells."""
+
+import asyncio
+import concurrent.futures
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Iterator
+from typing import Any
+
+from ipyray_runtime import shipping
+from ipyray_runtime.protocol import CALL_ARGUMENTS
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker import actor_target, calls, shell
+from ipyray_runtime.worker.baggage import Beside
+from ipyray_runtime.worker.link import NEVER_BEGAN, current_link
+from ipyray_runtime.worker.output import set_idle_sink
+from ipyray_runtime.worker.runner import Trip, serve
+
+
+class ActorHost:
+    def __init__(self) -> None:
+        self._target: object = None
+        # Names that the actor's cells assigned or changed, which the notebook's never replace.
+        self._owned: set[str] = set()
+        self._concurrency = 1
+        self._name = ""
+        self._unpacking = threading.Lock()
+
+    def run(self, assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]:
+        yield from serve(pb.Assignment.FromString(assignment), work, beside, self._dispatch)
+
+    def call(self, run: str, work: bytes, beside: Beside) -> tuple[bytes, Beside]:
+        """Serve another worker, which gets the output with the ending."""
+        link = current_link()
+        assert link, "the gateway's run of the cell comes before any call"
+        outputs: list[pb.Output] = []
+        with link.line(run) as line:
+            if line is None:
+                return NEVER_BEGAN.SerializeToString(), {}
+            trip = Trip(pb.Assignment(), pb.Work.FromString(work), beside, line)
+            trip.emit = outputs.append
+            ending = trip.take(self._dispatch)
+        ending.outputs.extend(outputs)
+        for output in outputs:
+            _log(output)
+        return ending.SerializeToString(), trip.baggage.to_pass()
+
+    def _dispatch(self, trip: Trip) -> None:
+        if trip.assignment.define_actor:
+            self._concurrency, self._name = trip.assignment.concurrency, trip.assignment.ray_name
+        blocked = [*trip.work.call.waiting, *([self._name] if self._concurrency == 1 else [])]
+        with calls.serving(blocked):
+            if trip.assignment.define_actor:
+                self._define(trip)
+            elif trip.work.call.attribute or trip.work.call.operation:
+                self._answer(trip)
+            else:
+                self._run_cell(trip)
+
+    def _define(self, trip: Trip) -> None:
+        namespace = trip.namespace
+        if not trip.assignment.keep_state:
+            shell.reset_namespace()
+            set_idle_sink(_log)
+        earlier, state = dict(namespace), actor_target.state_of(self._target)
+
+        def build() -> object:
+            return actor_target.target_of(trip.work.source, trip.run_cell(), namespace)
+
+        with trip.enter_world(lasting=True):
+            os.environ.update(trip.assignment.environment)
+            delivery = trip.unpack(track=True, protected=self._owned)
+            target = trip.attempt(build)
+        if trip.ending.kind != pb.Ending.DONE:
+            namespace.clear()
+            namespace.update(earlier)
+            return
+        self._owned |= delivery.changed_names()
+        if trip.assignment.keep_state:
+            actor_target.restore_state(target, state)
+            for name in shipping.rebind_instances(state, namespace):
+                trip.ending.notes.append(f"Instances of `{name}` keep their old class.")
+        self._target = target
+        trip.ending.interface = actor_target.interface_of(target, self._owned)
+
+    def _run_cell(self, trip: Trip) -> None:
+        with trip.enter_world(lasting=True):
+            with self._unpacking:
+                delivery = trip.unpack(track=True, protected=self._owned)
+            value = trip.attempt(trip.run_cell)
+            self._owned |= delivery.changed_names()
+            trip.collect(delivery, value)
+        trip.ending.interface = actor_target.interface_of(self._target, self._owned)
+
+    def _answer(self, trip: Trip) -> None:
+        call = trip.work.call
+        if call.operation == pb.Call.DESCRIBE:
+            trip.ending.interface = actor_target.interface_of(self._target, self._owned)
+            return
+        with self._unpacking:
+            delivery = trip.unpack(track=False, protected=self._owned)
+            args, kwargs = trip.namespace.pop(CALL_ARGUMENTS)
+        value = trip.attempt(functools.partial(self._operate, call, args, kwargs))
+        shell.flush_figures()
+        if call.operation == pb.Call.GET and actor_target.is_method(value):
+            trip.ending.is_method = True
+        elif trip.ending.kind == pb.Ending.DONE:
+            trip.collect(delivery, value)
+
+    def _operate(self, call: pb.Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        target = self._target
+        if call.operation == pb.Call.SET:
+            if isinstance(target, actor_target.Variables):
+                self._owned.add(call.attribute)
+            setattr(target, call.attribute, *args)
+            return None
+        if isinstance(target, actor_target.Variables) and call.attribute not in vars(target):
+            raise AttributeError(f"the actor's cell has no variable {call.attribute!r}")
+        member = getattr(target, call.attribute)
+        if call.operation == pb.Call.GET:
+            return member
+        value = member(*args, **kwargs)
+        return self._await(value) if inspect.isawaitable(value) else value
+
+    def _await(self, awaitable: Awaitable[object]) -> object:
+        async def outcome() -> object:
+            return await awaitable
+
+        if self._concurrency == 1:
+            return shell.wait_for(outcome())
+        future = asyncio.run_coroutine_threadsafe(outcome(), self._shared_loop())
+        try:
+            # In slices, since an interrupt cannot end another thread's wait.
+            while concurrent.futures.wait([future], timeout=0.05).not_done:
+                pass
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _shared_loop(self) -> asyncio.AbstractEventLoop:
+        with self._unpacking:
+            if not hasattr(self, "_loop"):
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, daemon=True).start()
+            return self._loop
+
+
+def _log(output: pb.Output) -> None:
+    if link := current_link():
+        link.send(pb.FromWorker(event=pb.Event(output=output)))

@@ -1,0 +1,78 @@
+"""What travels beside a message through Ray: chunks of large pieces, and Ray references."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ipyray_runtime import references
+from ipyray_runtime.engine import inside
+from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.parcels import large_pieces, parcels_of
+from ipyray_runtime.protocol.wire import Outgoing, chunks, fresh_memory, open_parcel
+from ipyray_runtime.shipping import Parcel
+
+# Chunks under a piece's digest, and a reference, in a list, under its key.
+Beside = dict[Any, Any]
+
+
+class LostInput(ObjectLost):
+    def __init__(self, label: str) -> None:
+        super().__init__(f"`{label}` is no longer in the cluster's object store")
+        self.label = label
+
+
+class Baggage:
+    def __init__(self, beside: Beside) -> None:
+        self.arrived = beside
+        self.outgoing = Outgoing()
+        self._leaving: dict[str, tuple[str, object]] = {}
+        self.reducers: dict[type, Callable[[Any], tuple[Any, ...]]] = dict.fromkeys(
+            inside.REFERENCE_TYPES, self._stand_in
+        )
+
+    def open(self, parcel: pb.Parcel) -> Parcel:
+        return open_parcel(parcel, self._fetch)
+
+    def resolve(self, key: str) -> object:
+        if key in self._leaving:
+            return self._leaving[key][1]
+        try:
+            return inside.fetch(self.arrived[key])[0]
+        except (EngineError, KeyError):
+            raise LostInput(f"Ray reference {key[:8]}") from None
+
+    def declare(self, ending: pb.Ending) -> None:
+        for key, (description, _) in self._leaving.items():
+            ending.ray_references.add(key=key, description=description)
+
+    def to_yield(self, ending: pb.Ending) -> Iterator[object]:
+        """In the order in which the gateway takes them."""
+        for piece in large_pieces(parcels_of(ending)):
+            yield from self._chunks(piece.digest)
+        for left in ending.ray_references:
+            yield [self._leaving[left.key][1]]
+
+    def to_pass(self) -> Beside:
+        """The same things, as an argument or a result of a call between workers."""
+        beside: Beside = {digest: list(self._chunks(digest)) for digest in self.outgoing.large}
+        return beside | {key: [reference] for key, (_, reference) in self._leaving.items()}
+
+    def _chunks(self, digest: bytes) -> Iterator[pickle.PickleBuffer]:
+        return map(pickle.PickleBuffer, chunks(self.outgoing.large[digest].data))
+
+    def _stand_in(self, reference: object) -> tuple[Any, ...]:
+        key, description = inside.name_reference(reference)
+        if key not in self.arrived:
+            self._leaving[key] = (description, reference)
+        return references.arrive, (key, description)
+
+    def _fetch(self, piece: pb.Piece) -> memoryview:
+        memory = fresh_memory(piece.size)
+        for into, stored in zip(chunks(memory), self.arrived[piece.digest], strict=True):
+            try:
+                into[:] = memoryview(inside.fetch(stored)).cast("B")
+            except EngineError:
+                raise LostInput(piece.label) from None
+        return memory

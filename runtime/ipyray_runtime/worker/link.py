@@ -1,0 +1,141 @@
+"""The worker's end of its link to the gateway."""
+
+import collections
+import contextlib
+import os
+import queue
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+
+from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.framing import HEADER, frame
+from ipyray_runtime.worker.interrupts import Interruptible, uninterrupted
+
+NEVER_BEGAN = pb.Ending(kind=pb.Ending.CANCELLED, detail="It had not begun, and will not run.")
+
+
+class Line:
+    """One run's share of the link."""
+
+    def __init__(self, link: "Link", run: str) -> None:
+        self._link = link
+        self._run = run
+        self.interrupts = Interruptible()
+        self.inbox: queue.SimpleQueue[pb.Message] = queue.SimpleQueue()
+
+    def send(self, event: pb.Event) -> None:
+        self._link.send(pb.FromWorker(run=self._run, event=event))
+
+    def emit(self, output: pb.Output) -> None:
+        self.send(pb.Event(output=output))
+
+    def announce_unwinding(self) -> None:
+        self._link.send(pb.FromWorker(run=self._run, unwinding=True))
+
+
+class Link:
+    def __init__(self, address: str, secret: str, replica: str) -> None:
+        self.address = address
+        self.open = True
+        if address.startswith("unix:"):
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.connect(address.removeprefix("unix:"))
+        else:
+            host, _, port = address.rpartition(":")
+            self._socket = socket.create_connection((host, int(port)), 3 * SILENCE_SECONDS)
+            self._socket.settimeout(None)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sending = threading.RLock()
+        self._state = threading.Lock()
+        self._lines: dict[str, Line] = {}
+        self._cancelled: collections.deque[str] = collections.deque(maxlen=1000)
+        self.send(pb.FromWorker(secret=secret, actor=replica))
+        threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
+
+    def send(self, message: pb.FromWorker) -> None:
+        """Dropped if the gateway has gone: an actor lives on without it."""
+
+        def write() -> None:
+            with self._sending, contextlib.suppress(OSError):
+                self._socket.sendall(data)
+
+        if self.open:
+            data = frame(message)
+            uninterrupted(write)
+
+    @contextlib.contextmanager
+    def line(self, run: str) -> Iterator[Line | None]:
+        """None if the run was cancelled before it got here."""
+        line = Line(self, run)
+        with self._state:
+            cancelled = run in self._cancelled
+            self._lines[run] = line
+        try:
+            yield None if cancelled else line
+        finally:
+            del self._lines[run]
+
+    def ask(self, question: pb.FromWorker, timeout: float) -> bytes:
+        question.run = uuid.uuid4().hex
+        with self.line(question.run) as line, contextlib.suppress(queue.Empty):
+            assert line
+            self.send(question)
+            return line.inbox.get(timeout=timeout).body
+        return b""
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, which must not hold the link open after the worker's death."""
+        self.open = False
+        with contextlib.suppress(OSError):
+            os.close(self._socket.detach())
+
+    def _listen(self) -> None:
+        # Unbuffered: a buffered reader's lock would be held for ever in a forked child.
+        with contextlib.suppress(OSError, EOFError):
+            while True:
+                (size,) = HEADER.unpack(self._read(HEADER.size))
+                self._take(pb.ToWorker.FromString(self._read(size)))
+        self.open = False
+        self._socket.close()
+
+    def _read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            if not (more := self._socket.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return bytes(data)
+
+    def _take(self, message: pb.ToWorker) -> None:
+        with self._state:
+            line = self._lines.get(message.run)
+            if line is None and message.interrupt:
+                self._cancelled.append(message.run)
+        if line and message.interrupt:
+            line.interrupts.request()
+        elif line:
+            line.inbox.put(message.message)
+        elif message.interrupt:
+            self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=NEVER_BEGAN)))
+
+
+_link: Link | None = None
+_connecting = threading.Lock()
+
+
+def link_for(assignment: pb.Assignment) -> Link:
+    global _link
+    with _connecting:
+        if _link is None or _link.address != assignment.link or not _link.open:
+            _link = Link(assignment.link, assignment.link_secret, assignment.replica)
+        return _link
+
+
+def current_link() -> Link | None:
+    return _link
+
+
+os.register_at_fork(after_in_child=lambda: _link.leave_to_parent() if _link else None)

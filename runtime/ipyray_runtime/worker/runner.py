@@ -1,0 +1,211 @@
+"""The one runner: code and inputs in; output, results and an ending out."""
+
+import importlib
+import inspect
+import os
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Container, Generator, Iterator
+
+from ipyray_runtime import references, shipping, world
+from ipyray_runtime.engine import inside
+from ipyray_runtime.errors import BY_NAME, IpyrayError
+from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker import calls, raised, shell
+from ipyray_runtime.worker.baggage import Baggage, Beside, LostInput
+from ipyray_runtime.worker.context import Context
+from ipyray_runtime.worker.link import Line, link_for
+from ipyray_runtime.worker.output import Emit, capture_output
+
+# After an interrupt, how long the task stays so that Ray can cancel the tasks that it started.
+_LINGER_SECONDS = 0.5
+
+
+class Trip:
+    """One run on this worker, step by step. Its `ending` grows as the steps are taken."""
+
+    def __init__(
+        self, assignment: pb.Assignment, work: pb.Work, beside: Beside, line: Line
+    ) -> None:
+        self.assignment = assignment
+        self.work = work
+        self.line = line
+        self.emit: Emit = line.emit
+        self.baggage = Baggage(beside)
+        self.namespace = shell.main_namespace()
+        self.ending = pb.Ending()
+
+    def enter_world(self, *, lasting: bool) -> world.Visit:
+        part = self.assignment.part
+        return world.enter(
+            self.baggage.open(self.work.world),
+            self.namespace,
+            cpus=self.assignment.cpus,
+            seed=part.seed if part.HasField("seed") else None,
+            lasting=lasting,
+        )
+
+    def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.Delivery:
+        baggage, part = self.baggage, self.assignment.part
+        kept = {value.key: baggage.open(value.parcel) for value in self.assignment.kept}
+        with references.resolving(baggage.resolve):
+            delivery = shipping.unpack(
+                baggage.open(self.work.inputs),
+                self.namespace,
+                kept=kept,
+                protected=protected,
+                track=track,
+                reducers=baggage.reducers,
+            )
+            if self.work.item_name:
+                item = shipping.loads(baggage.open(part.item), self.namespace, kept=kept)
+                self.namespace[self.work.item_name] = item
+        return delivery
+
+    def attempt(self, users_code: Callable[[], object]) -> object:
+        """Run it; if it raises or is interrupted, note that in the ending and return None."""
+        interrupts, began, value = self.line.interrupts, time.perf_counter(), None
+        try:
+            value = interrupts.run(users_code)
+        except BaseException as error:
+            _leave_if_forked(error)
+            if interrupts.requested:
+                self.line.announce_unwinding()
+            stopped = interrupts.requested and isinstance(error, KeyboardInterrupt)
+            self.ending.kind = pb.Ending.CANCELLED if stopped else pb.Ending.RAISED
+            described = raised.describe(error, self.namespace, variables=not stopped)
+            self.ending.raised.type_name = described.type_name
+            self.ending.raised.message = described.message
+            self.ending.raised.traceback = described.traceback
+            self.ending.raised.parcel.CopyFrom(self.baggage.outgoing.add(described.parcel))
+        else:
+            _leave_if_forked(None)
+            if interrupts.requested:
+                self.line.announce_unwinding()
+        self.ending.seconds = time.perf_counter() - began
+        return value
+
+    def run_cell(self) -> object:
+        if self.work.HasField("call"):
+            return self._call_function()
+        context = Context(self.work, self.assignment.part, self.namespace, self.line)
+        if self.work.harness:
+            return importlib.import_module(self.work.harness).run(context)
+        return context.execute()
+
+    def collect(self, delivery: shipping.Delivery, value: object) -> None:
+        returns, outgoing = self.work.returns, self.baggage.outgoing
+        if self.work.harness:
+            if value is not None:
+                parcel = shipping.dumps(value, self.namespace, label="the result")
+                self.ending.result.CopyFrom(outgoing.add(parcel))
+            return
+        if self.work.HasField("call") and returns.keep:
+            self._keep_result(value)
+            value = None
+        collected = delivery.collect(
+            value,
+            variables=returns.variables,
+            only=returns.only,
+            keep=returns.keep,
+            max_fetch=returns.max_fetch,
+            detached=returns.detached,
+            reducers=self.baggage.reducers,
+        )
+        self.ending.result.CopyFrom(outgoing.add(collected.parcel))
+        for kept in collected.kept:
+            self.ending.kept.add(
+                key=kept.key,
+                name=kept.name,
+                type_name=kept.type_name,
+                parcel=outgoing.add(kept.parcel),
+            )
+        self.baggage.declare(self.ending)
+
+    def _call_function(self) -> object:
+        function = self.namespace.pop(CALL_FUNCTION)
+        args, kwargs = self.namespace.pop(CALL_ARGUMENTS)
+        item = [self.namespace.pop(CALL_ITEM)] if self.work.item_name else []
+        try:
+            value = function(*item, *args, **kwargs)
+            return shell.wait_for(value) if inspect.iscoroutine(value) else value
+        finally:
+            shell.flush_figures()
+
+    def _keep_result(self, value: object) -> None:
+        """A function's result has no variable by which to keep it."""
+        name = self.work.returns.keep.pop()
+        if self.ending.kind == pb.Ending.DONE:
+            parcel = shipping.dumps(
+                value, self.namespace, label=name, reducers=self.baggage.reducers
+            )
+            self.ending.kept.add(
+                key=uuid.uuid4().hex,
+                name=name,
+                type_name=type(value).__name__,
+                parcel=self.baggage.outgoing.add(parcel),
+            )
+
+    def take(self, steps: Callable[["Trip"], None]) -> pb.Ending:
+        """Take the steps with the output captured. A failure of ipyray's own is a fault."""
+        try:
+            with self.line.interrupts, capture_output(self.emit):
+                steps(self)
+        except Exception as error:
+            self.ending = pb.Ending(kind=pb.Ending.FAULT, fault=_fault(error))
+            if isinstance(error, LostInput):
+                self.ending.lost_input = error.label
+        return self.ending
+
+
+def run_task(assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]:
+    try:
+        ending = yield from serve(pb.Assignment.FromString(assignment), work, beside, _cell)
+    finally:
+        shell.reset_namespace()
+    if ending and ending.kind == pb.Ending.CANCELLED:
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.005)  # in slices: Ray's cancellation does not end a sleep
+
+
+def serve(
+    assignment: pb.Assignment, work: bytes, beside: Beside, steps: Callable[[Trip], None]
+) -> Generator[object, None, pb.Ending | None]:
+    """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
+    with link_for(assignment).line(assignment.run) as line:
+        if line is None:
+            return None
+        line.send(pb.Event(started=inside.identity()))
+        trip = Trip(assignment, pb.Work.FromString(work), beside, line)
+        ending = trip.take(steps)
+        yield from trip.baggage.to_yield(ending)
+        line.send(pb.Event(ending=ending))
+        return ending
+
+
+def _cell(trip: Trip) -> None:
+    shell.reset_namespace()
+    returns = trip.work.returns
+    with calls.serving(), trip.enter_world(lasting=False) as visit:
+        delivery = trip.unpack(track=returns.variables)
+        trip.collect(delivery, trip.attempt(trip.run_cell))
+        if returns.variables and not returns.detached:
+            trip.ending.world.CopyFrom(trip.baggage.outgoing.add(visit.changes()))
+
+
+def _fault(error: Exception) -> pb.Fault:
+    for kind in type(error).__mro__:
+        if kind in BY_NAME.values():
+            return pb.Fault(error=kind.__name__, message=str(error))
+    details = "".join(traceback.format_exception(error))
+    return pb.Fault(error=IpyrayError.__name__, message=f"ipyray failed on the worker:\n{details}")
+
+
+def _leave_if_forked(error: BaseException | None) -> None:
+    """A child that the cell forked has reached the cell's end, and must not act as the worker."""
+    if os.getpid() != inside.identity().pid:
+        code = error.code if isinstance(error, SystemExit) else int(error is not None)
+        os._exit(code if isinstance(code, int) else int(code is not None))

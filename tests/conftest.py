@@ -1,0 +1,72 @@
+"""Kernels and clusters for tests. Those that break nothing share one cluster of 2 CPUs."""
+
+import itertools
+
+import pytest
+
+from tests.harness import Notebook, command, stop_clusters
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """An IPYRAY_HOME whose default cluster is running."""
+    home = tmp_path_factory.mktemp("shared-home")
+    try:
+        command(home, "start", "--cpus", "2", "--resources", "token=1", "--idle-timeout", "2h")
+        yield home
+    finally:
+        stop_clusters(home)
+
+
+@pytest.fixture(scope="module")
+def module_notebook(shared_home, tmp_path_factory):
+    notebook = Notebook(shared_home, tmp_path_factory.mktemp("notebook"))
+    notebook.run("%cluster start")
+    yield notebook
+    notebook.close()
+
+
+@pytest.fixture
+def notebook(module_notebook):
+    """A kernel on the shared cluster, with no variables. A module's tests share its process."""
+    yield module_notebook
+    module_notebook.interrupt()
+    module_notebook.attempt("pass")
+    module_notebook.run(_TIDY.format(folder=str(module_notebook.folder)))
+
+
+_TIDY = """
+from ipyray import session as _session
+_connection = _session.current().connection()
+for _held in _connection.find():
+    if _held.kind == _held.ACTOR and _held.state != "dead":
+        _connection.client.act("actor.kill", actor=_held.name, notebook=_connection.notebook)
+    elif _held.kind == _held.JOB:
+        _connection.client.act("job.cancel", job=_held.key)
+%reset -f
+import ipyray
+__import__("os").chdir({folder!r})
+"""
+
+
+@pytest.fixture
+def home(tmp_path):
+    """An IPYRAY_HOME of the test's own. Its clusters are stopped afterwards."""
+    yield tmp_path / "home"
+    stop_clusters(tmp_path / "home")
+
+
+@pytest.fixture
+def open_notebook(tmp_path, home):
+    """Opens new kernels, with ipyray loaded and no cluster chosen; by default under `home`."""
+    opened = []
+
+    def open_one(home=home, folder=None, **options):
+        opened.append(Notebook(home, folder or tmp_path / f"notebook-{next(_numbers)}", **options))
+        return opened[-1]
+
+    yield open_one
+    for notebook in opened:
+        notebook.close()
