@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.faults.catalog import STORE_BYTES, Fault, marked, memory_threshold
+from ipyray_runtime.protocol.client import Client
 from tests.harness import Cell, Notebook, stop_clusters, wait_for
 
 PATIENCE = 60
-_START = f"%cluster start --nodes 2 --cpus 2 --resources licence=1 --object-store {STORE_BYTES}"
-# The head has a licence too, so the deadlock takes both.
-_SQUAT = "%%actor squatter --resources licence=1 --node head\npass"
+_START = f"%cluster start --nodes 2 --cpus 1 --object-store {STORE_BYTES}"
+# Work that asks for `target` runs on this node, which a fault may destroy.
+_ADD_NODE = "%cluster add-node --cpus 2 --resources target=10,licence=1"
+ON_TARGET = "--resources target=1"
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Bench:
 
     def __init__(self, folder: Path) -> None:
         self._home = folder / "home"
+        self._home.mkdir(exist_ok=True)
         self.notebook = Notebook(self._home, folder / "notebook")
         self.notebook.run("survivor = 'an afternoon of work'")
         self._lowered: bool | None = None
@@ -55,10 +58,18 @@ class Bench:
             stop_clusters(self._home)
             threshold = memory_threshold() if lowered else 0.95
             notebook.run(f"%env RAY_memory_usage_threshold={threshold:.4f}\n{_START}")
-            self._lowered, self.node = lowered, "worker-1"
-        elif not self.node:
-            notebook.run("%cluster add-node")
+            self._lowered, self.node = lowered, ""
+        if not self.node:
+            notebook.run(_ADD_NODE)
             self.node = notebook.cluster().nodes[-1].name
+
+    def rest(self) -> None:
+        """Stops the cluster; the next fault starts another."""
+        stop_clusters(self._home)
+
+    def rows(self, table: str) -> list[dict]:
+        with Client(self.notebook.cluster()) as client:
+            return client.rows(table)
 
     def raylet(self):
         return next(one.raylet for one in self.notebook.cluster().nodes if one.name == self.node)
@@ -66,8 +77,6 @@ class Bench:
     def inject(self, fault: Fault, context: str) -> Answer:
         notebook = self.notebook
         self.ready(lowered=fault.lowers_threshold)
-        if "licence" in fault.code:
-            notebook.run(_SQUAT)
         notebook.run(fault.setup or "pass")
         self._attempts += 1
         mark = notebook.folder / f"began-{self._attempts}"
@@ -99,7 +108,7 @@ class Bench:
         return Answer(seconds, text, cause, why)
 
     def _begin(self, context: str, code: str) -> Cell:
-        notebook, pin = self.notebook, f"--node {self.node}"
+        notebook, pin = self.notebook, ON_TARGET
         if context == "cell":
             return notebook.submit(f"%%remote {pin}\n{code}")
         if context == "actor call":
@@ -126,6 +135,5 @@ class Bench:
             victim.signal(signal.SIGKILL)
             notebook.run("%cluster start")
         notebook.attempt("%actor kill victim" if context == "actor call" else "pass")
-        notebook.attempt("%actor kill squatter" if "licence" in fault.code else "pass")
         notebook.attempt("sweep.stop()" if context == "sweep" else "pass")
         notebook.run("%reset_selective -f ^(leaked|hog|wrapper|sweep|victim)$")
