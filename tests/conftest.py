@@ -1,6 +1,10 @@
 """Kernels and clusters for tests. Those that break nothing share one cluster of 2 CPUs."""
 
 import itertools
+import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
@@ -70,3 +74,37 @@ def open_notebook(tmp_path, home):
     yield open_one
     for notebook in opened:
         notebook.close()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs a plain Python program, which must succeed and leave stderr empty; gives its output."""
+
+    def run(home, source):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source))
+        environment = {**os.environ, "IPYRAY_HOME": str(home)}
+        done = subprocess.run(
+            [sys.executable, script],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return run

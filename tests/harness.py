@@ -19,6 +19,18 @@ from ipyray_runtime.cluster.shutdown import shut_down
 ROOT = Path(__file__).parent.parent
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
+# A cell that lists, in `moved`, each chunk that passes between the kernel and the cluster.
+COUNT_CHUNKS = """
+from ipyray import session
+moved = []
+def count_chunks(client=session.current().connection().client, moved=moved):
+    def call(method, *args, **kwargs):
+        moved.extend([method] * method.endswith("Chunk"))
+        return type(client).call(client, method, *args, **kwargs)
+    client.call = call
+count_chunks()
+"""
+
 
 @dataclass
 class Cell:

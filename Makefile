@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+VIEWS := $(shell find labextension/src -type f) package.json
+
+.PHONY: lab install test test-quick lint bench protocol
+
+lab: $(VENV)/.lab
+	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb $(LAB_ARGS)
+
+install: $(VENV)/.dev
+
+test: install
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-quick: install
+	$(BIN)/python -m pytest tests/unit $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run lint
+
+bench: install
+	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks
+
+# An old protoc, because its code runs on every newer protobuf, and a new one's does not.
+protocol:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools==1.62.3 mypy-protobuf==3.6.0
+	PATH=.venv-protoc/bin:$$PATH python -m grpc_tools.protoc -I runtime --python_out=runtime \
+		--mypy_out=quiet:runtime runtime/ipyray_runtime/protocol/*.proto
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.lab: pyproject.toml $(VIEWS) | $(BIN)/python
+	$(BIN)/pip install --quiet -e '.[lab]'
+	touch $@
+
+# Output is routed differently on ipykernel 6, so some tests put it on a kernel's path.
+$(VENV)/.dev: pyproject.toml $(VIEWS) | $(BIN)/python
+	$(BIN)/pip install --quiet -e '.[dev]'
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/ipykernel6 'ipykernel<7' nest_asyncio
+	touch $@ $(VENV)/.lab
