@@ -8,6 +8,7 @@ put     a line {file, offset, last} and bytes; all but the last are answered
 get     {file, offset}                 answered with bytes; none at the end
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -16,9 +17,19 @@ from ipyray_runtime.sweeps.entries import Entry
 
 # Inputs that the kernel adds to the cell's own.
 SPACE = "__ipyray_space__"
-# The file in which a run keeps that space, so that a config can be shown whole.
-SPACE_FILE = "space"
+FUNCTION = "__ipyray_function__"
+# The files in which a run keeps them, so that a config can be shown whole and a trial replayed.
+HIDDEN_FILES = {SPACE: "space", FUNCTION: "function"}
 CHUNK_BYTES = 4 * 1024 * 1024
+
+
+def derived_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
+
+
+def config_seed(sweep_seed: int, config: int, draw: int | None) -> int:
+    """By its place in the search, which a config given by hand does not shift."""
+    return derived_seed(sweep_seed, -1 - config if draw is None else draw)
 
 
 @dataclass(slots=True)
@@ -42,6 +53,11 @@ class Brief:
     score: float | None = None
     resources: dict[str, float] = field(default_factory=dict)
     bundles: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def run_seed(self) -> int:
+        """For the global generators."""
+        return self.config_seed if self.seed is None else self.seed
 
     def encoded(self) -> bytes:
         return json.dumps([getattr(self, name) for name in self.__slots__]).encode()

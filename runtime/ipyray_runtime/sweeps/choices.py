@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ipyray_runtime.sweeps import entries, space
-from ipyray_runtime.sweeps.brief import Brief
+from ipyray_runtime.sweeps.brief import Brief, derived_seed
 from ipyray_runtime.sweeps.domains import Domain, as_domain
 from ipyray_runtime.sweeps.line import Line
 from ipyray_runtime.sweeps.sites import Site
@@ -77,8 +77,7 @@ class Choices:
         if name in self._brief.fixed:
             value = self._given(name, self._brief.fixed[name])
         else:
-            digest = hashlib.blake2b(f"{self._brief.config_seed} {name}".encode(), digest_size=4)
-            with _seeded(int.from_bytes(digest.digest())):
+            with _seeded(derived_seed(self._brief.config_seed, name)):
                 value = compute()
         self._values[name] = value
         entry = self._entry(name, value, -1 - self._brief.number)

@@ -58,7 +58,9 @@ class Conductor:
         self._holders = retention.Holders(self.ledger)
         self._waiting: collections.deque[int] = collections.deque()
         self._deadlines: dict[int, float] = {}
-        self._regrouping: set[int] = set()
+        # Trials that will run again. What an interrupted one still does is not to be trusted:
+        # scikit-learn, for one, catches KeyboardInterrupt and returns a half-fitted model.
+        self._called_back: set[int] = set()
         self._clock: float | None = None
         state = self.ledger.status.state
         self.was_running = state == "running"
@@ -88,12 +90,15 @@ class Conductor:
         self.goal = goal
         self._note("sweep", {"detail": detail, "fault": fault})
         self.orders.cancel.extend(self.out)
+        self._called_back |= self.out
 
     def configure(self, settings: dict[str, Any]) -> None:
         """A cell was run. A higher `--samples` counts the trials that were added by hand."""
         status = self.ledger.status
-        more = (settings["samples"] - status.samples) * math.prod(self.ledger.grid().values())
-        if self.ledger.configs and more <= 0:
+        more = (settings.get("samples", 0) - status.samples) * math.prod(
+            self.ledger.grid().values()
+        )
+        if (self.ledger.configs and more <= 0) or "samples" not in settings:
             settings = {**settings, "samples": status.samples}
         self._note("sweep", {**settings, "extra": max(0, status.extra - max(0, more))})
 
@@ -126,7 +131,7 @@ class Conductor:
     def reported(self, number: int, report: dict[str, Any], now: float) -> bool:
         """Returns whether the trial may go on."""
         trial = self.ledger.trials[number]
-        if trial.fate:
+        if trial.fate or number in self._called_back:
             self.orders.discard.extend(filter(None, [report.get("checkpoint")]))
             return False
         scores = len(trial.values)
@@ -151,7 +156,7 @@ class Conductor:
         if "bundles" in fields:
             self._note("sweep", {"bundles": fields["bundles"]})
             self.dealer.bundles[number] = fields.pop("bundles")
-            self._regrouping.add(number)
+            self._called_back.add(number)
         if "columns" in fields:
             self._note("sweep", {"columns": fields.pop("columns")})
         trial = self.ledger.trials[number]
@@ -169,7 +174,7 @@ class Conductor:
             self.halt("paused", outcome.message, [outcome.error_class, outcome.message])
         if trial.fate:
             self._finish(trial, trial.fate, **timing)
-        elif outcome.kind in ("cancelled", "refused") or number in self._regrouping:
+        elif outcome.kind in ("cancelled", "refused") or number in self._called_back:
             again = self.goal == "running" or trial.state != "running"
             was = "pending" if trial.state == "running" else trial.state
             self._set(trial, state=was if again else "paused", **timing)
@@ -184,7 +189,7 @@ class Conductor:
             self._waiting.appendleft(number)
         else:
             self._finish(trial, "failed", **timing, **failures.described(outcome))
-        self._regrouping.discard(number)
+        self._called_back.discard(number)
 
     def advance(self, now: float) -> None:
         """Call after each round of events and commands, and a few times a second."""

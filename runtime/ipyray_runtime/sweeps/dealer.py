@@ -11,10 +11,10 @@ from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps import entries, retention
-from ipyray_runtime.sweeps.brief import Brief
+from ipyray_runtime.sweeps.brief import Brief, config_seed
 from ipyray_runtime.sweeps.domains import Domain
 from ipyray_runtime.sweeps.journal import Writer
-from ipyray_runtime.sweeps.search import Search, derived_seed
+from ipyray_runtime.sweeps.search import Search
 
 
 class Dealer:
@@ -55,7 +55,7 @@ class Dealer:
             number=number,
             metric=manifest.metric,
             mode=manifest.mode,
-            config_seed=derived_seed(manifest.seed, -1 - config if draw is None else draw),
+            config_seed=config_seed(manifest.seed, config, draw),
             seed=seed if manifest.seeds else None,
             stop=manifest.stop,
             keep=ledger.status.keep,

@@ -29,8 +29,11 @@ def drive(run: Run, link: Link) -> None:
     command = link.take(None)
     with contextlib.closing(Writer(run)) as writer:
         job = pb.JobSpec.FromString(base64.b64decode(command.job)) if command.job else None
-        if job:
+        if job and job.HasField("work"):
             inputs.save(link.client, run, job, base64.b64decode(command.search))
+        elif job:
+            inputs.amend(run, job)
+            job = None
         try:
             with contextlib.closing(_Driver(writer, link, job)) as driver:
                 driver.run(command)

@@ -52,7 +52,7 @@ class Feed:
         self.trial_of[index], self._part_of[brief.number] = brief.number, index
         self._steering.add.add(
             index=index,
-            seed=brief.config_seed if brief.seed is None else brief.seed,
+            seed=brief.run_seed,
             brief=brief.encoded(),
             label=f"trial {brief.number}",
             bundles=map(_as_message, brief.bundles),

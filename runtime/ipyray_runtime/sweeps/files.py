@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps.brief import CHUNK_BYTES, SPACE_FILE
+from ipyray_runtime.sweeps.brief import CHUNK_BYTES, HIDDEN_FILES
 from ipyray_runtime.sweeps.ledger import Ledger
 from ipyray_runtime.sweeps.runs import Run, sync_folder
 
@@ -58,7 +58,7 @@ class Files:
             (self._folder / name).unlink(missing_ok=True)
 
     def _remember(self, name: str) -> None:
-        is_shared = name == SPACE_FILE or name.startswith("value-")
+        is_shared = name in HIDDEN_FILES.values() or name.startswith("value-")
         if is_shared and name not in self.shared and len(self.shared) < _MOST_LISTED:
             self.shared.append(name)
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime.sweeps import current, metrics, sites, space, tune
-from ipyray_runtime.sweeps.brief import SPACE, SPACE_FILE, Brief
+from ipyray_runtime.sweeps.brief import HIDDEN_FILES, SPACE, Brief
 from ipyray_runtime.sweeps.line import Line, WorkerLine
 from ipyray_runtime.sweeps.trial import Halt, RunningTrial
 
@@ -37,9 +37,10 @@ def run_trial(
     value = None
     with contextlib.closing(trial), current.running(trial):
         with contextlib.suppress(Halt):
+            for name, file in HIDDEN_FILES.items():
+                if name in namespace and file not in brief.stored:
+                    trial.store(file, namespace[name])
             if SPACE in namespace:
-                if SPACE_FILE not in brief.stored:
-                    trial.store(SPACE_FILE, namespace[SPACE])
                 namespace["config"] = space.resolve(namespace.pop(SPACE), trial.choices)
             value = execute(tree)
             _conclude(trial, value)
@@ -51,6 +52,9 @@ def _conclude(trial: RunningTrial, value: object) -> None:
     """Make what the cell ends in the trial's result, unless it has reported one."""
     metric = trial.brief.metric
     if isinstance(value, Mapping):
+        kept = {name: value[name] for name in trial.brief.keep if name in value}
+        trial.returned = kept
+        value = {k: v for k, v in value.items() if k not in kept or metrics.number(v) is not None}
         # Ray Tune takes the dict that a function returns as one more report.
         if trial.score is None or metric in value:
             trial.report(value, final=True)

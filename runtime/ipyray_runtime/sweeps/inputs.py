@@ -46,6 +46,12 @@ def save(client: Client, run: Run, job: pb.JobSpec, search: bytes) -> None:
             shutil.rmtree(old.inputs, ignore_errors=True)
 
 
+def amend(run: Run, changes: pb.JobSpec) -> None:
+    job = job_of(run)
+    job.MergeFrom(changes)
+    write_atomically(run.inputs / _JOB, [job.SerializeToString()], durable=True)
+
+
 def job_of(run: Run) -> pb.JobSpec:
     try:
         return pb.JobSpec.FromString((run.inputs / _JOB).read_bytes())

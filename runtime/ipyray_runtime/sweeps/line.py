@@ -28,6 +28,7 @@ class WorkerLine:
         self._one_question = threading.Lock()
 
     def tell(self, topic: str, body: dict[str, Any]) -> None:
+        self._heed_interrupt()
         self._context.send(topic, json.dumps(body).encode())
 
     def ask(self, topic: str, body: dict[str, Any]) -> dict[str, Any]:
@@ -49,8 +50,14 @@ class WorkerLine:
 
     def _exchange(self, topic: str, body: bytes) -> bytes:
         with self._one_question:
+            self._heed_interrupt()
             self._context.send(topic, body)
             # If the loop has gone, the gateway cancels this run, and that interrupts the wait.
             while (answer := self._context.receive(timeout=0.25)) is None:
-                pass
+                self._heed_interrupt()
             return answer.body
+
+    def _heed_interrupt(self) -> None:
+        """Training code often swallows one. Ending here spares the worker a kill."""
+        if self._context.interrupted:
+            raise KeyboardInterrupt

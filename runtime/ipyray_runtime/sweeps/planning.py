@@ -1,4 +1,4 @@
-"""Decides which run a cell means. It reads and writes files, so the gateway calls it on a thread."""
+"""Decides which run a cell means. It uses the disk, so the gateway calls it on a thread."""
 
 import json
 from pathlib import Path

@@ -43,6 +43,7 @@ class Manifest:
     seeds: int = 0
     stop: dict[str, float] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)  # of the dimensions, as far as they can be read
+    constants: dict[str, Any] = field(default_factory=dict)  # the rest of --space, as entries
     engine: str = "trials"  # see host.py
     id: str = ""
     created: float = 0.0

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import hashlib
 import math
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
@@ -18,15 +17,12 @@ from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from ipyray_runtime.sweeps import entries
+from ipyray_runtime.sweeps.brief import config_seed, derived_seed
 from ipyray_runtime.sweeps.domains import Domain
 from ipyray_runtime.sweeps.journal import Log, Writer
 
 # Optuna copies a trial's whole curve for each new point, so a long one is thinned.
 _DENSE_STEPS = 512
-
-
-def derived_seed(*parts: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
 def is_judged_at(step: int) -> bool:
@@ -181,7 +177,7 @@ class Search:
     def _draw_at_random(self, config: int, name: str, domain: Domain) -> float:
         """A function of the seed, the config's place and the name, whatever ran before."""
         draw = self._ledger.configs[config].draw
-        seed = derived_seed(self._manifest.seed, -1 - config if draw is None else draw, name)
+        seed = derived_seed(config_seed(self._manifest.seed, config, draw), name)
         span = _span(domain, exact=True)
         unused: Any = None  # Random sampling reads neither the study nor the trial.
         sampler = optuna.samplers.RandomSampler(seed)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
+from ipyray_runtime.sweeps import entries
 from ipyray_runtime.sweeps.domains import Domain, as_domain
 
 
@@ -42,6 +43,16 @@ def names(space: Any, path: str = "") -> list[str]:
 
     substitute(space, note, path)
     return list(dict.fromkeys(found))
+
+
+def constants(node: Any, path: str = "") -> dict[str, entries.Entry]:
+    """What is the same in every trial, by path."""
+    if as_domain(node):
+        return {}
+    if type(node) is not dict and not names(node):
+        return {path: entries.entry_of(node)}
+    pairs = node.items() if type(node) is dict else enumerate(node)
+    return {n: e for key, child in pairs for n, e in constants(child, _join(path, key)).items()}
 
 
 def resolve(space: Any, chooser: Chooser) -> Any:

@@ -46,6 +46,7 @@ class RunningTrial:
         self.reports = brief.reports
         self.score = brief.score
         self.parting: dict[str, Any] = {}  # the "end" message
+        self.returned: dict[str, Any] = {}  # what the cell's last dict holds of --keep
         self._line = line
         self._halted = False
         self._reporting = threading.RLock()
@@ -133,12 +134,13 @@ class RunningTrial:
             score > brief.bar if brief.mode == "min" else score < brief.bar
         ):
             return
+        values = self.namespace | self.returned
         for name in brief.keep:
             file = f"kept-{brief.number}-{secrets.token_hex(4)}"
-            if name not in self.namespace:
+            if name not in values:
                 note = f"`{name}` had not been assigned when the trial ended."
                 self.parting.setdefault("notes", []).append(note)
-            elif self.store(file, self.namespace[name], name):
+            elif self.store(file, values[name], name):
                 self.parting.setdefault("kept", {})[name] = file
 
     def close(self) -> None:

@@ -1,0 +1,79 @@
+"""A run's trials, reports and configs as DataFrames."""
+
+import math
+import statistics
+from typing import Any
+
+import pandas as pd
+
+from ipyray_runtime.sweeps import entries, tables
+from ipyray_runtime.sweeps.ledger import Ledger, TrialRecord
+
+# The 97.5% points of Student's t, by degrees of freedom from 1.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+def trials(ledger: Ledger, live: bool) -> pd.DataFrame:
+    records = list(ledger.trials)
+    first: dict[str, list[Any]] = {"state": [tables.trial_state(t, live) for t in records]}
+    last: dict[str, list[Any]] = {
+        "reports": [t.reports for t in records],
+        "seconds": [tables.seconds_of(t, ledger, live) for t in records],
+        "error": [t.error or None for t in records],
+    }
+    metric = ledger.manifest.metric
+    columns = first | _dimensions(records, taken={*first, metric})
+    if ledger.manifest.seeds:
+        columns["config"] = [t.number // ledger.size for t in records]
+        columns["seed"] = [t.number % ledger.size for t in records]
+    for name in dict.fromkeys([metric, *ledger.metric_names]):
+        column = f"metrics/{name}" if name in columns else name
+        columns[column] = [t.metrics.get(name, math.nan) for t in records]
+    # What the user has named comes first: ours give way.
+    columns |= {f"trial/{name}" if name in columns else name: v for name, v in last.items()}
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(records), name="trial"))
+
+
+def history(ledger: Ledger) -> pd.DataFrame:
+    rows = [
+        {"trial": trial.number, "training_iteration": count}
+        | {"metrics/trial" if key == "trial" else key: value for key, value in report.items()}
+        for trial in list(ledger.trials)
+        for count, report in enumerate(trial.history, 1)
+    ]
+    first = ["trial", "training_iteration", ledger.manifest.metric]
+    return pd.DataFrame(rows, columns=None if rows else first)
+
+
+def configs(ledger: Ledger) -> pd.DataFrame:
+    ranking = ledger.ranking()
+    means = [ledger.mean(config) for config in ranking]
+    margins = [margin([t.values[-1] for t in ledger.trials_of(config)]) for config in ranking]
+    summary: dict[str, list[Any]] = {
+        "mean": means,
+        "low": [mean - half for mean, half in zip(means, margins, strict=True)],
+        "high": [mean + half for mean, half in zip(means, margins, strict=True)],
+        "seeds": [ledger.size] * len(ranking),
+    }
+    firsts = [ledger.trials_of(config)[0] for config in ranking]
+    columns = summary | _dimensions(firsts, taken=set(summary))
+    return pd.DataFrame(columns, index=pd.Index(ranking, name="config", dtype=int))
+
+
+def margin(scores: list[float]) -> float:
+    """Half the width of the 95% interval of the mean. NaN for a single score."""
+    freedom = len(scores) - 1
+    if freedom < 1:
+        return math.nan
+    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.07 / freedom**2
+    return t * statistics.stdev(scores) / math.sqrt(len(scores))
+
+
+def _dimensions(records: list[TrialRecord], taken: set[str]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for record in records for name in record.config)
+    return {
+        f"config/{name}" if name in taken else name: [
+            entries.value_of(record.config.get(name)) for record in records
+        ]
+        for name in names
+    }

@@ -1,0 +1,216 @@
+"""The object that `%%tune` gives its name to."""
+
+import operator
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ipyray.sweeps import remote, waiting
+from ipyray.sweeps.source import Source
+from ipyray.sweeps.trial import Trial
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.sweeps import entries, tables
+from ipyray_runtime.sweeps.ledger import SweepState
+from ipyray_runtime.sweeps.runs import Run
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+
+    from ipyray.widgets import SavedSweep, View
+
+_TRIAL_STOP_SECONDS = 5.0
+
+
+class Sweep:
+    """One run of a `%%tune` cell. It can be read while it runs, and with no cluster.
+
+    `sweep[i]` is trial number `i`, and `len(sweep)` counts the trials that have been drawn.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @property
+    def name(self) -> str:
+        return self._source.name
+
+    @property
+    def state(self) -> SweepState:
+        return tables.sweep_state(self._source.ledger(), self._source.live)
+
+    @property
+    def best(self) -> Trial:
+        """The `done` trial with the best score; with `--seeds`, of the config with the best mean.
+
+        Raises IpyrayError while there is none.
+        """
+        ledger = self._source.ledger()
+        if best := ledger.best():
+            return Trial(self, best.number)
+        counts = tables.sweep_row(ledger, self._source.live)["counts"]
+        states = ", ".join(f"{count} {state}" for state, count in counts.items())
+        lack = "no config is done with every seed" if ledger.size > 1 else "none is done"
+        raise IpyrayError(
+            f"sweep `{self.name}` has no best trial: {lack} ({states or 'no trials'})"
+        )
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each trial: its `state`, its dimensions and the last value of each metric."""
+        from ipyray.sweeps import frames
+
+        return frames.trials(self._source.ledger(), self._source.live)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """A row for each report, with its `trial` and `training_iteration`."""
+        from ipyray.sweeps import frames
+
+        return frames.history(self._source.ledger())
+
+    @property
+    def configs(self) -> "pd.DataFrame":
+        """The finished configs, best first: the `mean` over seeds, and its 95% interval."""
+        from ipyray.sweeps import frames
+
+        return frames.configs(self._source.ledger())
+
+    @property
+    def study(self) -> "optuna.Study":
+        """Optuna's view of the run, for its plots and analyses. One trial there is a config."""
+        from ipyray.sweeps.study import study_of
+
+        self._source.ledger()
+        return study_of(self._source.run)
+
+    @property
+    def journal(self) -> Path:
+        """The file to give to `optuna-dashboard`."""
+        return self._source.run.journal
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait until it is no longer running. An interrupt pauses it.
+
+        Raises what stopped it, if anything did, or RemoteTimeout after `timeout` seconds.
+        """
+        waiting.wait(self._source, timeout=timeout)
+        return self
+
+    def pause(self) -> None:
+        """Interrupt the running trials, which later go on from their checkpoints or start over."""
+        if self.state == "running":
+            waiting.halt(self._source, "pause")
+
+    def resume(self) -> None:
+        """Go on, with the code and the inputs that it had. This does not wait."""
+        self._order("resume")
+
+    def stop(self) -> None:
+        """End the running trials as `stopped`, and start no more."""
+        if self.state in ("running", "paused"):
+            waiting.halt(self._source, "stop")
+
+    def add(self, n: int) -> None:
+        """Search `n` more configs. A sweep that had ended runs again; a paused one stays so."""
+        self._order("add", count=entries.unwrap(n))
+
+    def enqueue(self, config: Mapping[str, Any]) -> Trial:
+        """Run one more trial next, with these values. Dimensions left out are drawn as usual."""
+        if not isinstance(config, Mapping):
+            raise TypeError(f"enqueue takes a dict of values by dimension, not {config!r}")
+        return Trial(self, self._order("enqueue", config=self._entries(config)))
+
+    def __len__(self) -> int:
+        return len(self._source.ledger().trials)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, number: int) -> Trial:
+        count, number = len(self), operator.index(number)
+        if not -count <= number < count:
+            raise IndexError(f"sweep `{self.name}` has {count} trials, and none numbered {number}")
+        return Trial(self, number % count)
+
+    def __iter__(self) -> Iterator[Trial]:
+        return (Trial(self, number) for number in range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (str(self._source.run.folder),)
+
+    def __repr__(self) -> str:
+        row = tables.sweep_row(self._source.ledger(), self._source.live)
+        facts = [row["state"], *(f"{count} {state}" for state, count in row["counts"].items())]
+        best = "no best trial" if row["best"] is None else f"best {self[row['best']]!r}"
+        return f"<Sweep {self.name}: {', '.join([*facts, best])}>"
+
+    def _ipython_display_(self) -> None:
+        self._view().show()
+
+    def _view(self) -> "View":
+        from ipyray.widgets import LiveSweep, sweep_view
+
+        client = remote.existing_client()
+        if client and remote.is_shown(client, self._source.id):
+            return sweep_view(LiveSweep(client, self._source.id))
+        return sweep_view(self._saved())
+
+    def _saved(self, *, cut_off: bool = False) -> "SavedSweep":
+        from ipyray.widgets import SavedSweep
+
+        ledger, live = self._source.ledger(), self._source.live and not cut_off
+        return SavedSweep(
+            tables.sweep_row(ledger, live),
+            [tables.trial_row(trial, ledger, live) for trial in ledger.trials],
+            lambda number: tables.detail(self._source.run, ledger.trials[number]),
+        )
+
+    def _order(self, name: str, **arguments: Any) -> Any:
+        result = remote.command(remote.client(), self._source.id, name, arguments)
+        self._source.ledger(changed=True)
+        self._source.follow()
+        return result
+
+    def _await_trial(self, number: int) -> None:
+        deadline = time.monotonic() + _TRIAL_STOP_SECONDS
+        while time.monotonic() < deadline:
+            if self._source.ledger().trials[number].finished or not self._source.live:
+                return
+            time.sleep(0.02)
+
+    def _entries(self, config: Mapping[str, Any]) -> dict[str, entries.Entry]:
+        """By dimension. `best.config` of a sweep with `--space` is nested, and has constants."""
+        ledger = self._source.ledger()
+        known = {*ledger.manifest.names, *ledger.dimensions}
+        constants = ledger.manifest.constants
+        found: dict[str, entries.Entry] = {}
+
+        def visit(name: str, value: Any) -> None:
+            nested = any(other.startswith(f"{name}/") for other in (*known, *constants))
+            if (
+                nested
+                and isinstance(value, Mapping | list | tuple)
+                and name not in ledger.dimensions
+            ):
+                for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+                    visit(f"{name}/{key}", child)
+            elif name not in constants:
+                found[name] = entries.entry_of(value)
+            elif not entries.same(constants[name], entries.entry_of(value)):
+                raise IpyrayError(f"`{name}` is a constant of sweep `{self.name}`, not a dimension")
+
+        for name, value in config.items():
+            visit(str(name), value)
+        return found
+
+
+def _reopen(folder: str) -> Sweep:
+    try:
+        return Sweep(Source(Run(Path(folder))))
+    except FileNotFoundError:
+        raise IpyrayError(
+            f"this machine cannot read the sweep in {folder}. Take what the cell needs from it "
+            "in the notebook first, as in `config = sweep.best.config`."
+        ) from None

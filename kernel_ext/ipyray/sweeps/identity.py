@@ -1,0 +1,74 @@
+"""What makes a run itself: digests, under the words by which a change is reported."""
+
+import ast
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from ipyray import plain_ray
+from ipyray.cells.request import Code, Request
+from ipyray.handles.actor import Actor, ActorGroup
+from ipyray.sweeps.options import Options
+from ipyray_runtime import shipping
+from ipyray_runtime.sweeps.brief import FUNCTION, SPACE
+from ipyray_runtime.world import sources
+from ipyray_runtime.world.notebook import _notebook
+
+_SEARCH = "__ipyray_search__"
+_SCHEDULER = "__ipyray_scheduler__"
+_TITLES = {
+    SPACE: "--space",
+    FUNCTION: "the function",
+    _SEARCH: "--search",
+    _SCHEDULER: "--scheduler",
+}
+
+
+def identify(
+    code: Code, request: Request, options: Options, given: Iterable[str]
+) -> dict[str, str]:
+    """`given`: variables that a trial gets from the sweep, whatever the notebook has."""
+    identity = {
+        "the cell": _digest(ast.dump(ast.parse(code.source)).encode()),
+        "--metric": str(options.metric),
+        "--mode": str(options.mode),
+        "--seed": str(options.seed),
+        "--seeds": str(options.seeds),
+        "--stop": str(sorted(options.stop.items())),
+        "--space": "",
+    }
+    hidden = dict(code.hidden)
+    for name, choice in ((_SEARCH, options.search), (_SCHEDULER, options.scheduler)):
+        if isinstance(choice, str):
+            identity[_TITLES[name]] = choice
+        else:
+            hidden[name] = choice
+    for name, digest in _inputs(request, hidden).items():
+        if name not in given:
+            identity[_TITLES.get(name, f"`{name}`")] = digest
+    for name, module in sources.needed(
+        _notebook().sources.snapshot(), request.modules, code.source
+    ).items():
+        if not name.startswith("ipyray"):  # local in an editable install
+            identity[f"the module `{name}`"] = _digest(module.source)
+    return identity
+
+
+def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
+    namespace = request.namespace
+    # An actor is the same input after a restart, although its handle names another cluster.
+    by_name = dict.fromkeys((Actor, ActorGroup), lambda actor: (str, (actor._ipyray_address.name,)))
+    # Functions are recognised as the notebook's by this very dict, so a copy would not do.
+    namespace.update(hidden)
+    try:
+        names = [*request.shipment.sizes, *hidden]
+        return shipping.stable_digests(
+            names, namespace, reducers={**plain_ray.reducers(), **by_name}
+        )
+    finally:
+        for name in hidden:
+            del namespace[name]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,158 @@
+"""From a cell and its options to a running sweep: a new run, or the one that it continues."""
+
+import ast
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import secrets
+import uuid
+from typing import Any
+
+from ipyray import session
+from ipyray.cells.output import CellOutput
+from ipyray.cells.request import Code, Placing, Request
+from ipyray.connection import Connection
+from ipyray.sweeps import identity, remote, shelf, waiting
+from ipyray.sweeps.handle import Sweep
+from ipyray.sweeps.options import Options
+from ipyray.sweeps.source import Source
+from ipyray_runtime import shipping
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.sweeps import parcel_files, sites, space, tables
+from ipyray_runtime.sweeps.brief import SPACE
+
+_HARNESS = "ipyray_runtime.sweeps.harness"
+
+
+def launch(code: Code, options: Options, placing: Placing) -> Sweep:
+    connection = session.current().connection()
+    if options.resume:
+        output, request = CellOutput(), None
+        fields = {"name": options.name, "notebook": connection.notebook, "identity": {}}
+    else:
+        request, fields = _pack(connection, code, options, placing)
+        output = request.output
+    search = _own_search(options) if request else b""
+    choice = "LATEST" if options.resume else "NEW" if options.fresh else "SAME"
+    wish = spb.SweepWish(request=uuid.uuid4().hex, manifest=json.dumps(fields), choice=choice)
+    plan = connection.client.call("Sweeps/Plan", wish, spb.SweepPlan)
+    source = Source.at(connection.client, plan.run)
+    with contextlib.closing(output), waiting.pausing_on_interrupt(source):
+        for other in plan.superseded:
+            detail = f"another run of `{options.name}` has taken its place"
+            waiting.halt(Source.at(connection.client, other), "pause", detail=detail)
+        if note := _news(plan, source, options):
+            output.note(note)
+        job = request.spec if request else _changes_to_job(connection, placing)
+        settings = _settings(options, placing, job.origin)
+        was = source.ledger().status.placement
+        if plan.live and settings.get("placement", was) != was:
+            waiting.halt(source, "pause")  # A job's resources cannot change.
+        if request:
+            request.upload()
+        arguments = {"settings": settings}
+        remote.command(
+            connection.client, plan.run, "start", arguments, job.SerializeToString(), search
+        )
+    source.ledger(changed=True)
+    source.follow()
+    return Sweep(source)
+
+
+def _pack(
+    connection: Connection, code: Code, options: Options, placing: Placing
+) -> tuple[Request, dict[str, Any]]:
+    given = {"tune", *["seed"] * bool(options.seeds), *["config"] * (options.space is not None)}
+    template = space.adopt(options.space or {})
+    if options.space is not None:
+        code = dataclasses.replace(code, hidden={**code.hidden, SPACE: template})
+    # The loop retries, since it knows of checkpoints.
+    request = Request(connection, code, dataclasses.replace(placing, retries=0), without=given)
+    request.modules |= {type(own).__module__ for own in (options.search, options.scheduler)}
+    request.add_world(random=False)
+    request.note_shared_generators()
+    spec = request.spec
+    spec.kind, spec.name, spec.worker_pool = pb.JobSpec.OPEN, options.name, spec.origin.kernel
+    spec.work.harness = _HARNESS
+    found = sites.rewrite(ast.parse(code.source), sites.aliases(request.namespace))
+    return request, {
+        "name": options.name,
+        "notebook": connection.notebook,
+        "source": code.source,
+        "metric": options.metric or "score",
+        "mode": options.mode,
+        "identity": identity.identify(code, request, options, given),
+        "search": options.search if isinstance(options.search, str) else "object",
+        "scheduler": options.scheduler if isinstance(options.scheduler, str) else "object",
+        "seed": secrets.randbits(32) if options.seed is None else options.seed,
+        "seeds": options.seeds,
+        "stop": dict(options.stop),
+        "names": list(dict.fromkeys([*space.names(template), *(site.name for site in found)])),
+        "constants": space.constants(template),
+        "engine": "tuner" if options.tuner else "trials",
+    }
+
+
+def _own_search(options: Options) -> bytes:
+    both = {"sampler": options.search, "pruner": options.scheduler}
+    own = {role: choice for role, choice in both.items() if not isinstance(choice, str)}
+    if not own:
+        return b""
+    file = io.BytesIO()
+    parcel_files.write(shipping.dumps(own, remote.namespace(), label="the sampler or pruner"), file)
+    return file.getvalue()
+
+
+def _changes_to_job(connection: Connection, placing: Placing) -> pb.JobSpec:
+    """For --resume: a job without work is merged into the stored one."""
+    origin = session.current().origin(connection)
+    resources = pb.Resources(
+        cpus=placing.cpus, gpus=placing.gpus, memory=placing.memory, custom=placing.resources
+    )
+    return pb.JobSpec(
+        origin=origin, worker_pool=origin.kernel, resources=resources, timeout=placing.timeout
+    )
+
+
+def _settings(options: Options, placing: Placing, origin: pb.Origin) -> dict[str, Any]:
+    """With --resume only those that were given; otherwise the cell says all."""
+    placement = hashlib.blake2b(repr(placing).encode(), digest_size=8).hexdigest()
+    settings: dict[str, Any] = {
+        "samples": options.samples,
+        "concurrency": options.concurrency,
+        "budget": options.budget,
+        "retries": options.retries,
+        "keep": options.keep and list(options.keep),
+        "placement": None if options.resume and placing == Placing() else placement,
+        "owner": {"cell_id": origin.cell_id, "cell_number": origin.cell_number},
+    }
+    if options.resume:
+        return {key: value for key, value in settings.items() if value is not None}
+    return settings | {"samples": options.samples or 1, "keep": settings["keep"] or []}
+
+
+def _news(plan: spb.SweepPlan, source: Source, options: Options) -> str:
+    name = options.name
+    if not plan.is_new:
+        ledger = source.ledger()
+        verb = "Rejoining" if plan.live else "Resuming"
+        which = (
+            f"`{name}`"
+            if plan.run == plan.previous
+            else f"run {shelf.number_of(source.run)} of `{name}`"
+        )
+        as_was = " with the code and inputs that it had" if options.resume else ""
+        ended = ledger.total - tables.unfinished(ledger)
+        if ended == ledger.total and (options.samples or 1) <= ledger.status.samples:
+            return f"{which} has run already. A higher --samples extends it; --fresh starts anew."
+        return f"{verb} {which}{as_was}: {ended} of its trials have ended."
+    if plan.previous_failed:
+        return f"Starting a new run of `{name}`, as the last one failed."
+    if not plan.previous:
+        return ""
+    listed = ", ".join(plan.changed[:8]) + (" and more" if len(plan.changed) > 8 else "")
+    why = f": {listed} changed" if listed else ""
+    return f"Starting a new run of `{name}`{why}. The last one is kept; `%tune` lists the runs."

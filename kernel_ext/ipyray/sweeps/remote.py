@@ -1,0 +1,74 @@
+"""A sweep's calls to the gateway of the notebook's cluster."""
+
+import json
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from ipyray import session
+from ipyray.cells.output import CellOutput
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.protocol.client import Client
+
+_QUIET_SECONDS = 3.0
+
+
+def client() -> Client:
+    """Starts the default cluster if none was ever chosen."""
+    return session.current().connection().client
+
+
+def existing_client() -> Client | None:
+    """For reading, which must work with no cluster and must not start one."""
+    joined = None if session.is_worker() else session.current().joined()
+    return joined.client if joined and joined.cluster.is_running() else None
+
+
+def namespace() -> dict[str, Any]:
+    import __main__
+
+    return vars(__main__) if session.is_worker() else session.current().namespace
+
+
+def is_shown(client: Client, run: str) -> bool:
+    try:
+        return any(row["id"] == run for row in client.rows("sweeps"))
+    except IpyrayError:
+        return False
+
+
+def status(client: Client, run: str, wait: float = 0) -> spb.SweepStatus:
+    query = spb.SweepQuery(run=run, wait=wait)
+    return client.call("Sweeps/Status", query, spb.SweepStatus, SILENCE_SECONDS + wait)
+
+
+def command(
+    client: Client,
+    run: str,
+    name: str,
+    arguments: Mapping[str, Any],
+    job: bytes = b"",
+    search: bytes = b"",
+) -> Any:
+    """Returns once the loop has recorded it."""
+    request = spb.SweepCommand(
+        request=uuid.uuid4().hex,
+        run=run,
+        name=name,
+        arguments=json.dumps(arguments),
+        job=job,
+        search=search,
+    )
+    began, output = time.monotonic(), CellOutput()
+    doing = "to start and store its inputs" if name == "start" else "to finish drawing a config"
+    try:
+        while (answer := client.call("Sweeps/Command", request, spb.SweepAnswer)).pending:
+            if time.monotonic() - began > _QUIET_SECONDS:
+                output.status(f"Waiting for the sweep's loop {doing}")
+    finally:
+        output.clear_status()
+        output.close()
+    return json.loads(answer.result)

@@ -1,0 +1,98 @@
+"""Runs one trial again, in the kernel."""
+
+import ast
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import IO, Any
+
+from ipyray import session
+from ipyray.cells.raised import register_cell
+from ipyray.sweeps.source import Source
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.sweeps import harness
+from ipyray_runtime.sweeps.brief import HIDDEN_FILES, Brief, config_seed
+from ipyray_runtime.world.generators import GENERATORS
+
+
+class _NoLoop:
+    """Reports go nowhere, and the run's files are read where they are."""
+
+    def __init__(self, source: Source, number: int) -> None:
+        self._source = source
+        self._number = number
+
+    def tell(self, topic: str, body: dict[str, Any]) -> None:
+        pass
+
+    def ask(self, topic: str, body: dict[str, Any]) -> dict[str, Any]:
+        if topic == "ask":
+            raise ObjectLost(
+                f"trial {self._number} never reached `{body['name']}`, so it has no value"
+            )
+        return {"go": True}
+
+    def put(self, file: str, source: IO[bytes]) -> None:
+        pass
+
+    def get(self, file: str, into: IO[bytes]) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            into.write((self._source.run.files / file).read_bytes())
+
+
+def replay(source: Source, number: int) -> Any:
+    ledger, manifest, current = source.ledger(), source.run.manifest, session.current()
+    config, seed = divmod(number, ledger.size)
+    brief = Brief(
+        sweep=manifest.name,
+        number=number,
+        metric=manifest.metric,
+        mode=manifest.mode,
+        config_seed=config_seed(manifest.seed, config, ledger.configs[config].draw),
+        seed=seed if manifest.seeds else None,
+        stop=manifest.stop,
+        fixed=ledger.trials[number].config,
+        stored=[file.name for file in source.run.files.iterdir()],
+    )
+    namespace = current.namespace
+    filename = register_cell(current.shell, manifest.source, manifest.source)
+
+    def execute(tree: ast.Module) -> object:
+        statements = list(tree.body)
+        last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
+        # A library that the cell imports is seeded too.
+        imports = [each for each in statements if isinstance(each, ast.Import)]
+        with contextlib.suppress(ImportError):
+            exec(compile(ast.Module([*imports], []), filename, "exec"), {})
+        with _seeded(brief.run_seed):
+            exec(compile(ast.Module(statements, []), filename, "exec"), namespace)
+            if isinstance(last, ast.Expr):
+                return eval(compile(ast.Expression(last.value), filename, "eval"), namespace)
+        return None
+
+    own_tune = {"tune": namespace["tune"]} if "tune" in namespace else {}
+    try:
+        for name, file in HIDDEN_FILES.items():
+            if file in brief.stored:
+                namespace[name] = source.load(file)
+        return harness.run_trial(
+            brief, _NoLoop(source, number), manifest.source, namespace, execute
+        )
+    finally:
+        for name in HIDDEN_FILES:
+            namespace.pop(name, None)
+        namespace.update(own_tune)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """As on the worker; afterwards the notebook's generators are where they were."""
+    loaded = [generator for generator in GENERATORS if generator.module in sys.modules]
+    states = [generator.read() for generator in loaded]
+    for generator in loaded:
+        generator.seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in zip(loaded, states, strict=True):
+            generator.become(state, state)

@@ -1,0 +1,84 @@
+"""Where a `Sweep` gets its facts: the run's folder, or this machine's copy of it."""
+
+import threading
+import time
+from typing import Any
+
+from ipyray.sweeps import remote
+from ipyray_runtime import shipping
+from ipyray_runtime.cluster.registry import home
+from ipyray_runtime.errors import IpyrayError, ObjectLost
+from ipyray_runtime.protocol.client import Client
+from ipyray_runtime.sweeps import mirror, parcel_files, runs
+from ipyray_runtime.sweeps.journal import Reader
+from ipyray_runtime.sweeps.ledger import Ledger
+from ipyray_runtime.sweeps.runs import Run
+
+_FRESH_SECONDS = 0.25
+_FOLLOW_SECONDS = 2.0
+# After a failed copy, reads use what is here for this long rather than wait for the network again.
+_OFFLINE_SECONDS = 30.0
+
+
+class Source:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.id = run.manifest.id
+        self.name = run.manifest.name
+        self.is_copy = run.mirror_mark.exists()
+        self.live = False
+        self._reader = Reader(run, history=True)
+        self._reading = threading.Lock()
+        self._next_pull = 0.0
+        self._follower: threading.Thread | None = None
+
+    @classmethod
+    def at(cls, client: Client, run_id: str) -> "Source":
+        """A gateway's run, which is copied here unless both use the same IPYRAY_HOME."""
+        run = runs.by_id(home(), run_id)
+        if run is None or run.mirror_mark.exists():
+            run, _ = mirror.pull(client, home(), run_id)
+        return cls(run)
+
+    def ledger(self, *, changed: bool = False) -> Ledger:
+        """As it is now; this also sets `live`. `changed`: a copy is known to be behind."""
+        if not self.is_copy:
+            self.live = self.run.has_writer()
+        elif changed or time.monotonic() >= self._next_pull:
+            self._pull()
+        with self._reading:
+            return self._reader.catch_up()
+
+    def follow(self) -> None:
+        """Keep a copy up to date while the run goes on, so that it can be read offline."""
+        if self.is_copy and not (self._follower and self._follower.is_alive()):
+            self._follower = threading.Thread(
+                target=self._follow, name="ipyray-mirror", daemon=True
+            )
+            self._follower.start()
+
+    def load(self, file: str) -> Any:
+        try:
+            with (self.run.files / file).open("rb") as opened:
+                parcel = parcel_files.read(opened)
+        except FileNotFoundError:
+            raise ObjectLost(f"{self.run.files / file} has been deleted") from None
+        return shipping.loads(parcel, remote.namespace())
+
+    def _pull(self) -> bool:
+        client = remote.existing_client()
+        try:
+            self.live = client is not None and mirror.pull(client, home(), self.id)[1]
+        except IpyrayError:
+            self.live, self._next_pull = False, time.monotonic() + _OFFLINE_SECONDS
+            return False
+        self._next_pull = time.monotonic() + _FRESH_SECONDS
+        return True
+
+    def _follow(self) -> None:
+        failures = 0
+        while failures < 100:
+            failures = 0 if self._pull() else failures + 1
+            if not (self.live or failures):
+                return
+            time.sleep(_FOLLOW_SECONDS)

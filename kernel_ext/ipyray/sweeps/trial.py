@@ -1,0 +1,184 @@
+"""One trial of a sweep."""
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.sweeps import checkpoint as checkpoints
+from ipyray_runtime.sweeps import entries, retention, space, tables, transcripts
+from ipyray_runtime.sweeps.brief import HIDDEN_FILES, SPACE
+from ipyray_runtime.sweeps.checkpoint import Checkpoint
+from ipyray_runtime.sweeps.ledger import TrialRecord
+
+if TYPE_CHECKING:
+    from ipyray.sweeps.handle import Sweep
+
+
+class Trial:
+    """A trial, by its number. Each attribute is read anew, so it follows a running trial."""
+
+    def __init__(self, sweep: "Sweep", number: int) -> None:
+        self._sweep = sweep
+        self._source = sweep._source
+        self._number = number
+
+    @property
+    def number(self) -> int:
+        return self._number
+
+    @property
+    def state(self) -> TrialState:
+        return tables.trial_state(self._record(), self._source.live)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The value of each dimension. With `--space`, the whole dict as the trial had it."""
+        chosen = self._record().config
+        if (self._source.run.files / HIDDEN_FILES[SPACE]).exists():
+            template = self._source.load(HIDDEN_FILES[SPACE])
+            whole = space.substitute(template, lambda name, _: self._value(chosen.get(name)))
+            inside = set(space.names(template))
+            return dict(whole) | {n: self._value(e) for n, e in chosen.items() if n not in inside}
+        return {name: self._value(entry) for name, entry in chosen.items()}
+
+    @property
+    def seed(self) -> int | None:
+        """Its `seed` under `--seeds`; otherwise None."""
+        seeds = self._source.run.manifest.seeds
+        return self._number % seeds if seeds else None
+
+    @property
+    def score(self) -> float | None:
+        """Its last report of the sweep's metric."""
+        return self._record().score
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The last value reported under each key."""
+        return dict(self._record().metrics)
+
+    @property
+    def output(self) -> str:
+        """What it printed. Shown in a notebook, its plots and other displays appear too."""
+        self._record()
+        return _Transcript(transcripts.read(self._source.run, self._number))
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed, with the traceback; None if it has not."""
+        record = self._record()
+        return _Text(record.traceback or record.error) if record.error else None
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """Its last checkpoint, if it made one and is running or among the best few."""
+        for _ in range(3):  # A running trial may replace it while it is being read.
+            if not (saved := self._record().checkpoint):
+                return None
+            folder = Path(_scratch().name, self._source.id, saved["file"].removesuffix(".tar"))
+            if folder.exists():
+                return Checkpoint(folder)
+            try:
+                with (self._source.run.files / saved["file"]).open("rb") as file:
+                    draft = checkpoints.extract(file, folder.with_suffix(".draft"))
+                return Checkpoint(Path(draft.path).replace(folder))
+            except FileNotFoundError:
+                self._source.ledger(changed=True)
+        raise ObjectLost(f"the checkpoint of trial {self._number} has been deleted")
+
+    def get(self, name: str) -> Any:
+        """A new copy of a variable that was named with `--keep`."""
+        record = self._record()
+        if name in record.kept:
+            return self._source.load(record.kept[name])
+        keep = self._source.ledger().status.keep
+        if name not in keep:
+            why = f"the sweep keeps {', '.join(keep) or 'nothing'}; name it with --keep"
+        elif note := next((note for note in record.notes if name in note), ""):
+            why = note.rstrip(".")
+        elif record.state not in ("done", "pruned"):
+            why = f"its state is {self.state}"
+        else:
+            why = f"only the {retention.CONFIGS_KEPT} best trials that ran with --keep {name} do"
+        raise ObjectLost(
+            f"trial {self._number} of `{self._source.name}` does not hold `{name}`: {why}. "
+            f"{self._source.name}[{self._number}].replay() runs it again in the notebook."
+        )
+
+    def replay(self) -> Any:
+        """Run the cell here with this trial's values, and return its last expression.
+
+        It is a local cell: it reads and sets the notebook's variables, and `%debug` works.
+        """
+        from ipyray.sweeps.replay import replay
+
+        return replay(self._source, self._number)
+
+    def stop(self) -> None:
+        """End it as `stopped`. The sweep goes on."""
+        self._sweep._order("stop_trial", trial=self._number)
+        self._sweep._await_trial(self._number)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trial) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trial, (self._sweep, self._number)
+
+    def __repr__(self) -> str:
+        record = self._record()
+        facts = {self._source.run.manifest.metric: record.score} if record.values else {}
+        facts |= {name: entries.shown(entry) for name, entry in record.config.items()}
+        shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
+        return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"
+
+    def _key(self) -> tuple[str, int]:
+        return self._source.id, self._number
+
+    def _record(self) -> TrialRecord:
+        return self._source.ledger().trials[self._number]
+
+    def _value(self, entry: entries.Entry) -> Any:
+        if entries.is_opaque(entry) and "file" in entry:
+            return self._source.load(entry["file"])
+        return entries.value_of(entry)
+
+
+class _Text(str):
+    """Shows as its lines, not as a quoted string."""
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(self)
+
+
+class _Transcript(str):
+    _outputs: list[pb.Output]
+
+    def __new__(cls, outputs: list[pb.Output]) -> "_Transcript":
+        text = super().__new__(cls, transcripts.as_text(outputs))
+        text._outputs = outputs
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def _ipython_display_(self) -> None:
+        from ipyray.cells.output import CellOutput
+
+        cell = CellOutput()
+        for output in self._outputs:
+            cell.show(output)
+        cell.close()
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Checkpoints are unpacked here, where a better trial does not displace them, until exit."""
+    return tempfile.TemporaryDirectory(prefix="ipyray-checkpoints-")
