@@ -60,7 +60,8 @@ class Baggage:
         return beside | {key: [reference] for key, (_, reference) in self._leaving.items()}
 
     def _chunks(self, digest: bytes) -> Iterator[pickle.PickleBuffer]:
-        return map(pickle.PickleBuffer, chunks(self.outgoing.large[digest].data))
+        # A generator, since Ray resumes a task with `send`, which `yield from` passes on.
+        return (pickle.PickleBuffer(chunk) for chunk in chunks(self.outgoing.large[digest].data))
 
     def _stand_in(self, reference: object) -> tuple[Any, ...]:
         key, description = inside.name_reference(reference)
