@@ -12,6 +12,12 @@ from tests.harness import Notebook, stop_clusters
 TARGET = 0.997
 
 
+def counted(items):
+    for number, item in enumerate(items, 1):
+        print(f"{number} of {len(items)} docstrings", end="\r", file=sys.stderr)
+        yield item
+
+
 def main(modules):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -21,7 +27,7 @@ def main(modules):
             for name in ("notebook", "control")
         )
         notebook.run("%cluster start --cpus 2")
-        report = compare(examples(modules), notebook, control)
+        report = compare(counted(list(examples(modules))), notebook, control)
     print(report)
     return report.agreement < TARGET or report.count(SILENT) > 0
 

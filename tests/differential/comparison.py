@@ -11,7 +11,10 @@ _CLEAR = """
 for _name in [*globals()]:
     if _name not in get_ipython().user_ns_hidden:
         del globals()[_name]
-get_ipython().displayhook.flush()
+for _history in (globals(), vars(get_ipython().displayhook)):
+    _history.update(dict.fromkeys(["_", "__", "___"], ""))
+Out.clear()
+del _history
 """
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _NOTE = re.compile(r".*(?:was left behind|cannot be updated in place|Add others with -i).*\n")
