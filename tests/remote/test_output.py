@@ -133,7 +133,7 @@ await asyncio.sleep(0, doubled)
 def test_a_cell_that_needs_no_shell_imports_none(notebook):
     cell = notebook.run("""%%remote --isolate
 import sys
-print(sorted({"IPython", "matplotlib", "pandas", "torch", "tqdm"} & set(sys.modules)))
+print(sorted({"IPython", "matplotlib", "pandas", "torch"} & set(sys.modules)))
 """)
     assert cell.stdout == "[]\n"
 

@@ -15,6 +15,7 @@ from ipyray_runtime.world.imports import when_imported
 def install() -> None:
     when_imported("tqdm.notebook", _replace_in_notebook)
     when_imported("tqdm.autonotebook", _replace_in_autonotebook)
+    when_imported("tqdm.auto", _replace_in_auto)
 
 
 def _replace_in_notebook(module: ModuleType) -> None:
@@ -27,6 +28,12 @@ def _replace_in_autonotebook(module: ModuleType) -> None:
 
     trange.__module__, trange.__qualname__ = module.__name__, "trange"
     vars(module).update(tqdm=_bar_class(), trange=trange)
+
+
+def _replace_in_auto(module: ModuleType) -> None:
+    # Ray has usually imported this one already, and it has then chosen the terminal's bar.
+    bases = _bar_class(), module.asyncio_tqdm
+    vars(module)["tqdm"] = type("tqdm", bases, {"__module__": module.__name__})
 
 
 class _Nowhere(io.TextIOBase):

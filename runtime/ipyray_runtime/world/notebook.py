@@ -133,6 +133,14 @@ def capture(
         ]
 
 
+def local_sources(modules: set[str], source: str) -> dict[str, bytes]:
+    """The code of each local module that a cell can reach, as it would travel."""
+    notebook = _notebook()
+    with notebook.lock:
+        reached = sources.needed(notebook.sources.snapshot(), modules, source)
+    return {name: module.compiled or module.source for name, module in reached.items()}
+
+
 def apply_changes(parcel: Parcel, namespace: dict[str, Any]) -> None:
     """Make in the kernel the changes that a cell made on its worker."""
     if not parcel:
