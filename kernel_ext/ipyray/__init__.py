@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from ipyray.api.actors import actor, actor_logs, kill_actor, restart_actor
-    from ipyray.api.clusters import cluster, clusters, detach, restart, start, stop
+    from ipyray.api.clusters import attach, cluster, clusters, detach, restart, start, stop
     from ipyray.api.functions import RemoteFunction, remote
     from ipyray.api.names import get
     from ipyray.explanation import Explanation, why
@@ -34,6 +34,7 @@ __all__ = [
     "Trial",
     "actor",
     "actor_logs",
+    "attach",
     "cluster",
     "clusters",
     "detach",
@@ -54,7 +55,7 @@ __all__ = [
 # Each name is imported on first use, which keeps `%load_ext ipyray` quick.
 _HOMES = {
     "api.actors": ("actor", "actor_logs", "kill_actor", "restart_actor"),
-    "api.clusters": ("cluster", "clusters", "detach", "restart", "start", "stop"),
+    "api.clusters": ("attach", "cluster", "clusters", "detach", "restart", "start", "stop"),
     "api.functions": ("RemoteFunction", "remote"),
     "api.names": ("get",),
     "explanation": ("Explanation", "why"),

@@ -14,6 +14,7 @@ from ipyray_runtime.cluster.registry import ClusterOptions
 from ipyray_runtime.errors import IpyrayError
 
 _NODE_SECONDS = 60
+_REQUIRED = ("ID", "ADDRESS")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,8 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(verb, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(run=run, verb=verb)
         if word:
-            command.add_argument("word", metavar=word, nargs=None if word == "ID" else "?")
-        for flag in dict.fromkeys([cluster_flags.NAME, *cluster_flags.VERBS[verb].flags]):
+            command.add_argument("word", metavar=word, nargs=None if word in _REQUIRED else "?")
+        flags = cluster_flags.SERVE if verb == "serve" else cluster_flags.VERBS[verb].flags
+        for flag in dict.fromkeys([cluster_flags.NAME, *flags]):
             add_flag(command, flag)
     diagnosis_commands.add_commands(commands)
     arguments = parser.parse_args(argv)
@@ -54,7 +56,12 @@ def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
 
 def _name(arguments: argparse.Namespace) -> str:
     worded = arguments.verb in ("start", "stop", "restart") and arguments.word
-    return str(arguments.name or worded or "default")
+    if named := arguments.name or worded:
+        return str(named)
+    names = [record.name for record in registry.all_clusters()]
+    # An attached cluster's name is long, and needless while it is the only one.
+    only = len(names) == 1 and arguments.verb not in ("start", "restart", "stop")
+    return names[0] if only else "default"
 
 
 def _options(arguments: argparse.Namespace) -> ClusterOptions:
@@ -70,6 +77,28 @@ def _start(arguments: argparse.Namespace, options: ClusterOptions | None = None)
         print(cluster_text.headline("Started" if started else "Found", client))
     if not started and (differences := cluster_text.differences(record, options)):
         print(f"{differences} `ipyray restart` with these options applies them.")
+
+
+def _attach(arguments: argparse.Namespace) -> None:
+    from ipyray import reaching
+
+    record = reaching.reach(
+        arguments.word,
+        arguments.name,
+        _options(arguments),
+        arguments.fingerprint,
+        arguments.token_file,
+        tls=not arguments.no_tls,
+    )
+    with control.connect(record.name) as client:
+        print(cluster_text.headline("Attached to", client))
+    print(f"In a notebook, `%cluster start {record.name}` joins it.")
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from ipyray import serving
+
+    serving.serve(arguments, _options(arguments))
 
 
 def _stop(arguments: argparse.Namespace) -> None:
@@ -116,9 +145,8 @@ def _logs(arguments: argparse.Namespace) -> None:
 
 def _add_node(arguments: argparse.Namespace) -> None:
     with control.connect(_name(arguments)) as client:
-        print(
-            f"Added node {client.act('node.add', _NODE_SECONDS, options=_options(arguments).given())}."
-        )
+        added = client.act("node.add", _NODE_SECONDS, options=_options(arguments).given())
+    print(f"Added node {added}.")
 
 
 def _kill_node(arguments: argparse.Namespace) -> None:
@@ -128,6 +156,8 @@ def _kill_node(arguments: argparse.Namespace) -> None:
 
 _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], str, str]] = {
     "start": (_start, "start a local cluster", "NAME"),
+    "attach": (_attach, "use a Ray cluster that is running, or a served gateway", "ADDRESS"),
+    "serve": (_serve, "let other machines use Ray's cluster: auto, HOST:PORT or local", "RAY"),
     "status": (_status, "show a cluster's nodes, actors and memory", ""),
     "nodes": (_status, "show its nodes", ""),
     "actors": (_status, "show its actors and their deaths", ""),

@@ -1,5 +1,7 @@
 """Starting, joining and stopping clusters."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 
 from ipyray import cluster_text, plain_ray, quantities, session
@@ -28,6 +30,42 @@ def start(
     """
     options = cluster_options(nodes, cpus, gpus, memory, resources, object_store, idle_timeout)
     return _start(name or session.current().settings.cluster, options)
+
+
+def attach(
+    address: str,
+    *,
+    name: str | None = None,
+    fingerprint: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+    tls: bool = True,
+    idle_timeout: quantities.Duration | None = None,
+) -> Cluster:
+    """Use a Ray cluster that is running already.
+
+    `address` is `HOST:PORT` or `auto` if this machine is one of its nodes, and otherwise the
+    `ipyray://HOST:PORT` that `ipyray serve` printed, with its `fingerprint`. The token comes
+    from `token_file`, from IPYRAY_TOKEN, or from a prompt.
+
+    >>> ipyray.attach("auto")
+    """
+    from ipyray import reaching
+    from ipyray.cells.output import CellOutput
+
+    options = cluster_options(None, None, None, None, None, None, idle_timeout)
+    with plain_ray.users_own_settings():
+        record = reaching.reach(address, name, options, fingerprint, token_file, tls=tls)
+    current = session.current()
+    if (old := current.joined(record.id)) and not reaching.is_same_way(old.cluster, record):
+        current.leave(old.cluster)
+    joined = join(record, "Attached to")
+    connection = current.connection()
+    with contextlib.closing(CellOutput()) as output:
+        notes = connection.surroundings.refresh(connection.presence.pulse, output.status)
+        output.clear_status()
+    for note in notes:
+        print(note)
+    return joined
 
 
 def restart(

@@ -20,6 +20,7 @@ class ClusterMagics(Magics):
 
             %cluster start [flags]       start a local cluster, or rejoin the running one
             %cluster attach ADDRESS      HOST:PORT, auto, or ipyray://HOST:PORT
+                [--fingerprint HASH] [--token-file FILE] [--no-tls] [--name NAME]
             %cluster [status]            nodes, actors and memory, live
             %cluster nodes|actors|memory one of those
             %cluster list                the clusters on this machine
@@ -55,6 +56,10 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
         if words and given.setdefault("name", words[0]) != words[0]:
             VERBS[verb].refuse("it is given two names")
         getattr(clusters, verb)(**given)
+    elif verb == "attach":
+        if not words:
+            VERBS[verb].refuse("it needs an address: HOST:PORT, auto, or ipyray://HOST:PORT")
+        clusters.attach(words[0], tls=not given.pop("no_tls", False), **given)
     elif verb == "detach":
         clusters.detach()
     elif verb == "list":

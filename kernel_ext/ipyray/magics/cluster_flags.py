@@ -1,5 +1,7 @@
 """The verbs of `%cluster` and their flags, which the `ipyray` command has too."""
 
+from pathlib import Path
+
 from ipyray import quantities
 from ipyray.magics.flags import Flag, Grammar
 from ipyray.magics.placing_flags import resources
@@ -32,10 +34,39 @@ START = [
     *PER_NODE,
     IDLE_TIMEOUT,
 ]
+
+
+def _port(value: object) -> int:
+    if (port := quantities.positive_count(value)) > 65535:
+        raise ValueError("a port is at most 65535")
+    return port
+
+
+TOKEN_FILE = Flag("--token-file", "A file that holds the gateway's token.", Path, "FILE")
+NO_TLS = Flag("--no-tls", "Leave the token and all data unencrypted.")
+ATTACH = [
+    NAME,
+    Flag("--fingerprint", "Of the gateway's certificate, as `ipyray serve` printed.", str, "HASH"),
+    TOKEN_FILE,
+    NO_TLS,
+    IDLE_TIMEOUT,
+]
+# Only the command has this verb.
+SERVE = [
+    Flag("--host --ip", "The address to listen on: 127.0.0.1, or 0.0.0.0 for all.", str, "HOST"),
+    Flag("--port", "The port to listen on, in place of 8790.", _port, "N"),
+    Flag("--certificate --cert", "A certificate of your own, as PEM.", Path, "FILE"),
+    Flag("--key", "Its private key.", Path, "FILE"),
+    TOKEN_FILE,
+    NO_TLS,
+    Flag("--background", "Return once it serves; `ipyray stop NAME` ends it."),
+    *START,
+]
 LINES = Flag("-n --lines", "How many lines of each log.", quantities.positive_count, "N")
 
 _FLAGS_AND_WORDS = {
     "start": (START, 1),
+    "attach": (ATTACH, 1),
     "status": ([], 0),
     "list": ([], 0),
     "logs": ([LINES], 1),

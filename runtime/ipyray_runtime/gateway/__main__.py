@@ -6,9 +6,12 @@ import logging
 import os
 import sys
 import traceback
+from pathlib import Path
 
+from ipyray_runtime.cluster.registry import ClusterRecord
 from ipyray_runtime.engine.driver import Engine
-from ipyray_runtime.gateway import lifetime, tables
+from ipyray_runtime.errors import ClusterLost
+from ipyray_runtime.gateway import lifetime, survey, tables
 from ipyray_runtime.gateway.actions import Actions
 from ipyray_runtime.gateway.core import Gateway
 from ipyray_runtime.gateway.keeper_pipe import KeeperPipe
@@ -23,8 +26,7 @@ from ipyray_runtime.sweeps import plugin as sweeps
 async def run(keeper: KeeperPipe) -> None:
     cluster = keeper.wait_for_ray()
     try:
-        own_folder = cluster.scratch if cluster.kind == "local" else None
-        engine = Engine(cluster.ray_address, ray_namespace(cluster.id), own_folder)
+        engine = _join_ray(cluster)
         gateway = Gateway(cluster, engine, keeper)
         await _assemble(gateway)
         await keeper.ask("ready", engine.address)
@@ -41,6 +43,20 @@ async def run(keeper: KeeperPipe) -> None:
     await server.stop(None)
 
 
+def _join_ray(cluster: ClusterRecord) -> Engine:
+    namespace = ray_namespace(cluster.id)
+    if cluster.kind == "local":
+        return Engine(cluster.ray_address, namespace, cluster.scratch)
+    from ipyray_runtime.engine.private_preflight import examine
+    from ipyray_runtime.gateway import worker_code
+
+    # Ray ends a gateway that loses its head, and the keeper then starts the next.
+    if examine(cluster.ray_address) != cluster.ray_identity:
+        raise ClusterLost("Ray's head was restarted")
+    packages = worker_code.gather(Path(cluster.scratch, "worker-code"))
+    return Engine(cluster.ray_address, namespace, None, packages)
+
+
 async def _assemble(gateway: Gateway) -> None:
     def forget(kernel: Kernel) -> None:
         gateway.blobs.forget_kernel(kernel.hello.kernel)
@@ -52,6 +68,7 @@ async def _assemble(gateway: Gateway) -> None:
     await gateway.links.listen()
     tables.install(gateway)
     Actions(gateway).install()
+    await survey.install(gateway)
     sweeps.install(gateway)
     await gateway.actors.adopt_survivors()
 

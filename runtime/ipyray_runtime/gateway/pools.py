@@ -33,6 +33,10 @@ class Pools:
         environment = self._runtime_env(pool, dict(spec.env), list(spec.pip))
         return Placement(tuple(demand.items()), environment, node, single_use)
 
+    def on_node(self, pool: str, node: str) -> Placement:
+        """For ipyray's own question to a node. The worker then stays warm for the pool."""
+        return Placement((), self._runtime_env(pool, {}, []), node)
+
     def warm_up(self, pool: str) -> None:
         """Start a worker now, while the user is still typing the first cell."""
         environment = self._runtime_env(pool, {}, [])

@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.core import Gateway
 from ipyray_runtime.gateway.faults import fault_for
-from ipyray_runtime.protocol import MAX_MESSAGE_BYTES, TOKEN_HEADER
+from ipyray_runtime.protocol import CLUSTER_HEADER, MAX_MESSAGE_BYTES, TOKEN_HEADER
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -27,19 +27,46 @@ _OPTIONS = (
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # Lets a client do the same.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
 )
 # Details travel in a header, whose size gRPC limits.
 _DETAILS_BYTES = 2500
 
 
-async def serve(gateway: Gateway) -> grpc.aio.Server:
-    server = grpc.aio.server(options=_OPTIONS)
-    for descriptor, service in gateway.services:
-        handlers = {
-            method.name: _handler(gateway, method, service) for method in descriptor.methods
+class _Door(grpc.GenericRpcHandler):
+    """Judges a call by its headers, so that a stranger's message is never read into memory."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._token = gateway.cluster.token.encode()
+        self._cluster = gateway.cluster.id
+        self._handlers = {
+            f"/{descriptor.full_name}/{method.name}": _handler(gateway, method, service)
+            for descriptor, service in gateway.services
+            for method in descriptor.methods
         }
-        generic = grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
-        server.add_generic_rpc_handlers([generic])
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        headers = dict(handler_call_details.invocation_metadata or ())
+        given = str(headers.get(TOKEN_HEADER, ""))
+        if not hmac.compare_digest(given.encode(errors="replace"), self._token):
+            problem = "the token is wrong" if given else "no token was given"
+            return _refusing(grpc.StatusCode.UNAUTHENTICATED, problem)
+        if headers.get(CLUSTER_HEADER, "") not in ("", self._cluster):
+            return _refusing(grpc.StatusCode.FAILED_PRECONDITION, "this is another cluster")
+        return self._handlers.get(handler_call_details.method)
+
+
+def _refusing(code: grpc.StatusCode, problem: str) -> Any:
+    async def refuse(_unread: object, context: Context) -> None:
+        await context.abort(code, problem)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+async def serve(gateway: Gateway) -> grpc.aio.Server:
+    server = grpc.aio.server(handlers=[_Door(gateway)], options=_OPTIONS)
     if listener := gateway.cluster.listener:
         if listener.certificate_file:
             pair = (
@@ -57,15 +84,8 @@ async def serve(gateway: Gateway) -> grpc.aio.Server:
 def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any:
     serve_one: Callable[[Message], Any] = getattr(service, _snake_case(method.name))
     request_type = GetMessageClass(method.input_type)
-    token = gateway.cluster.token.encode()
 
     async def admit(data: bytes, context: Context) -> Message:
-        given = next(
-            (v for key, v in context.invocation_metadata() or () if key == TOKEN_HEADER), ""
-        )
-        if not hmac.compare_digest(str(given).encode(), token):
-            problem = "the token is wrong" if given else "no token was given"
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, problem)
         try:
             request = request_type.FromString(data)
         except DecodeError:

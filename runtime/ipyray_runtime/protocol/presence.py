@@ -46,16 +46,15 @@ class Presence:
     def latest(self) -> pb.Pulse:
         """A pulse of the gateway that answers now; waits out a short outage, or raises."""
         with self._heard:
+            # The thread is trying again, and the network may have healed just now.
+            patience = (2 if self._client.local else 5) * HEARTBEAT_SECONDS if self._failure else 0
+            deadline = time.monotonic() + patience
             while time.monotonic() - self._last_heard > _FRESH_SECONDS:
                 if self._closed or not self._client.cluster.is_running():
                     raise self._client.lost("its processes have ended")
-                if failure := self._failure:
-                    # The thread is trying again, and the network may have healed just now.
-                    self._heard.wait(2 * HEARTBEAT_SECONDS)
-                    if self._failure:
-                        raise type(failure)(*failure.args)
-                else:
-                    self._heard.wait(0.2)
+                if (failure := self._failure) and time.monotonic() >= deadline:
+                    raise type(failure)(*failure.args)
+                self._heard.wait(0.2)
             return self.pulse
 
     def forget_failure(self) -> None:
