@@ -3,6 +3,7 @@
 import contextlib
 import threading
 
+from ipyray.surroundings import Surroundings
 from ipyray_runtime.cluster.registry import ClusterRecord
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -21,6 +22,7 @@ class Connection:
             self.client.close()
             raise
         self._gateway = self.presence.pulse.gateway
+        self.surroundings = Surroundings(self.client, hello.kernel)
 
     @property
     def notebook(self) -> str:

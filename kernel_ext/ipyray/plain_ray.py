@@ -1,8 +1,9 @@
 """Living beside a `ray.init()` of the user's own. ipyray itself never imports Ray here."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ipyray_runtime.cluster.registry import ClusterRecord
@@ -15,10 +16,8 @@ def point_at(cluster: ClusterRecord | None) -> None:
     """Make a bare `ray.init()` join this cluster, or do what it did before."""
     from ipyray_runtime.cluster.control import ray_access
 
-    while _displaced:
-        name, value = _displaced.popitem()
-        os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
+    _set(_displaced)
+    _displaced.clear()
     if cluster and cluster.kind != "remote":
         for name, value in {"RAY_ADDRESS": cluster.ray_address, **ray_access(cluster)}.items():
             _displaced[name] = os.environ.get(name)
@@ -27,6 +26,23 @@ def point_at(cluster: ClusterRecord | None) -> None:
         loader = getattr(sys.modules.get("ray._raylet"), "AuthenticationTokenLoader", None)
         if loader and not is_driver():
             loader.instance().reset_cache()
+
+
+@contextlib.contextmanager
+def users_own_settings() -> Iterator[None]:
+    """For looking for another cluster, to which the present one's address and token must not go."""
+    ours = {name: os.environ.get(name) for name in _displaced}
+    _set(_displaced)
+    try:
+        yield
+    finally:
+        _set(ours)
+
+
+def _set(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
 
 
 def is_driver() -> bool:

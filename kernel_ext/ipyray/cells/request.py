@@ -128,12 +128,18 @@ class Request:
 
     def add_world(self, *, random: bool) -> None:
         """With `random`, the global generators go along."""
+        nodes = self.connection.surroundings
+        notes = nodes.refresh(self.connection.presence.pulse, self.output.status)
+        if not self._placing.pip:
+            notes += nodes.warnings(self.modules, self.spec.work.source)
+        for note in notes:
+            self.output.note(note)
         parcel = world.capture(
             self.namespace,
             modules=self.modules,
             source=self.spec.work.source,
             random=random,
-            shared_disk=self.connection.presence.pulse.shared_disk,
+            shared_disk=nodes.shared_disk,
             files=self._placing.files,
             pinned=self._placing.env,
         )

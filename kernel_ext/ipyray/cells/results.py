@@ -142,7 +142,7 @@ class Results:
         from ipyray.explanation import with_notebook_lines
 
         message = " ".join([with_notebook_lines(fault.message), *more])
-        error = BY_NAME.get(fault.error, IpyrayError)(message)
+        error = BY_NAME.get(fault.error, IpyrayError)(self._connection.surroundings.blame(message))
         session.current().note_error(error)
         return error
 

@@ -13,6 +13,7 @@ from ipyray.connection import Connection
 from ipyray.handles.gateway_job import GatewayJob, follow
 from ipyray.handles.job import Job
 from ipyray_runtime import shipping, world
+from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.parcels import large_pieces, parcels_of
 
@@ -129,6 +130,9 @@ class Dispatch:
                 error = results.failure()
                 if isinstance(error, Cancelled):
                     error = _interruption(results, error, endings, progress.interrupted)
+            except NotSerializable as unloadable:
+                unloadable.args = (request.connection.surroundings.blame(str(unloadable)),)
+                raise
             finally:
                 if any(large_pieces(parcels_of(ending)) for ending in endings):
                     request.connection.release([spec.id])

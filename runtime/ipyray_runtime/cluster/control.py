@@ -14,7 +14,7 @@ from typing import Literal
 
 import psutil
 
-from ipyray_runtime.cluster import registry
+from ipyray_runtime.cluster import registry, tokens
 from ipyray_runtime.cluster.processes import MARKER
 from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord, Listener
 from ipyray_runtime.cluster.shutdown import shut_down
@@ -37,7 +37,9 @@ def start(
     options: ClusterOptions,
     *,
     ray_address: str = "",
+    ray_identity: str = "",
     listener: Listener | None = None,
+    token: str = "",
     python: str = sys.executable,
 ) -> tuple[ClusterRecord, bool]:
     """Return the running cluster of this name, and whether it had to be started.
@@ -57,13 +59,14 @@ def start(
             id=secrets.token_hex(8),
             kind=kind,
             address=f"unix:{scratch}/gateway",
-            token=secrets.token_urlsafe(32),
+            token=token or secrets.token_urlsafe(32),
             home=str(registry.home()),
             started=time.time(),
             python=python,
             options=options,
             scratch=scratch,
             ray_address=ray_address,
+            ray_identity=ray_identity,
             listener=listener,
         )
         try:
@@ -183,6 +186,7 @@ def _environment(record: ClusterRecord) -> dict[str, str]:
         key: value for key, value in os.environ.items() if key.startswith(("RAY_", "CUDA_"))
     }
     environment.pop("RAY_ADDRESS", None)
+    environment.pop(tokens.VARIABLE, None)
     environment |= {
         MARKER: record.id,
         "IPYRAY_HOME": record.home,
@@ -195,7 +199,8 @@ def _environment(record: ClusterRecord) -> dict[str, str]:
 def ray_access(record: ClusterRecord) -> dict[str, str]:
     """The variables with which a process of this machine may join the cluster's Ray."""
     if record.kind != "local":
-        return {}
+        # By default Ray refuses even another patch release.
+        return {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"}
     return {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(record.ray_token_file),

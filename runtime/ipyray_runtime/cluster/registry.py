@@ -81,8 +81,10 @@ class ClusterRecord:
     scratch: str = ""
     cpus_per_node: int = 0
     ray_address: str = ""
+    ray_identity: str = ""
     listener: Listener | None = None
     certificate: str = field(default="", repr=False)
+    tls_name: str = ""
     keeper: ProcessId | None = None
     gateway: ProcessId | None = None
     gcs: ProcessId | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -32,13 +32,16 @@ class RayNode:
 
 
 class Engine:
-    def __init__(self, address: str, namespace: str, temp_dir: str | None) -> None:
-        """Blocks until this process is a driver of the cluster at `address`."""
+    def __init__(
+        self, address: str, namespace: str, temp_dir: str | None, packages: Sequence[str] = ()
+    ) -> None:
+        """Blocks until this process is a driver there. Every worker gets `packages`."""
         ray.init(
             address=address,
             namespace=namespace,
             log_to_driver=False,
             logging_level=logging.WARNING,
+            runtime_env={"py_modules": list(packages)} if packages else None,
             _temp_dir=temp_dir,
         )
         context = ray.get_runtime_context()

@@ -146,6 +146,14 @@ class Launcher:
         function = tasks.warm_up_worker.options(runtime_env=json.loads(runtime_env))
         await self._engine.call(lambda: ray.get(function.remote(), timeout=30), timeout=35)
 
+    async def describe_node(
+        self, placement: Placement, marker: str, timeout: float
+    ) -> tuple[bool, dict[str, str]]:
+        function = tasks.describe_node.options(**placement.options())
+        return await self._engine.call(
+            lambda: ray.get(function.remote(marker), timeout=timeout), timeout=timeout + 5
+        )
+
     async def reserve(self, bundles: Sequence[Demand]) -> Gang:
         return Gang(self._engine, await self._engine.call(ray.util.placement_group, list(bundles)))
 

@@ -16,6 +16,12 @@ def warm_up() -> None:
     import ipyray_runtime.worker.runner  # noqa: F401
 
 
+def describe(marker: str) -> tuple[bool, dict[str, str]]:
+    from ipyray_runtime.world import installed
+
+    return installed.describe(marker)
+
+
 class ActorProcess:
     def __init__(self) -> None:
         from ipyray_runtime.worker.actor import ActorHost
@@ -40,4 +46,5 @@ class ActorProcess:
 run_on_warm_worker = ray.remote(max_retries=0)(run)
 run_on_single_use_worker = ray.remote(max_retries=0, max_calls=1)(run)
 warm_up_worker = ray.remote(max_retries=0, num_cpus=0)(warm_up)
+describe_node = ray.remote(max_retries=0)(describe)
 RemoteActorProcess = ray.remote(ActorProcess)

@@ -21,6 +21,7 @@ class Nodes:
         self.free: dict[str, float] = {}
         # The shapes of the nodes that an autoscaler may still add.
         self.addable: list[dict[str, float]] = []
+        self.open_ended = False  # there is an autoscaler, and its shapes are not known
         self.on_death: list[Callable[[RayNode], None]] = []
 
     @property

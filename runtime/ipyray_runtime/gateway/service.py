@@ -35,7 +35,7 @@ class GatewayService:
                     gateway=gateway.id,
                     notebook=kernel.notebook,
                     notices=notices,
-                    shared_disk=hello.local and gateway.cluster.kind == "local",
+                    nodes_seen=len(gateway.nodes.by_id),
                 )
                 await asyncio.sleep(HEARTBEAT_SECONDS)
         finally:

@@ -31,7 +31,8 @@ def check_schedulable(gateway: "Gateway", demands: list[Demand], node: str = "")
     try:
         check_fits(demands, present)
     except Unschedulable:
-        check_fits(demands, present + nodes.addable * len(demands))
+        if not nodes.open_ended:
+            check_fits(demands, present + nodes.addable * len(demands))
         return False
     return True
 

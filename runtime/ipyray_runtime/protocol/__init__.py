@@ -12,7 +12,12 @@ HEARTBEAT_SECONDS = 1.0
 # Silence for this long, from the gateway or from Ray, means that the cluster is lost.
 SILENCE_SECONDS = 10.0
 
+# How long a node may take to start its first worker and describe itself.
+SURVEY_SECONDS = 45.0
+
 TOKEN_HEADER = "ipyray-token"
+# An address and its token outlive a cluster, and no client may slip into the next one unaware.
+CLUSTER_HEADER = "ipyray-cluster"
 # A gateway's certificate is pinned, so the name in it need not be its host's.
 TLS_NAME = "ipyray-gateway"
 

@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 
 from ipyray_runtime.cluster.registry import ClusterRecord
 from ipyray_runtime.errors import BY_NAME, ClusterLost, IpyrayError
-from ipyray_runtime.protocol import MAX_MESSAGE_BYTES, SILENCE_SECONDS, TLS_NAME, TOKEN_HEADER
+from ipyray_runtime.protocol import CLUSTER_HEADER, MAX_MESSAGE_BYTES, SILENCE_SECONDS, TOKEN_HEADER
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import Changes
 
@@ -34,7 +34,19 @@ _CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     ("SingleThreadedUnaryStream", 1),  # reads on the caller's thread, which saves two hand-overs
 )
+# TCP waits ever longer between its attempts, so after an outage a new connection is quicker.
+_NETWORK_OPTIONS = (
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # despite its name, the limit for one attempt
+)
 _RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class TokenRefused(IpyrayError):
+    """The gateway does not take the client's token."""
 
 
 class Stream(Iterator[Reply]):
@@ -88,19 +100,20 @@ class Client:
 
     def __init__(self, cluster: ClusterRecord) -> None:
         self.cluster = cluster
-        self._metadata = ((TOKEN_HEADER, cluster.token),)
+        self._metadata = ((TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id))
         self._methods: dict[str, Any] = {}
         self._waiting: set[Stream[Any]] = set()
         self._watchdog: threading.Thread | None = None
         self._closed = threading.Event()
+        options = (*_CHANNEL_OPTIONS, *(() if self.local else _NETWORK_OPTIONS))
         if cluster.certificate:
             self._channel = grpc.secure_channel(
                 cluster.address,
                 grpc.ssl_channel_credentials(cluster.certificate.encode()),
-                (*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)),
+                (*options, ("grpc.ssl_target_name_override", cluster.tls_name)),
             )
         else:
-            self._channel = grpc.insecure_channel(cluster.address, _CHANNEL_OPTIONS)
+            self._channel = grpc.insecure_channel(cluster.address, options)
 
     @property
     def local(self) -> bool:
@@ -186,6 +199,8 @@ class Client:
             if name == ClusterLost.__name__:
                 raise self.lost(message) from None
             raise BY_NAME.get(name, IpyrayError)(message) from None
+        if refusal := _refusal(self.cluster, code, details):
+            raise refusal from None
         if code not in (*_RETRIED, grpc.StatusCode.DEADLINE_EXCEEDED):
             raise IpyrayError(f"cluster `{self.cluster.name}` refused: {details}") from None
         if not self.cluster.is_running():
@@ -209,6 +224,31 @@ class Client:
                     stream.silent_ticks = ticks + 1
                     if stream.is_overdue():
                         stream.break_call()
+
+
+def _refusal(cluster: ClusterRecord, code: grpc.StatusCode, details: str) -> IpyrayError | None:
+    """For what no second attempt would change."""
+    gateway = f"the gateway at {cluster.address}"
+    if code == grpc.StatusCode.UNAUTHENTICATED:
+        return TokenRefused(
+            f"{gateway} refused this client: {details}. Attach again, with the token from the "
+            "file that `ipyray serve` names."
+        )
+    if code == grpc.StatusCode.FAILED_PRECONDITION:
+        return ClusterLost(
+            f"cluster `{cluster.name}` has ended, and {gateway} serves a new one. "
+            "`%cluster attach` joins that; the notebook's variables are safe."
+        )
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return IpyrayError(
+            f"what listens at {cluster.address} is no gateway of this ipyray release"
+        )
+    if code == grpc.StatusCode.UNAVAILABLE and "CERTIFICATE_VERIFY_FAILED" in details:
+        return IpyrayError(
+            f"{gateway} shows another certificate than the one that was pinned, so nothing was "
+            "sent. If it has a new one, attach again with the line that `ipyray serve` printed."
+        )
+    return None
 
 
 class Events(Iterator[pb.Batch]):

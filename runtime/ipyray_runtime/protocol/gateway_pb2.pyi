@@ -35,22 +35,6 @@ global___Empty = Empty
 class Hello(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @typing.final
-    class LibrariesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
     PROTOCOL_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
     NOTEBOOK_FIELD_NUMBER: builtins.int
@@ -58,7 +42,6 @@ class Hello(google.protobuf.message.Message):
     HOST_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
     JUPYTER_KERNEL_FIELD_NUMBER: builtins.int
-    LIBRARIES_FIELD_NUMBER: builtins.int
     LOCAL_FIELD_NUMBER: builtins.int
     protocol: builtins.int
     kernel: builtins.str
@@ -72,8 +55,6 @@ class Hello(google.protobuf.message.Message):
     """Jupyter's id for the kernel, by which the panel finds the cluster"""
     local: builtins.bool
     """it came through the gateway's Unix socket"""
-    @property
-    def libraries(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
@@ -84,10 +65,9 @@ class Hello(google.protobuf.message.Message):
         host: builtins.str = ...,
         pid: builtins.int = ...,
         jupyter_kernel: builtins.str = ...,
-        libraries: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         local: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "libraries", b"libraries", "local", b"local", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "local", b"local", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python"]) -> None: ...
 
 global___Hello = Hello
 
@@ -99,15 +79,15 @@ class Pulse(google.protobuf.message.Message):
     GATEWAY_FIELD_NUMBER: builtins.int
     NOTEBOOK_FIELD_NUMBER: builtins.int
     NOTICES_FIELD_NUMBER: builtins.int
-    SHARED_DISK_FIELD_NUMBER: builtins.int
+    NODES_SEEN_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """the cluster's id"""
     gateway: builtins.str
     """changes when the gateway's process is replaced"""
     notebook: builtins.str
     """the identity that was granted"""
-    shared_disk: builtins.bool
-    """whether every node is on the client's machine"""
+    nodes_seen: builtins.int
+    """grows with each node that joins"""
     @property
     def notices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -117,9 +97,9 @@ class Pulse(google.protobuf.message.Message):
         gateway: builtins.str = ...,
         notebook: builtins.str = ...,
         notices: collections.abc.Iterable[builtins.str] | None = ...,
-        shared_disk: builtins.bool = ...,
+        nodes_seen: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "notebook", b"notebook", "notices", b"notices", "shared_disk", b"shared_disk"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "nodes_seen", b"nodes_seen", "notebook", b"notebook", "notices", b"notices"]) -> None: ...
 
 global___Pulse = Pulse
 
