@@ -105,6 +105,12 @@ class Dispatch:
         following = follow(
             request.connection, request.spec, request.output, self._count, submit=True
         )
+        if following.refused:
+            request.connection.release([request.spec.id])
+            raise (
+                Results(request.connection, following.progress, request.output).failure()
+                or Cancelled()
+            )
         return GatewayJob(
             following,
             request.spec,

@@ -35,6 +35,7 @@ class Following:
         self.lost: IpyrayError | None = None
         self.printed: collections.deque[str] = collections.deque(maxlen=_OUTPUT_PIECES_KEPT)
         self.position = 0
+        self.refused = False
 
     @property
     def state(self) -> str:
@@ -223,7 +224,14 @@ def follow(
     title = f"`{spec.name}`" if spec.name else ""
     following = Following(connection, spec.id, title, Progress(output, items))
     events = connection.client.submit(spec) if submit else connection.client.watch(spec.id)
-    following.take(next(events))
+    first = next(events)
+    # A job that could never run is its own cell's error, and leaves no Job behind.
+    following.refused = (
+        submit and len(first.events) == 1 and first.events[0].finished.HasField("fault")
+    )
+    if following.refused:
+        following.title = ""
+    following.take(first)
     if following.progress.finished:
         following.follow(events)
     else:

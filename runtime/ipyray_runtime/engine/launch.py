@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 import json
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -54,19 +56,38 @@ class Task:
     ) -> None:
         self._engine = engine
         self._generator = generator
+        self._items: list[Stored] = []
+        self._reading = threading.Lock()
         loop = asyncio.get_running_loop()
 
         def completed(future: "Future[Any]") -> None:  # on a thread of Ray's
             if error := future.exception():
                 loop.call_soon_threadsafe(on_failure, RayFailure.of(error))
 
-        generator.completed().future().add_done_callback(completed)
+        self._completion = generator.completed().future()
+        self._completion.add_done_callback(completed)
+
+    @property
+    def completed(self) -> bool:
+        return bool(self._completion.done() and not self._completion.exception())
 
     async def yielded(self, count: int) -> list[Stored]:
         """The first `count` things that the run has yielded."""
-        return await self._engine.call(
-            lambda: [next(self._generator) for _ in range(count)], timeout=120
-        )
+        return await self._engine.call(self._read, count, timeout=120)
+
+    async def hidden_failure(self) -> RayFailure | None:
+        """An error raised between two yields is the last item of a task that Ray calls done."""
+        try:
+            await self._engine.call(lambda: ray.get(self._read(None)[-1:], timeout=5))
+        except EngineError as error:
+            return error.failure
+        return None
+
+    def _read(self, count: int | None) -> list[Stored]:
+        with self._reading:
+            wanted = None if count is None else max(0, count - len(self._items))
+            self._items += itertools.islice(self._generator, wanted)
+            return self._items[:count]
 
     def cancel(self, *, force: bool) -> None:
         """Also cancels the tasks that the run has started. `force` kills its worker."""

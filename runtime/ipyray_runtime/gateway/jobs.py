@@ -103,6 +103,10 @@ class Jobs:
             job.cargo.results.clear()
 
     def tidy(self) -> None:
+        for run in self._gateway.links.runs.values():
+            if run.task and run.task.completed and time.time() - run.heard_at > 1:
+                run.heard_at = time.time()
+                self._gateway.spawn(run.check_silence())
         for job in list(self.active.values()):
             unwatched = 0 if job.watchers else time.monotonic() - job.unwatched_since
             waited = job.spec.kind != pb.JobSpec.BACKGROUND

@@ -114,6 +114,12 @@ class Run:
             self.retire()
             self.settle(failure)
 
+    async def check_silence(self) -> None:
+        """Its task may have ended without a word, as when the store had no room for its results."""
+        if self.task and (failure := await self.task.hidden_failure()):
+            self.retire()
+            self.settle(failure)
+
     def lose_link(self) -> None:
         if not self.replica:
             self._later(RAY_VERDICT_SECONDS, self.fail, None)

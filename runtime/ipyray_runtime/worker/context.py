@@ -7,14 +7,23 @@ from typing import Any
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.worker.link import Line
 from ipyray_runtime.worker.shell import run_cell
+from ipyray_runtime.world import Visit
 
 
 class Context:
-    def __init__(self, work: pb.Work, part: pb.Part, namespace: dict[str, Any], line: Line) -> None:
+    def __init__(
+        self,
+        work: pb.Work,
+        part: pb.Part,
+        namespace: dict[str, Any],
+        line: Line,
+        visit: Visit | None = None,
+    ) -> None:
+        self.visit = visit
         self.namespace = namespace
         self.part = part
         self.source = work.source
-        self._filename = work.filename
+        self.filename = work.filename
         self._line = line
 
     @property
@@ -24,7 +33,7 @@ class Context:
 
     def execute(self, tree: ast.Module | None = None) -> object:
         """Run the cell, or `tree` in its place; return the value of its last expression."""
-        return run_cell(self.source, self._filename, self.namespace, tree=tree)
+        return run_cell(self.source, self.filename, self.namespace, tree=tree)
 
     def send(self, topic: str, body: bytes) -> None:
         self._line.send(pb.Event(message=pb.Message(topic=topic, body=body)))

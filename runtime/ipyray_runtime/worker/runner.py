@@ -36,16 +36,18 @@ class Trip:
         self.baggage = Baggage(beside)
         self.namespace = shell.main_namespace()
         self.ending = pb.Ending()
+        self.visit: world.Visit | None = None
 
     def enter_world(self, *, lasting: bool) -> world.Visit:
         part = self.assignment.part
-        return world.enter(
+        self.visit = world.enter(
             self.baggage.open(self.work.world),
             self.namespace,
             cpus=self.assignment.cpus,
             seed=part.seed if part.HasField("seed") else None,
             lasting=lasting,
         )
+        return self.visit
 
     def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.Delivery:
         baggage, part = self.baggage, self.assignment.part
@@ -90,7 +92,7 @@ class Trip:
     def run_cell(self) -> object:
         if self.work.HasField("call"):
             return self._call_function()
-        context = Context(self.work, self.assignment.part, self.namespace, self.line)
+        context = Context(self.work, self.assignment.part, self.namespace, self.line, self.visit)
         if self.work.harness:
             return importlib.import_module(self.work.harness).run(context)
         return context.execute()
@@ -181,7 +183,9 @@ def serve(
         line.send(pb.Event(started=inside.identity()))
         trip = Trip(assignment, pb.Work.FromString(work), beside, line)
         ending = trip.take(steps)
-        yield from trip.baggage.to_yield(ending)
+        # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.
+        for thing in trip.baggage.to_yield(ending):  # noqa: UP028
+            yield thing
         line.send(pb.Event(ending=ending))
         return ending
 
