@@ -61,6 +61,7 @@ CELL = Grammar(
         ),
         Flag("--stop", "A trial is done once it reports this.", read.stop, "key=value", "list"),
         Flag("--keep", "Variables to store from the best trials.", identifiers, "a,b", "list"),
+        Flag("--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."),
         Flag("--bg --noblock", "Return at once."),
         Flag("--resume", "Continue the last run, with the code and inputs that it had."),
         Flag("--fresh", "Start a new run although nothing has changed."),
@@ -126,6 +127,7 @@ def _list_runs(line: str, namespace: dict[str, Any]) -> Any:
 def _options(
     words: list[str], given: dict[str, Any], code: "Code", namespace: dict[str, Any]
 ) -> Options:
+    from ipyray.sweeps import rollout_cells, tuner_cells
     from ipyray_runtime.shipping import analyse
 
     if not words:
@@ -137,9 +139,12 @@ def _options(
     CELL.exclude(given, "resume", ["fresh"], "one continues the last run, the other starts anew")
     keys = {field.name for field in dataclasses.fields(Options)}
     options = Options(name, **{key: value for key, value in given.items() if key in keys})
+    if options.tuner:
+        tuner_cells.check(given)
     if options.resume:
         return options
-    if options.mode is None:
+    options = rollout_cells.completed(options, code.source, namespace)
+    if options.mode is None and not options.tuner:
         better = f"a lower or a higher {options.metric or 'score'} is better"
         CELL.refuse(f"say whether {better}, with --mode min or --mode max")
     cell = analyse(code.source)

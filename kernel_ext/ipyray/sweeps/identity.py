@@ -37,6 +37,8 @@ def identify(
         "--stop": str(sorted(options.stop.items())),
         "--space": "",
     }
+    if options.tuner:
+        identity["--tuner"] = "given"
     hidden = dict(code.hidden)
     for name, choice in ((_SEARCH, options.search), (_SCHEDULER, options.scheduler)):
         if isinstance(choice, str):

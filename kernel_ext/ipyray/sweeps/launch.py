@@ -14,7 +14,7 @@ from ipyray import session
 from ipyray.cells.output import CellOutput
 from ipyray.cells.request import Code, Placing, Request
 from ipyray.connection import Connection
-from ipyray.sweeps import identity, remote, shelf, waiting
+from ipyray.sweeps import identity, remote, shelf, tuner_cells, waiting
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.options import Options
 from ipyray.sweeps.source import Source
@@ -76,14 +76,14 @@ def _pack(
     request.note_shared_generators()
     spec = request.spec
     spec.kind, spec.name, spec.worker_pool = pb.JobSpec.OPEN, options.name, spec.origin.kernel
-    spec.work.harness = _HARNESS
+    spec.work.harness = tuner_cells.HARNESS if options.tuner else _HARNESS
     found = sites.rewrite(ast.parse(code.source), sites.aliases(request.namespace))
     return request, {
         "name": options.name,
         "notebook": connection.notebook,
         "source": code.source,
-        "metric": options.metric or "score",
-        "mode": options.mode,
+        "metric": options.metric or ("" if options.tuner else "score"),
+        "mode": options.mode or "",
         "identity": identity.identify(code, request, options, given),
         "search": options.search if isinstance(options.search, str) else "object",
         "scheduler": options.scheduler if isinstance(options.scheduler, str) else "object",

@@ -9,7 +9,7 @@ from typing import IO, Any
 from ipyray import session
 from ipyray.cells.raised import register_cell
 from ipyray.sweeps.source import Source
-from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.errors import IpyrayError, ObjectLost
 from ipyray_runtime.sweeps import harness
 from ipyray_runtime.sweeps.brief import HIDDEN_FILES, Brief, config_seed
 from ipyray_runtime.world.generators import GENERATORS
@@ -42,6 +42,11 @@ class _NoLoop:
 
 def replay(source: Source, number: int) -> Any:
     ledger, manifest, current = source.ledger(), source.run.manifest, session.current()
+    if manifest.engine == "tuner":
+        raise IpyrayError(
+            "Ray Tune cannot replay a trial in the notebook. Call the trainable yourself, with "
+            f"{manifest.name}[{number}].config."
+        )
     config, seed = divmod(number, ledger.size)
     brief = Brief(
         sweep=manifest.name,

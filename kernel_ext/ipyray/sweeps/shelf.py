@@ -72,7 +72,7 @@ def listing(name: str | None = None) -> "pd.DataFrame":
                 counts[manifest.name],
                 tables.sweep_state(ledger, source.live or run.has_writer()),
                 f"{ledger.total - tables.unfinished(ledger)}/{ledger.total}",
-                f"{manifest.mode} {manifest.metric}",
+                f"{ledger.manifest.mode} {ledger.manifest.metric}",
                 ledger.mean(ranking[0]) if ranking else None,
                 datetime.datetime.fromtimestamp(int(manifest.created)),
             )

@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from ipyray_runtime.sweeps.ledger import TrialRecord
 
 if TYPE_CHECKING:
     from ipyray.sweeps.handle import Sweep
+    from ipyray.sweeps.rollout import Episode, Policy
 
 
 class Trial:
@@ -118,6 +120,33 @@ class Trial:
 
         return replay(self._source, self._number)
 
+    def policy(self, *, explore: bool = False) -> "Policy":
+        """An RLlib trial's agent, as a function from an observation to an action.
+
+        It takes its best action; with `explore`, it draws one as it did in training.
+        """
+        from ipyray.sweeps import rollout
+
+        return rollout.policy(self, explore)
+
+    def rollout(
+        self,
+        *,
+        seed: int | None = None,
+        max_steps: int = 10_000,
+        explore: bool = False,
+        env_config: Mapping[str, Any] | None = None,
+        env: Any = None,
+    ) -> "Episode":
+        """Play one episode of an RLlib trial's agent, here in the notebook, and show it.
+
+        It plays in the environment that it was trained in, with any changes in `env_config`,
+        or else in the gymnasium environment `env`.
+        """
+        from ipyray.sweeps import rollout
+
+        return rollout.rollout(self, env, env_config or {}, seed, max_steps, explore)
+
     def stop(self) -> None:
         """End it as `stopped`. The sweep goes on."""
         self._sweep._order("stop_trial", trial=self._number)
@@ -134,7 +163,7 @@ class Trial:
 
     def __repr__(self) -> str:
         record = self._record()
-        facts = {self._source.run.manifest.metric: record.score} if record.values else {}
+        facts = {self._source.ledger().manifest.metric: record.score} if record.values else {}
         facts |= {name: entries.shown(entry) for name, entry in record.config.items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"

@@ -88,6 +88,8 @@ class Conductor:
         if self.goal != "running" and not (self.goal == "paused" and goal == "stopped"):
             return
         self.goal = goal
+        if fault and fault[0] == "Unschedulable" and (refusal := self.ledger.status.refusal):
+            detail, fault = refusal, [fault[0], refusal]
         self._note("sweep", {"detail": detail, "fault": fault})
         self.orders.cancel.extend(self.out)
         self._called_back |= self.out
@@ -153,6 +155,8 @@ class Conductor:
 
     def left(self, number: int, fields: dict[str, Any]) -> None:
         """A trial's last message: what it kept, or the bundles without which it cannot run."""
+        if refusal := fields.pop("refusal", ""):
+            self._note("sweep", {"refusal": refusal})
         if "bundles" in fields:
             self._note("sweep", {"bundles": fields["bundles"]})
             self.dealer.bundles[number] = fields.pop("bundles")

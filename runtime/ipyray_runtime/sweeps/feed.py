@@ -47,14 +47,14 @@ class Feed:
         # What the gateway holds for the job must not go with the kernel that began it.
         job.origin.kernel = link.identity
 
-    def launch(self, brief: Brief) -> None:
+    def launch(self, brief: Brief, label: str = "") -> None:
         index = next(self._indexes)
         self.trial_of[index], self._part_of[brief.number] = brief.number, index
         self._steering.add.add(
             index=index,
             seed=brief.run_seed,
             brief=brief.encoded(),
-            label=f"trial {brief.number}",
+            label=label or f"trial {brief.number}",
             bundles=map(_as_message, brief.bundles),
         )
 

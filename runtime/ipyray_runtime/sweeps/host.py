@@ -33,7 +33,7 @@ from ipyray_runtime.protocol.client import Client
 from ipyray_runtime.protocol.presence import Presence, hello
 from ipyray_runtime.sweeps import runs
 
-ENGINES = {"trials": "driver", "tuner": "tuner"}
+ENGINES = {"trials": "driver", "tuner": "tuner.driver"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import bisect
 import collections
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
 from ipyray_runtime.protocol.rows import TrialState
@@ -42,6 +42,7 @@ class TrialRecord:
     since: float | None = None  # when the attempt that is running now began
     seconds: float = 0.0  # of the attempts that have ended
     fate: TrialState | None = None  # the state that it has been told to end in
+    tune_id: str = ""  # Ray Tune's name for it, under --tuner
     failures: int = 0
     error: str = ""
     traceback: str = ""
@@ -95,6 +96,8 @@ class Status:
     keep: list[str] = field(default_factory=list)
     placement: str = ""  # a digest of the options that only a new job can change
     bundles: list[dict[str, float]] = field(default_factory=list)
+    refusal: str = ""  # why bundles that a trial asked for do not fit, in its own words
+    experiment: str = ""  # Ray Tune's name for the run, under --tuner
     columns: list[str] = field(default_factory=list)
     importance: dict[str, float] = field(default_factory=dict)
     owner: dict[str, Any] = field(default_factory=dict)
@@ -132,6 +135,8 @@ class Ledger:
             case ["dimension", name, fields]:
                 domain = Domain.from_description(fields["domain"])
                 self.dimensions[name] = Dimension(domain, fields["certain"])
+            case ["goal", fields]:  # A Tuner's metric and mode are known once its cell has run.
+                self.manifest = replace(self.manifest, **fields)
             case ["sweep", fields]:
                 for key, value in fields.items():
                     setattr(self.status, key, value)

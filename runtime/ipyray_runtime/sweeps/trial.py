@@ -107,10 +107,17 @@ class RunningTrial:
 
         return tune.PlacementGroupFactory(self.brief.bundles or [self.brief.resources])
 
-    def reserve(self, bundles: list[dict[str, float]]) -> None:
-        """Go on only with these reserved, as Ray's resource dicts; else start again with them."""
+    def would_stop(self, reported: Mapping[str, Any]) -> bool:
+        """Whether this report, if it were the next, would reach --stop."""
+        return self._has_reached_stop({"training_iteration": self.reports + 1, **reported})
+
+    def reserve(self, bundles: list[dict[str, float]], refusal: str = "") -> None:
+        """Go on only with these reserved, as Ray's resource dicts; else start again with them.
+
+        `refusal` is what to say if the cluster can never hold them.
+        """
         if bundles != self.brief.bundles:
-            self.parting["bundles"] = bundles
+            self.parting |= {"bundles": bundles, "refusal": refusal}
             self._halted = True
             raise Halt
 

@@ -1,0 +1,31 @@
+"""Which of `%%tune`'s flags a Tuner can take."""
+
+from collections.abc import Iterable
+
+from IPython.core.error import UsageError
+
+HARNESS = "ipyray_runtime.sweeps.tuner.harness"
+
+_ITS_OWN = {
+    "samples": "set TuneConfig(num_samples=...)",
+    "space": "give it to Tuner(param_space=...)",
+    "search": "set TuneConfig(search_alg=...)",
+    "scheduler": "set TuneConfig(scheduler=...)",
+    "concurrency": "set TuneConfig(max_concurrent_trials=...)",
+    "budget": "set TuneConfig(time_budget_s=...)",
+    "retries": "set RunConfig(failure_config=FailureConfig(max_failures=...))",
+    "stop": "set RunConfig(stop=...)",
+    "timeout": 'set RunConfig(stop={"time_total_s": ...})',
+    "seeds": 'put "seed": tune.grid_search([0, 1, 2]) in param_space',
+    "keep": "save what you need in a checkpoint",
+    "isolate": "Ray Tune gives each trial a new process unless reuse_actors is set",
+    **dict.fromkeys(("cpus", "gpus", "memory", "resources"), "use tune.with_resources(...)"),
+}
+
+
+def check(given: Iterable[str]) -> None:
+    for flag in given:
+        if flag in _ITS_OWN:
+            raise UsageError(
+                f"%%tune: Ray Tune runs a --tuner cell, and cannot honour --{flag}: {_ITS_OWN[flag]}"
+            )

@@ -1,0 +1,85 @@
+"""Makes a user's Tuner ready to be watched, or to go on from where it was, and fits it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from ipyray_runtime.engine import private_tuner
+from ipyray_runtime.errors import SweepFailed
+from ipyray_runtime.sweeps import space
+from ipyray_runtime.sweeps.domains import Domain
+from ipyray_runtime.sweeps.tuner.belongings import Belongings
+from ipyray_runtime.sweeps.tuner.observer import Observer
+from ipyray_runtime.sweeps.tuner.wire import Wire
+
+
+def fit(
+    tuner: Any,
+    brief: dict[str, Any],
+    wire: Wire,
+    namespace: dict[str, Any],
+    creators: Mapping[str, bytes],
+) -> Any:
+    """Tune's ResultGrid; None if the sweep was paused or stopped first."""
+    parts = private_tuner.parts_of(tuner)
+    if parts is None:
+        raise SweepFailed(
+            "a Tuner loses its trainable when it is sent anywhere: build it in the --tuner cell"
+        )
+    metric, mode = _goal(parts.tune_config, brief)
+    parts.param_space.update(_in_rays_ranges(parts.param_space))
+    run_config = parts.run_config
+    run_config.verbose = 0  # The sweep's table takes the place of Tune's.
+    run_config.log_to_file = run_config.log_to_file or "output.log"
+    if Path(run_config.storage_path).parent == Path(brief["folder"]):
+        run_config.name = Path(brief["folder"]).name
+    if brief["experiment"]:
+        run_config.name = brief["experiment"]
+        private_tuner.continue_if_saved(tuner)
+    belongings = Belongings(wire, namespace, parts.param_space, creators)
+    opening = {"metric": metric, "mode": mode, "experiment": run_config.name}
+    observer = Observer(wire, belongings, opening, set(brief["finished"]), parts.tune_config)
+    run_config.callbacks = [*(run_config.callbacks or ()), observer]
+    results = private_tuner.fit(tuner, observer)
+    observer.flush()
+    return None if observer.halted else results
+
+
+def _goal(tune_config: Any, brief: dict[str, Any]) -> tuple[str, str]:
+    """The flags first, then wherever Tune's own documentation lets a user put them."""
+    helpers = [tune_config.scheduler, tune_config.search_alg]
+    goal = []
+    for key, example in (("metric", "loss"), ("mode", "min")):
+        own = [getattr(holder, key, None) for holder in (tune_config, *helpers)]
+        value = next((each for each in (brief[key], *own) if each and isinstance(each, str)), None)
+        if value is None:
+            raise SweepFailed(
+                f"its Tuner names no {key}, so trials cannot be ranked. Add a flag such as "
+                f'--{key} {example}, or TuneConfig({key}="{example}").'
+            )
+        if not any(own):
+            setattr(tune_config, key, value)
+        goal.append(value)
+    return goal[0], goal[1]
+
+
+def _in_rays_ranges(node: Any) -> Any:
+    """In the notebook `tune` is ipyray's, unless Ray's was imported."""
+    if isinstance(node, Domain):
+        return _rays(node)
+    if type(node) is dict:
+        return {key: _in_rays_ranges(child) for key, child in node.items()}
+    return type(node)(map(_in_rays_ranges, node)) if type(node) in (list, tuple) else node
+
+
+def _rays(domain: Domain) -> Any:
+    if domain.function:
+        return tune.sample_from(lambda config: space.call(domain, config))
+    if domain.listed:
+        return tune.choice(_in_rays_ranges(list(domain.choices)))
+    stem = {"float": "uniform", "int": "randint", "normal": "randn"}[domain.kind]
+    steps = [] if domain.q is None else [domain.q]
+    make = getattr(tune, "q" * len(steps) + "log" * domain.log + stem)
+    return make(domain.lower, domain.upper, *steps)
