@@ -66,7 +66,8 @@ def notebook(lab):
     lab.use_notebook("shared.ipynb")
     lab.run(START)
     lab.show_panel()
-    return lab
+    yield lab
+    lab.interrupt_if_busy()
 
 
 @pytest.fixture

@@ -226,6 +226,17 @@ class Lab:
     def run(self, source):
         return self.start_cell(source).wait()
 
+    def interrupt_if_busy(self):
+        """So that one test's stuck cell does not fail the next."""
+        self.page.evaluate(
+            """async () => {
+                for (const panel of jupyterapp.shell.widgets("main")) {
+                    const kernel = panel.sessionContext?.session?.kernel;
+                    if (kernel?.status === "busy") await kernel.interrupt();
+                }
+            }"""
+        )
+
     def active_cell(self):
         return self.page.evaluate("jupyterapp.shell.currentWidget.content?.activeCell?.model.id")
 

@@ -60,13 +60,13 @@ def test_a_killed_actor_and_a_killed_node_are_explained_and_lead_to_their_cell(n
     wait_until(lambda: lab.active_cell() == near.id, "the actor's cell")
     death = deaths.locator(".ir-incident").filter(has_text=f"near_{theme}")
     death.get_by_role("button", expanded=False).click()
-    expect(death.locator("pre")).to_contain_text(re.compile("ActorDied.*SIGKILL", re.DOTALL))
+    expect(death.locator(".ir-chain")).to_contain_text(re.compile("ActorDied.*SIGKILL", re.DOTALL))
 
     node = lab.server.cluster("default").nodes[-1]
     node.raylet.signal(signal.SIGKILL)
     toasts.filter(has_text=node.name).get_by_role("button", name="Explain").click()
     death = deaths.locator(".ir-incident").filter(has_text=node.name).first
-    expect(death.locator("pre")).to_contain_text("SIGKILL")
+    expect(death.locator(".ir-chain")).to_contain_text("SIGKILL")
     widget.scroll_into_view_if_needed()
     for view in (lab.section("Nodes"), widget.get_by_role("grid", name="Nodes")):
         row = view.get_by_role("row").filter(has_text=node.name)
@@ -86,7 +86,7 @@ def test_the_memory_view_names_a_kept_array_shows_spilling_and_releases_it(noteb
     view = lab.run("%cluster memory")
 
     row = view.widget.get_by_role("row").filter(has_text=names[0])
-    expect(row).to_contain_text(f"{names[0]}ndarraykept value40 MBcell {number}")
+    expect(row).to_contain_text(f"{names[0]}numpy.ndarraykept value40 MBcell {number}")
     expect(view.widget).to_contain_text("spilled to disk")
     expect(view.widget.locator(".ir-plot")).to_have_attribute("aria-busy", "false")
 

@@ -7,10 +7,16 @@ import { useNow, useRows } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
 import { Prose } from "../ui/Prose";
+import { Explanation } from "./Explanation";
 
 const PAGE = 6;
 const MAX_CASUALTIES = 30;
 const MAX_MARKS = 40;
+
+/** A request to open an explanation: the newest, if it names none or one that has gone. */
+export interface Asked {
+  incident?: string;
+}
 
 interface Span {
   from: number;
@@ -18,7 +24,7 @@ interface Span {
 }
 
 /** Deaths and restarts, one line for each root cause, newest first. */
-export function Incidents({ explanations = 0 }: { explanations?: number }) {
+export function Incidents({ asked }: { asked?: Asked }) {
   const incidents = useRows("incidents");
   const started = useRows("cluster")?.[0]?.started;
   const [unfolded, setUnfolded] = useState(false);
@@ -41,7 +47,7 @@ export function Incidents({ explanations = 0 }: { explanations?: number }) {
               <span>now</span>
             </span>
           </div>
-          <Listed incidents={faults} span={span} label="Deaths" explanations={explanations} />
+          <Listed incidents={faults} span={span} label="Deaths" asked={asked} />
         </>
       ) : (
         <Empty>Nothing has died unexpectedly.</Empty>
@@ -66,20 +72,23 @@ interface ListProps {
   incidents: IncidentRow[];
   span: Span;
   label: string;
-  /** Opens the newest explanation each time that it goes up. */
-  explanations?: number;
+  asked?: Asked;
 }
 
-function Listed({ incidents, span, label, explanations }: ListProps) {
+function Listed({ incidents, span, label, asked }: ListProps) {
   const [limit, setLimit] = useState(PAGE);
   const [opened, setOpened] = useState<string | undefined>();
   const list = useRef<HTMLUListElement>(null);
-  // A new death must not open itself.
   useEffect(() => {
-    if (!explanations) return;
-    setOpened(incidents[0]?.id);
-    list.current?.firstElementChild?.scrollIntoView({ block: "center" });
-  }, [explanations]);
+    if (!asked) return;
+    const index = Math.max(
+      0,
+      incidents.findIndex(({ id }) => id === asked.incident),
+    );
+    setOpened(incidents[index]?.id);
+    setLimit(Math.max(limit, index + 1));
+    list.current?.children[index]?.scrollIntoView({ block: "center" });
+  }, [asked]);
   return (
     <>
       <ul ref={list} aria-label={label}>
@@ -133,7 +142,7 @@ function Incident({ incident, span, open, setOpen }: IncidentProps) {
       </div>
       {open && (
         <div class="ir-explanation">
-          <pre class="ir-log">{explanation || title}</pre>
+          <Explanation text={explanation || title} />
           <ul class="ir-casualties">
             {casualties.slice(0, MAX_CASUALTIES).map((casualty, index) => (
               <li key={index}>

@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { LiveActors } from "../cluster/Actors";
-import { Incidents } from "../cluster/Incidents";
+import { type Asked, Incidents } from "../cluster/Incidents";
 import { isActive, Jobs } from "../cluster/Jobs";
 import { Memory } from "../cluster/Memory";
 import { Nodes } from "../cluster/Nodes";
@@ -22,11 +22,11 @@ import { useFollower } from "./useFollower";
 
 interface Props {
   follower: Follower;
-  /** Goes up each time that a notification asks for the newest death's explanation. */
-  explanations: number;
+  /** The last press of a notification's Explain button. */
+  asked?: Asked;
 }
 
-export function Panel({ follower, explanations }: Props) {
+export function Panel({ follower, asked }: Props) {
   useFollower(follower);
   const { listing, cluster, source, problem } = follower;
   return (
@@ -50,9 +50,7 @@ export function Panel({ follower, explanations }: Props) {
         <Frame key={cluster.id} source={source} class="ir-followed">
           <Freshness />
           <Overview follower={follower} cluster={cluster} />
-          {(cluster.state !== "lost" || source.store.heard > 0) && (
-            <Sections explanations={explanations} />
-          )}
+          {(cluster.state !== "lost" || source.store.heard > 0) && <Sections asked={asked} />}
         </Frame>
       )}
       {listing && (
@@ -87,7 +85,7 @@ function Overview({ follower, cluster }: { follower: Follower; cluster: ListedCl
   );
 }
 
-function Sections({ explanations }: { explanations: number }) {
+function Sections({ asked }: { asked?: Asked }) {
   const jobs = useRows("jobs")?.filter(isActive).length;
   const sweeps = useRows("sweeps")?.filter(({ state }) => state === "running").length;
   const deaths = useRows("incidents")?.filter(({ normal }) => !normal).length;
@@ -109,8 +107,8 @@ function Sections({ explanations }: { explanations: number }) {
       <Section title="Actors" summary="">
         <LiveActors />
       </Section>
-      <Section title="Deaths" summary={deaths ? number(deaths) : ""} openings={explanations}>
-        <Incidents explanations={explanations} />
+      <Section title="Deaths" summary={deaths ? number(deaths) : ""} openedBy={asked}>
+        <Incidents asked={asked} />
       </Section>
       <Section title="Object store" summary={stored ? bytes(stored) : ""}>
         <Memory />
@@ -122,17 +120,17 @@ function Sections({ explanations }: { explanations: number }) {
 interface SectionProps {
   title: string;
   summary: string | number;
-  /** Opens the section each time that it goes up. */
-  openings?: number;
+  /** Opens the section each time that it changes. */
+  openedBy?: object;
   children: ComponentChildren;
 }
 
 /** What is folded is not drawn, and so its tables are not fetched. */
-function Section({ title, summary, openings, children }: SectionProps) {
+function Section({ title, summary, openedBy, children }: SectionProps) {
   const [open, setOpen] = useState(true);
   useEffect(() => {
-    if (openings) setOpen(true);
-  }, [openings]);
+    if (openedBy) setOpen(true);
+  }, [openedBy]);
   return (
     <section class="ir-section" aria-label={title}>
       <button type="button" class="ir-heading" aria-expanded={open} onClick={() => setOpen(!open)}>

@@ -9,8 +9,10 @@ const MAX_CHARACTERS = 140;
 const MAX_AT_ONCE = 3;
 const SHOWN_MILLISECONDS = 15_000;
 
+type Explain = (incident?: string) => void;
+
 /** Raises a notification when something dies on the cluster that the panel follows. */
-export function raiseAlerts(follower: Follower, explain: () => void): void {
+export function raiseAlerts(follower: Follower, explain: Explain): void {
   const loaded = Date.now() / 1000;
   // What has been announced, so that coming back to a cluster does not announce it again.
   const announced = new WeakMap<Source, Map<string, Announcement>>();
@@ -54,7 +56,7 @@ interface Announcement {
 function announce(
   incidents: IncidentRow[],
   before: Map<string, Announcement> | undefined,
-  explain: () => void,
+  explain: Explain,
 ): Map<string, Announcement> {
   const after = new Map<string, Announcement>();
   const fresh = incidents.filter(({ id }) => !before?.has(id)).length;
@@ -91,7 +93,7 @@ function cut(text: string): string {
   return text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS - 1)}…` : text;
 }
 
-function options(explain: () => void, incident?: IncidentRow) {
+function options(explain: Explain, incident?: IncidentRow) {
   const owner = incident?.casualties.find(({ owner }) => owner?.cell_id)?.owner;
   const goToCell = async () => {
     try {
@@ -102,7 +104,7 @@ function options(explain: () => void, incident?: IncidentRow) {
   };
   const actions: Notification.IAction[] = [
     ...(owner ? [{ label: "Go to cell", callback: goToCell }] : []),
-    { label: "Explain", callback: explain },
+    { label: "Explain", callback: () => explain(incident?.id) },
   ];
   return { autoClose: SHOWN_MILLISECONDS, actions };
 }

@@ -10,6 +10,7 @@ import { IStatusBar } from "@jupyterlab/statusbar";
 import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 import { h, render } from "preact";
+import type { Asked } from "../cluster/Incidents";
 import { shared } from "../data/source";
 import { installStyle } from "../ui/theme";
 import { raiseAlerts } from "./alerts";
@@ -31,7 +32,7 @@ const ICON = new LabIcon({
 });
 
 class SidePanel extends Widget {
-  private explanations = 0;
+  private asked: Asked | undefined;
 
   constructor(private readonly follower: Follower) {
     super();
@@ -42,9 +43,8 @@ class SidePanel extends Widget {
     this.node.setAttribute("aria-label", "Ray cluster");
   }
 
-  /** Opens the newest death's explanation. */
-  explain(): void {
-    this.explanations++;
+  explain(incident?: string): void {
+    this.asked = { incident };
     this.draw();
   }
 
@@ -58,7 +58,7 @@ class SidePanel extends Widget {
   }
 
   private draw(): void {
-    render(h(Panel, { follower: this.follower, explanations: this.explanations }), this.node);
+    render(h(Panel, { follower: this.follower, asked: this.asked }), this.node);
   }
 }
 
@@ -80,9 +80,9 @@ function activate(
 
   shared.reveal = (owner) => reveal(app, notebooks, follower.listing?.root ?? "", owner);
   notebooks.widgetAdded.connect((_, notebook) => keepSavedViewsCurrent(notebook));
-  raiseAlerts(follower, () => {
+  raiseAlerts(follower, (incident) => {
     open();
-    panel.explain();
+    panel.explain(incident);
   });
 
   const item = new Widget();
