@@ -84,9 +84,10 @@ class Soak:
             self.troubled_node: 1,
         }
         [step] = self.random.choices(list(weights), list(weights.values()))
-        if self.counts["actors"] < ACTORS_A_MINUTE * minutes:
-            self.n += 1
-            self.churn()
+        for _ in range(4):
+            if self.counts["actors"] < ACTORS_A_MINUTE * minutes:
+                self.n += 1
+                self.churn()
         self.n += 1
         step()
 
@@ -187,6 +188,7 @@ def run(notebook: Notebook, seed: int, minutes: float) -> list[str]:
     cluster, began = notebook.cluster(), time.monotonic()
     gateway = psutil.Process(cluster.gateway.pid)
     while (elapsed := (time.monotonic() - began) / 60) < minutes:
+        print(f"{elapsed:.1f} min: {soak.counts['actors']} actors", file=sys.stderr, flush=True)
         try:
             soak.step(elapsed)
         except AssertionError as error:  # a hang too: every wait of the harness has a deadline
@@ -195,7 +197,7 @@ def run(notebook: Notebook, seed: int, minutes: float) -> list[str]:
             notebook.interrupt()
         soak.counts["steps"] += 1
         readings.append((min(3, int(4 * elapsed / minutes)), measure(gateway)))
-        time.sleep(2)
+        time.sleep(1)
     soak.redeem()
     notebook.run("%why")
 

@@ -90,20 +90,27 @@ class Bench:
             victim = self.raylet() if role == "raylet" else getattr(notebook.cluster(), role)
             began = time.time()
             victim.signal(number)
+        # A sweep outlives its gateway: the next one runs the trial again, and `%why` tells of it.
+        resumes = context == "sweep" and fault.name == "gateway killed"
+
+        def answered() -> bool:
+            if resumes:
+                return mark.stat().st_mtime > began
+            return cell.idle or (fault.needs_interrupt and fault.words[0] in shown(cell))
+
         try:
-            if fault.needs_interrupt:
-                notebook.wait_until(lambda: cell.idle or fault.words[0] in shown(cell), PATIENCE)
-                seconds = time.time() - began
+            notebook.wait_until(answered, PATIENCE)
+            seconds = time.time() - began
+            if not cell.idle:
                 notebook.interrupt()
-            notebook.finish(cell, PATIENCE)
-            if not fault.needs_interrupt:
-                seconds = time.time() - began
-            text = shown(cell)
-            if context == "sweep" and not cell.error:
-                text += notebook.value("str(sweep[0].error)")
+            text = shown(notebook.finish(cell, PATIENCE))
             cause, why = notebook.value("(lambda why: (why.cause, str(why)))(ipyray.why())")
+            if resumes:
+                text = why
             assert notebook.value("survivor") == "an afternoon of work"
         finally:
+            if not cell.idle:
+                notebook.interrupt()
             self._mend(fault, context, victim)
         return Answer(seconds, text, cause, why)
 

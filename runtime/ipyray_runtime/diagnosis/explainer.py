@@ -70,15 +70,23 @@ class _Explainer:
         failed = [one for one in history.all(ev.RunFailed) if self.is_mine(one.subject)]
         found += [self.failure(one) for one in failed[-1:]]
         looks = [one for one in history.all(ev.Looked) if self.is_mine(one.subject)]
-        live = [one for one in looks if not history.all(ev.JobEnded, job=one.job)]
-        found += [one for one in map(explain_look, live[-20:]) if one.cause != "none"]
+        found += filter(None, map(self.wait, looks[-20:]))
         lost = explain_cluster(history, history.last(ev.ContactLost))
         if lost and (lost.error or not found):
             found.append(lost)
-        if found:
-            return max(found, key=lambda explanation: explanation.time or 0)
-        steps = [Step("warned", warning(one)) for one in history.all(ev.Pressure)[-3:]]
-        return Explanation("Nothing has failed on this cluster.", steps=tuple(steps))
+        nothing = Explanation("Nothing has failed on this cluster.")
+        last = max(found, key=lambda explanation: explanation.time or 0, default=nothing)
+        later = [one for one in history.all(ev.Pressure) if one.time > (last.time or 0) + _NOW]
+        warned = (Step("warned", f"at {clock(one.time)}: {warning(one)}") for one in later[-3:])
+        return replace(last, steps=(*last.steps, *warned))
+
+    def wait(self, seen: ev.Looked) -> Explanation | None:
+        """A wait or a silence that still lasts, or that the user gave up on."""
+        explanation, ended = explain_look(seen), self.history.last(ev.JobEnded, job=seen.job)
+        if explanation.cause == "none" or (ended and ended.outcome != "was cancelled"):
+            return None
+        since = [Step("since", f"it was cancelled at {clock(ended.time)}")] if ended else []
+        return replace(explanation, steps=(*explanation.steps, *since))
 
     def troubles(self) -> list[Incident]:
         """Abnormal incidents that touched this notebook or the cluster, by their latest loss."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_ONLY_IN_WHY = ("before", "also", "since")
+_ONLY_IN_WHY = ("before", "also", "since", "last log")
 
 
 class Step(NamedTuple):

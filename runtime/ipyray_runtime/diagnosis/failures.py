@@ -56,6 +56,8 @@ class Failures:
             await node.note_exhausted_files(started.pid, certain=True)
             clause = out_of_files(self._recorder.history(), started.node, started.pid, time.time())
             ending.notes.append(f"Its process on {node.name} {clause}.")
+            if run.job.is_open:  # a trial's error shows no notes
+                raised.message += f": its process {clause}"
         elif _RAY_DEATH.search(raised.type_name) and not raised.message.startswith("CUDA"):
             key = await self._death_behind(raised, run.started_at)
             if explanation := key and explain_death(self._recorder.history(), key):
@@ -112,9 +114,14 @@ class Failures:
 
     def tell_maker(self, loss: ev.ActorEnded, owner_worker: str) -> None:
         """RLlib and the like carry on without a dead actor, and say nothing."""
+        # Code that does not carry on has failed by then, with the same explanation.
+        asyncio.get_running_loop().call_later(1, self._tell_maker, loss, owner_worker)
+
+    def _tell_maker(self, loss: ev.ActorEnded, owner_worker: str) -> None:
         history = self._recorder.history()
         for run in list(self._gateway.links.runs.values()):
-            if run.started and run.started.worker == owner_worker and loss.reason != "owner":
+            makes = run.started and run.started.worker == owner_worker
+            if makes and run.started_at < loss.time and loss.reason != "owner":
                 told = sum(one.startswith("death ") for one in self._jobs.follow(run.job).done)
                 if told < 3 and self._jobs.once(run.job, f"death {cause_of(loss, history).key}"):
                     run.job.notify(explain_loss_of(loss, history, []).summary)

@@ -112,7 +112,9 @@ def telling_frames(stack: Sequence[Frame]) -> list[Frame]:
 
 
 def place(frame: Frame) -> str:
-    file = PurePath(frame.file).name if frame.file.startswith("/") else frame.file
+    file = frame.file
+    if file.startswith("/"):
+        file = "/".join(PurePath(file).parts[-1 if is_users(frame) else -2 :])
     function = "" if frame.function == "<module>" else f", in {frame.function}"
     return f"{file}, line {frame.line}{function}" + (f": {frame.source}" if frame.source else "")
 

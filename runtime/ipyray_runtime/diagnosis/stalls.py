@@ -140,6 +140,7 @@ def _share_of_user(stack: tuple[ev.Frame, ...]) -> tuple[bool, bool]:
 
 def _waits_for_ray(stack: tuple[ev.Frame, ...]) -> bool:
     return any(
-        frame.file.endswith("_private/worker.py") and frame.function in _RAY_WAITS
+        frame.file.endswith("_private/worker.py")
+        and frame.function.rpartition(".")[2] in _RAY_WAITS
         for frame in stack[:3]
     )

@@ -21,6 +21,7 @@ def start(command: list[str]) -> int:  # noqa: RET503
     reader = os.getppid()  # the raylet, whose child the agent is
     if pid := os.fork():
         return pid
+    os.setpgid(0, 0)  # Ray ends a dead worker's subprocesses only if it led their group
     # Yama's default lets only an ancestor read a stack, and those under a process named here.
     if counter("/proc/sys/kernel/yama/ptrace_scope", "") == 1:
         import ctypes
@@ -36,7 +37,7 @@ def main(command: list[str]) -> None:
     import contextlib
     import signal
 
-    # Ray signals the whole process group as soon as the worker has gone.
+    # Whatever ends a node's processes must leave time for the last note.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     flag = dict(word[2:].split("=", 1) for word in command if word[:2] == "--" and "=" in word)

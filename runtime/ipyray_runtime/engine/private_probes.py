@@ -270,7 +270,7 @@ def _actor(actor_id: bytes, actor: Any) -> ActorFacts:
         id=actor_id.hex(),
         state=_ACTOR_STATES.get(gcs_pb2.ActorTableData.ActorState.Name(actor.state), "starting"),
         name=actor.name,
-        class_name=actor.class_name,
+        class_name=actor.class_name.rpartition("<locals>.")[2],
         node=actor.address.node_id.hex(),
         worker=actor.address.worker_id.hex(),
         pid=actor.pid,

@@ -29,8 +29,8 @@ def quoted(log_name: str, lines: tuple[str, ...]) -> str:
     return f'{log_name}: "{words[:160]}"' if words else ""
 
 
-def log_step(lines: tuple[str, ...], label: str = "log") -> tuple[Step, ...]:
-    return (Step(label, "\n".join(line[:160] for line in lines[-4:])),) if lines else ()
+def log_step(lines: tuple[str, ...]) -> tuple[Step, ...]:
+    return (Step("last log", "\n".join(line[:120] for line in lines[-3:])),) if lines else ()
 
 
 def before(history: History, cause: Cause) -> tuple[Step, ...]:

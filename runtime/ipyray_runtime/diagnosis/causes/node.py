@@ -43,7 +43,7 @@ def node_cause(history: History, node: str) -> Cause | None:
     if frozen and died:
         steps.append(Step("then", f"Ray declared it dead at {clock(died.time)}"))
     if not (on_purpose or steps[1].evidence):
-        steps += log_step(lines) or [Step("log", "its raylet's log could not be read")]
+        steps += log_step(lines) or [Step("last log", "its raylet's log could not be read")]
     lost = "was lost" if settled else "is not answering"
     return Cause(
         key=f"node/{node}",
