@@ -82,10 +82,11 @@ class Cell:
 
 
 class Notebook:
-    def __init__(self, home, folder, *, path=None, env=None, python=sys.executable):
+    def __init__(self, home, folder, *, path=None, env=None, python=sys.executable, load=True):
         self.home, self.folder = Path(home), Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.path = path or str(self.folder / "notebook.ipynb")
+        self._load = load
         self._cells = {}
         self._displays = {}
         self.manager = KernelManager()
@@ -182,7 +183,8 @@ class Notebook:
 
     def _greet(self):
         self.client.wait_for_ready(timeout=120)
-        self.run("%load_ext ipyray\nimport ipyray")
+        if self._load:
+            self.run("%load_ext ipyray\nimport ipyray")
 
     def _take(self, message):
         kind, content = message["msg_type"], message["content"]

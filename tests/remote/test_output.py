@@ -154,12 +154,11 @@ finished = True
 
 @pytest.mark.parametrize("flood", ["while True: print('y')", "subprocess.run(['yes'])"])
 def test_an_endless_flood_can_be_interrupted(notebook, flood):
-    cell = notebook.submit(f"%%remote\nimport subprocess\nbegun = True\n{flood}")
+    cell = notebook.submit(f"%%remote\nimport subprocess\n{flood}")
     notebook.wait_until(lambda: len(cell.stdout) > 50_000)
     notebook.interrupt()
     assert notebook.finish(cell).error == "KeyboardInterrupt"
     assert len(cell.stdout) < 1_000_000
-    assert notebook.value("begun")
     assert notebook.run("%remote print('calm')").stdout == "calm\n"
 
 

@@ -9,10 +9,8 @@ from ipyray import plain_ray
 from ipyray.cells.request import Code, Request
 from ipyray.handles.actor import Actor, ActorGroup
 from ipyray.sweeps.options import Options
-from ipyray_runtime import shipping
+from ipyray_runtime import shipping, world
 from ipyray_runtime.sweeps.brief import FUNCTION, SPACE
-from ipyray_runtime.world import sources
-from ipyray_runtime.world.notebook import _notebook
 
 _SEARCH = "__ipyray_search__"
 _SCHEDULER = "__ipyray_scheduler__"
@@ -48,11 +46,9 @@ def identify(
     for name, digest in _inputs(request, hidden).items():
         if name not in given:
             identity[_TITLES.get(name, f"`{name}`")] = digest
-    for name, module in sources.needed(
-        _notebook().sources.snapshot(), request.modules, code.source
-    ).items():
+    for name, source in world.local_sources(request.modules, code.source).items():
         if not name.startswith("ipyray"):  # local in an editable install
-            identity[f"the module `{name}`"] = _digest(module.source)
+            identity[f"the module `{name}`"] = _digest(source)
     return identity
 
 

@@ -27,5 +27,5 @@ def check(given: Iterable[str]) -> None:
     for flag in given:
         if flag in _ITS_OWN:
             raise UsageError(
-                f"%%tune: Ray Tune runs a --tuner cell, and cannot honour --{flag}: {_ITS_OWN[flag]}"
+                f"%%tune: Ray Tune cannot honour --{flag} in a --tuner cell: {_ITS_OWN[flag]}"
             )

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -31,20 +32,17 @@ class Capture:
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self._outbox: Outbox | None = None
         self.active = False
         self.spare_displays: list[str] = []  # of progress bars that have gone
 
-    @property
+    @functools.cached_property
     def outbox(self) -> Outbox:
         # Made on first use, since most actor calls print nothing.
-        if self._outbox is None:
-            self._outbox = Outbox(self._send, head=HEAD_BYTES, tail=TAIL_BYTES)
-        return self._outbox
+        return Outbox(self._send, head=HEAD_BYTES, tail=TAIL_BYTES)
 
     @property
     def busy(self) -> bool:
-        return self._outbox is not None and self._outbox.busy
+        return "outbox" in vars(self) and self.outbox.busy
 
     def __enter__(self) -> None:
         try:

@@ -1,0 +1,91 @@
+"""The same work in each tool, as a user who knows that tool would write it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Peer:
+    name: str
+    start: str
+    cells: dict[str, str]
+    place: str = ""  # puts the array on the cluster by hand
+    stop: str = ""
+    actor: str = ""
+    actor_call: str = ""
+
+
+COUNTER = "class Counter:\n    total = 0\n    def add(self, n):\n        self.total += n\n        return self.total\n"
+FUNCTIONS = """
+def increment(x): return x + 1
+def total(data): return float(data.sum())
+def make():
+    import numpy
+    return numpy.random.default_rng().random(12_500_000)
+"""
+RAY_FUNCTIONS = FUNCTIONS + "increment, total, make = map(ray.remote, (increment, total, make))"
+RAY_CELLS = {
+    "small": "y = ray.get(increment.remote(x))",
+    "unchanged": "s = ray.get(total.remote(data))",
+    "placed": "s = ray.get(total.remote(placed))",
+    "reads_new": "s = ray.get(total.remote(data))",
+    "returns_new": "made = ray.get(make.remote())",
+}
+MAKE = "made = np.random.default_rng().random(12_500_000)"
+DASK = (
+    "from distributed import Client\n"
+    "client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50)\n"
+    "import warnings; warnings.simplefilter('ignore')\n"
+)
+
+PEERS = {
+    "ipyray": Peer(
+        "ipyray",
+        "%cluster start --cpus 2 --object-store 2GB",
+        {
+            "small": "%%remote\ny = x + 1",
+            "unchanged": "%%remote\ns = float(data.sum())",
+            "placed": "%%remote\ns = float(placed.sum())",
+            "reads_new": "%%remote\ns = float(data.sum())",
+            "returns_new": f"%%remote\n{MAKE}",
+        },
+        place="%%remote --keep placed\nplaced = data * 2",
+        actor=f"%%actor counter\n{COUNTER}",
+        actor_call="counter.add(1)",
+    ),
+    "ray": Peer(
+        "Ray",
+        f"import ray\nray.init('local', num_cpus=2, object_store_memory=2e9)\n{RAY_FUNCTIONS}",
+        RAY_CELLS,
+        place="placed = ray.put(data)",
+        stop="ray.shutdown()",
+        actor=f"{COUNTER}counter = ray.remote(Counter).remote()",
+        actor_call="ray.get(counter.add.remote(1))",
+    ),
+    "dask": Peer(
+        "Dask",
+        DASK + FUNCTIONS,
+        {
+            "small": "y = client.submit(increment, x, pure=False).result()",
+            "unchanged": "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()",
+            "placed": "s = client.submit(total, placed, pure=False).result()",
+            "reads_new": "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()",
+            "returns_new": "made = client.gather(client.submit(make, pure=False), direct=True)",
+        },
+        place="placed = client.scatter(data, hash=False)",
+        stop="client.shutdown()",
+    ),
+    "ipyparallel": Peer(
+        "ipyparallel",
+        "import ipyparallel as ipp\ncluster = ipp.Cluster(n=2, log_level=50)\n"
+        f"view = cluster.start_and_connect_sync()[0]\n{FUNCTIONS}",
+        {
+            "small": "y = view.apply_sync(increment, x)",
+            "unchanged": "s = view.apply_sync(total, data)",
+            "placed": "s = view.apply_sync(total, ipp.Reference('placed'))",
+            "reads_new": "s = view.apply_sync(total, data)",
+            "returns_new": "made = view.apply_sync(make); view.client.results.clear()",
+        },
+        place="view.push({'placed': data}, block=True)",
+        stop="cluster.stop_cluster_sync()",
+    ),
+}

@@ -1,0 +1,51 @@
+import asyncio
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ipyray_runtime.gateway import board as board_module
+from ipyray_runtime.gateway.board import Board
+
+STEPS = st.lists(
+    st.tuples(st.sampled_from(["put", "drop", "read"]), st.sampled_from("abcde"), st.integers(0, 2)), max_size=40
+)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(STEPS)
+def test_a_reader_that_applies_the_changes_has_the_table(steps):
+    async def play():
+        board, truth, seen, cursor = Board(), {}, {}, ""
+        for verb, key, value in [*steps, ("read", "", 0)]:
+            if verb == "put":
+                board.put("t", key, truth.setdefault(key, {}) | {"value": value})
+                truth[key] = {"value": value}
+            elif verb == "drop":
+                board.drop("t", key)
+                truth.pop(key, None)
+            else:
+                answer = await board.changes(["t"], cursor, 0)
+                changes = answer["tables"].get("t", {"put": {}, "drop": []})
+                kept = {} if answer["reset"] else seen
+                seen = {k: row for k, row in kept.items() if k not in changes["drop"]} | changes["put"]
+                cursor = answer["cursor"]
+                assert seen == truth
+
+    remembered, board_module.DROPS_REMEMBERED = board_module.DROPS_REMEMBERED, 2
+    try:
+        asyncio.run(play())
+    finally:
+        board_module.DROPS_REMEMBERED = remembered
+
+
+def test_only_what_changed_is_sent():
+    async def play():
+        board = Board()
+        board.replace("t", {"a": {"n": 1}, "b": {"n": 1}})
+        cursor = (await board.changes(["t"], "", 0))["cursor"]
+        waiting = asyncio.create_task(board.changes(["t"], cursor, 20))
+        await asyncio.sleep(0)
+        board.replace("t", {"a": {"n": 1}, "b": {"n": 2}})
+        return (await waiting)["tables"]
+
+    assert asyncio.run(play()) == {"t": {"put": {"b": {"n": 2}}, "drop": []}}
