@@ -20,7 +20,7 @@ def load(shell: InteractiveShell) -> None:
     unload(shell)
     settings = session.current().settings
     settings.update_config(shell.config)
-    shell.configurables.append(settings)
+    shell.configurables.append(settings)  # type: ignore[arg-type]
     shell.register_magics(*_MAGICS)
     shell.events.register("pre_run_cell", _before_cell)
     shell.events.register("post_run_cell", _after_cell)
@@ -33,7 +33,7 @@ def unload(shell: InteractiveShell) -> None:
     """Handles that exist go on working."""
     if _after_cell not in shell.events.callbacks["post_run_cell"]:
         return
-    shell.configurables.remove(session.current().settings)
+    shell.configurables.remove(session.current().settings)  # type: ignore[arg-type]
     for kind, table in shell.magics_manager.magics.items():
         for magics in _MAGICS:
             for name in magics.magics[kind]:
@@ -50,7 +50,7 @@ def _before_cell(info: ExecutionInfo) -> None:
 
 def _after_cell(result: ExecutionResult | None) -> None:
     current = session.current()
-    current.note_error(result and result.error_in_exec)
+    current.note_error(result.error_in_exec if result else None)
     if current.shell:
         lifetime.after_cell(current.shell)
     plain_ray.warn_once()

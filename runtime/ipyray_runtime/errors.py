@@ -41,8 +41,7 @@ class SweepFailed(IpyrayError):
     """A sweep stopped because its trials cannot succeed."""
 
 
-BY_NAME: dict[str, type[IpyrayError]] = {
-    error.__name__: error for error in (IpyrayError, *IpyrayError.__subclasses__())
-}
-for _error in BY_NAME.values():
+_ALL: list[type[IpyrayError]] = [IpyrayError, *IpyrayError.__subclasses__()]
+BY_NAME = {error.__name__: error for error in _ALL}
+for _error in _ALL:
     _error.__module__ = "ipyray.errors"

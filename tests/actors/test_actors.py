@@ -58,11 +58,13 @@ def test_an_actor_with_an_unpicklable_thing_is_called_from_everywhere(notebook):
     notebook.run(
         "%%actor store\nimport sqlite3\ndb = sqlite3.connect(':memory:')\n"
         "db.execute('create table t (who)')\n"
-        "def add(who):\n    print('adding', who)\n    db.execute('insert into t values (?)', [who])\n"
+        "def add(who):\n    print('adding', who)\n"
+        "    db.execute('insert into t values (?)', [who])\n"
         "def everyone(): return [who for who, in db.execute('select * from t')]"
     )
     notebook.run(
-        "import copy, pickle\nclass Wrapper:\n    def __init__(self, inner): self.parts = {'a': [inner]}\n"
+        "import copy, pickle\nclass Wrapper:\n"
+        "    def __init__(self, inner): self.parts = {'a': [inner]}\n"
         "wrapped = copy.deepcopy(pickle.loads(pickle.dumps(Wrapper(store))))\n"
         "wrapped.parts['a'][0].add('notebook')"
     )
@@ -159,7 +161,10 @@ def test_a_cell_on_an_actor_keeps_what_it_assigns_and_refreshes_the_rest(noteboo
 
 
 def test_running_the_cell_again_replaces_the_actor_unless_its_state_is_kept(notebook):
-    cell = "%%actor tally {}\nclass Tally:\n    def __init__(self): self.n = 0{}\n    def version(self): return {}"
+    cell = (
+        "%%actor tally {}\nclass Tally:\n    def __init__(self): self.n = 0{}\n"
+        "    def version(self): return {}"
+    )
     for version in (1, 1, 2):
         notebook.run(cell.format("--cpus 1", "", version))
         assert notebook.value("tally.n") == 0

@@ -36,7 +36,8 @@ def test_two_replicas_train_together_and_one_ranks_error_ends_the_cell(notebook)
     )
 
     cell = notebook.fails(
-        "%%remote --on team\nif rank == 1: raise ValueError('bad batch')\ndist.all_reduce(torch.ones(1))",
+        "%%remote --on team\nif rank == 1: raise ValueError('bad batch')\n"
+        "dist.all_reduce(torch.ones(1))",
         "ValueError",
     )
     assert cell.message == "bad batch"

@@ -15,10 +15,10 @@ from tests.harness import wait_for
 
 _IDLE = "while :; do sleep 1000 & wait; done"  # a shell, so that orphans are reaped
 # What a node need not have. Python files that name paths go too, as pip rewrites them.
-_NOT_ON_NODES = (
-    "ipyray _editable __editable__ __pycache__ cloudpickle humanfriendly ipykernel ipython "
-    "optuna threadpoolctl traitlets xxhash"
-).split()
+_NOT_ON_NODES = [
+    *("ipyray", "_editable", "__editable__", "__pycache__", "cloudpickle", "humanfriendly"),
+    *("ipykernel", "ipython", "optuna", "threadpoolctl", "traitlets", "xxhash"),
+]
 
 
 def why_not():

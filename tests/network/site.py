@@ -91,7 +91,9 @@ class Site:
         manager = functools.partial(harness.KernelManager, transport="ipc", ip=f"/tmp/{sockets}")
         env = host.env | {"PYTHONPATH": str(self.network.root / "site-packages")}
         with mock.patch.object(harness, "KernelManager", manager):
-            notebook = Notebook(env["IPYRAY_HOME"], host.folder / name, env=env, python=host.python())
+            notebook = Notebook(
+                env["IPYRAY_HOME"], host.folder / name, env=env, python=host.python()
+            )
         self.notebooks.append(notebook)
         return notebook
 

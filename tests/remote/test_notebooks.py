@@ -4,7 +4,11 @@ from tests.harness import run_notebook_file
 
 
 def outputs_of(document, opening):
-    return next(cell.outputs for cell in document.cells if opening in cell.source and cell.cell_type == "code")
+    return next(
+        cell.outputs
+        for cell in document.cells
+        if opening in cell.source and cell.cell_type == "code"
+    )
 
 
 def result_of(document, opening):

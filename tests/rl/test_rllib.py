@@ -145,9 +145,10 @@ def test_three_algorithms_train_and_play_after_a_restart(notebook):
     assert "(4,), not (2,)" in notebook.fails("act([0, 0])", "ValueError").message
 
     assert frames_in(notebook.run("swing = three[1].rollout(max_steps=20)")) > 5
-    assert notebook.value("[a.shape == (1,) and abs(float(a[0])) <= 2 for a in swing.actions]") == [
-        True
-    ] * 20
+    assert (
+        notebook.value("[a.shape == (1,) and abs(float(a[0])) <= 2 for a in swing.actions]")
+        == [True] * 20
+    )
 
     # This kernel has never heard of `Slide`, which asserts that actions are in its own range.
     slid = notebook.run("slide = three[2].rollout(env_config={'length': 1200})")

@@ -29,7 +29,9 @@ scheduler = PopulationBasedTraining(
 tune.Tuner(
     tune.with_resources(train, {"cpu": 0.5}),
     param_space={"rate": tune.grid_search([0.001, 1.0]), "net": {"width": 3}},
-    tune_config=tune.TuneConfig(metric="height", mode="max", scheduler=scheduler, reuse_actors=True),
+    tune_config=tune.TuneConfig(
+        metric="height", mode="max", scheduler=scheduler, reuse_actors=True
+    ),
     run_config=tune.RunConfig(name="shared", stop={"training_iteration": 5}),
 )
 """
@@ -87,7 +89,9 @@ tune.Tuner(
 
 def test_two_tuners_at_once_keep_their_own_code(notebook):
     notebook.run("from ipyray import tune\noffset = 10")
-    notebook.run("space = {'x': tune.grid_search([1, 5, 'nan', 'raises']), 'y': tune.randint(3, 4)}")
+    notebook.run(
+        "space = {'x': tune.grid_search([1, 5, 'nan', 'raises']), 'y': tune.randint(3, 4)}"
+    )
     notebook.run(PBT)
     notebook.run(NAMESAKE)
     notebook.run("pbt.wait(); namesake.wait()", timeout=280)

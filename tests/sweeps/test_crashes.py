@@ -13,6 +13,7 @@ from ipyray_runtime.sweeps.journal import Reader
 from tests.harness import wait_for
 
 SAMPLES, EPOCHS = 40, 5
+START = "%cluster start --nodes 2 --cpus 1"
 # Only as many trials pass as there are files in "gate", so the sweep cannot outrun the test.
 CELL = f"""%%tune tough --metric loss --mode min --samples {SAMPLES} --scheduler asha --seed 3
 import os, pathlib, tempfile, time
@@ -42,11 +43,39 @@ def loop_of(notebook):
     )
 
 
+def attempts_of(notebook):
+    lines = (notebook.folder / "attempts").read_text().splitlines()
+    return [tuple(map(int, line.split())) for line in lines]
+
+
+def kill_kernel(notebook):
+    notebook.restart(kill=True)
+    notebook.run(START)
+
+
+def kill_worker(notebook):
+    alive = {process.pid for process in processes_of(notebook.cluster().id)}
+    os.kill(next(pid for _, _, pid in attempts_of(notebook)[::-1] if pid in alive), signal.SIGKILL)
+
+
+def kill_node(notebook):
+    notebook.cluster().nodes[-1].raylet.signal(signal.SIGKILL)
+
+
+def kill_gateway(notebook):
+    old = notebook.cluster().gateway
+    old.signal(signal.SIGKILL)
+    wait_for(lambda: notebook.cluster().gateway != old)
+
+
+def kill_loop(notebook):
+    loop_of(notebook).kill()
+
+
 def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
     chance = random.Random(4)
     notebook = open_notebook()
-    start = "%cluster start --nodes 2 --cpus 1"
-    notebook.run(start)
+    notebook.run(START)
     gate, attempts = notebook.folder / "gate", notebook.folder / "attempts"
     gate.mkdir(), attempts.touch()
 
@@ -55,33 +84,12 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
         return Reader(found[0]).catch_up() if found else None
 
     def log():
-        return [tuple(map(int, line.split())) for line in attempts.read_text().splitlines()]
+        return attempts_of(notebook)
 
     def run_cell():
         cell = notebook.submit(CELL)
         notebook.wait_until(lambda: cell.displays, 120)
         return cell
-
-    def kill_kernel():
-        notebook.restart(kill=True)
-        notebook.run(start)
-
-    def kill_worker():
-        for _, _, pid in log()[::-1]:
-            if pid in [process.pid for process in processes_of(notebook.cluster().id)]:
-                return os.kill(pid, signal.SIGKILL)
-        raise AssertionError("no worker is alive")
-
-    def kill_node():
-        notebook.cluster().nodes[-1].raylet.signal(signal.SIGKILL)
-
-    def kill_gateway():
-        old = notebook.cluster().gateway
-        old.signal(signal.SIGKILL)
-        wait_for(lambda: notebook.cluster().gateway != old)
-
-    def kill_loop():
-        loop_of(notebook).kill()
 
     blows = [kill_kernel, kill_worker, kill_node, kill_gateway, kill_loop]
     chance.shuffle(blows)
@@ -94,7 +102,7 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
         notebook.wait_until(lambda m=moment: max(log(), default=[0])[0] >= m, 120)
         ended = {t.number: (t.state, t.values) for t in ledger().trials if t.finished}
         ended_at.append((len(log()), ended))
-        blow()
+        blow(notebook)
         if blow is not kill_kernel:
             notebook.interrupt()
             notebook.finish(cell)
@@ -159,7 +167,9 @@ x
     assert not any("2 running" in shown.get("text/plain", "") for shown in cell.displays)
 
     notebook.restart()
-    notebook.run("loaded = ipyray.load_sweep('cramped')\nassert loaded.best.get('x') == loaded.best.score")
+    notebook.run(
+        "loaded = ipyray.load_sweep('cramped')\nassert loaded.best.get('x') == loaded.best.score"
+    )
     assert notebook.value("loaded.state") == "paused"
     (notebook.folder / "go").touch()
     notebook.run("%cluster start --cpus 2")

@@ -34,7 +34,9 @@ class Tally:
         notebook.wait_until(lambda: free() == (2, 0))
 
 
-def test_concurrent_sweeps_keep_their_own_code_and_files(notebook, open_notebook, shared_home, tmp_path):
+def test_concurrent_sweeps_keep_their_own_code_and_files(
+    notebook, open_notebook, shared_home, tmp_path
+):
     """After Ray Tune's race on one temporary file."""
     other = open_notebook(home=shared_home)
     other.run("%cluster start")
@@ -46,7 +48,8 @@ def train():
         time.sleep(0.02)
     with tempfile.TemporaryDirectory() as folder:
         pathlib.Path(folder, "state").write_text("{mark}")
-        tune.report({{"score": shared[-1] + {mark}}}, checkpoint=tune.Checkpoint.from_directory(folder))
+        saved = tune.Checkpoint.from_directory(folder)
+        tune.report({{"score": shared[-1] + {mark}}}, checkpoint=saved)
     return {mark}
 """
     sweeps = [(notebook, "same", 1), (notebook, "second", 2), (other, "same", 3)]
@@ -100,6 +103,8 @@ int(tune.get_context().get_trial_id())
         copy, live = mirror.pull(client, tmp_path, run_id)
     original = notebook.home / copy.folder.relative_to(tmp_path)
     assert not live and copy.journal.read_bytes() == (original / "journal.log").read_bytes()
-    contents = [{p.name: p.read_bytes() for p in (f / "files").iterdir()} for f in (copy.folder, original)]
+    contents = [
+        {p.name: p.read_bytes() for p in (f / "files").iterdir()} for f in (copy.folder, original)
+    ]
     assert contents[0] == contents[1] and before - contents[0].keys()
     assert Reader(copy).catch_up().best().number == 5

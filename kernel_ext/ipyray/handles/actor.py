@@ -36,6 +36,8 @@ class Caller(Protocol):
 
 
 METHOD = object()
+# Packages that look an object over for help, completion or a variable list.
+_INSPECTORS = ("jedi", "IPython", "inspect", "pydoc", "debugpy", "_pydev")
 
 # What each actor last said of itself. All its handles share it, so none goes stale by itself.
 _interfaces: dict[tuple[str, str, str], tuple[str, dict[str, Any]]] = {}
@@ -108,7 +110,7 @@ class Actor:
             return ActorMethod(address, name)
         if name not in interface["attributes"] and name.startswith(("_repr_", "_ipython_")):
             raise AttributeError(name)
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(("jedi", "IPython")):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_INSPECTORS):
             if name in interface["attributes"]:
                 return _Unread(name)
             raise AttributeError(name)

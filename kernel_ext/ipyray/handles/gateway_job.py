@@ -193,7 +193,8 @@ class GatewayJob(lifetime.Held, Job[Any]):
             while not following.ended.wait(max(0, min(0.2, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
                     raise RemoteTimeout(
-                        f"{self._name} did not end in {timeout:g} s. It goes on: {following.progress.doing}."
+                        f"{self._name} did not end in {timeout:g} s. "
+                        f"It goes on: {following.progress.doing}."
                     )
                 if time.monotonic() - began >= session.current().settings.status_after:
                     following.progress.show_status(output, f"waiting for {self._name}: ")

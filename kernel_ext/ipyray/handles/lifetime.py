@@ -52,7 +52,8 @@ def find(key: str) -> Held | None:
 def flush() -> None:
     if not (_dropped or references.dropped):
         return
-    current, by_cluster = session.current(), collections.defaultdict(list)
+    current = session.current()
+    by_cluster: dict[str, list[str]] = collections.defaultdict(list)
     while _dropped:
         cluster, keys = _dropped.popleft()
         # A handle may have been made again since, by `ipyray.get` or by unpickling.

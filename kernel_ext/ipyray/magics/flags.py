@@ -158,8 +158,11 @@ class Grammar:
     def _find(self, typed: str) -> Flag:
         # Word processors turn two hyphens into a dash.
         name = re.sub("^[\u2013\u2014]-?", "--", typed).replace("_", "-")
-        if flag := self._by_name.get(name):
-            return flag
+        if name not in self._by_name:
+            self._refuse_unknown(typed, name)
+        return self._by_name[name]
+
+    def _refuse_unknown(self, typed: str, name: str) -> NoReturn:
         bare = {known.lstrip("-"): known for known in self._by_name}
         near = get_close_matches(name.lstrip("-").lower(), bare, n=1, cutoff=0.5)
         hint = (

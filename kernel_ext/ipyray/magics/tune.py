@@ -84,7 +84,7 @@ class TuneMagics(Magics):
             shell.push({"tune": module}, interactive=False)
 
     @no_var_expand
-    @line_cell_magic  # type: ignore[untyped-decorator]
+    @line_cell_magic
     @described(CELL)
     def tune(self, line: str, cell: str | None = None) -> Any:
         """Run a cell once for each config of a search, or list the sweeps that have run.

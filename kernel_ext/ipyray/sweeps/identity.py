@@ -55,7 +55,9 @@ def identify(
 def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
     namespace = request.namespace
     # An actor is the same input after a restart, although its handle names another cluster.
-    by_name = dict.fromkeys((Actor, ActorGroup), lambda actor: (str, (actor._ipyray_address.name,)))
+    by_name: dict[type, Any] = dict.fromkeys(
+        (Actor, ActorGroup), lambda actor: (str, (actor._ipyray_address.name,))
+    )
     # Functions are recognised as the notebook's by this very dict, so a copy would not do.
     namespace.update(hidden)
     try:

@@ -24,7 +24,7 @@ from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps import parcel_files, sites, space, tables
 from ipyray_runtime.sweeps.brief import SPACE
 
-_HARNESS = "ipyray_runtime.sweeps.harness"
+_HARNESS = "ipyray_runtime.sweeps.worker_harness"
 
 
 def launch(code: Code, options: Options, placing: Placing) -> Sweep:
@@ -36,7 +36,8 @@ def launch(code: Code, options: Options, placing: Placing) -> Sweep:
         request, fields = _pack(connection, code, options, placing)
         output = request.output
     search = _own_search(options) if request else b""
-    choice = "LATEST" if options.resume else "NEW" if options.fresh else "SAME"
+    choices = spb.SweepWish
+    choice = choices.LATEST if options.resume else choices.NEW if options.fresh else choices.SAME
     wish = spb.SweepWish(request=uuid.uuid4().hex, manifest=json.dumps(fields), choice=choice)
     plan = connection.client.call("Sweeps/Plan", wish, spb.SweepPlan)
     source = Source.at(connection.client, plan.run)
@@ -110,7 +111,7 @@ def _changes_to_job(connection: Connection, placing: Placing) -> pb.JobSpec:
     """For --resume: a job without work is merged into the stored one."""
     origin = session.current().origin(connection)
     resources = pb.Resources(
-        cpus=placing.cpus, gpus=placing.gpus, memory=placing.memory, custom=placing.resources
+        cpus=placing.cpus or 0, gpus=placing.gpus, memory=placing.memory, custom=placing.resources
     )
     return pb.JobSpec(
         origin=origin, worker_pool=origin.kernel, resources=resources, timeout=placing.timeout

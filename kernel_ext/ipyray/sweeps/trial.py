@@ -163,7 +163,8 @@ class Trial:
 
     def __repr__(self) -> str:
         record = self._record()
-        facts = {self._source.ledger().manifest.metric: record.score} if record.values else {}
+        metric = self._source.ledger().manifest.metric
+        facts: dict[str, object] = {metric: record.score} if record.values else {}
         facts |= {name: entries.shown(entry) for name, entry in record.config.items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"

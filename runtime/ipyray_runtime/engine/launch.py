@@ -171,9 +171,10 @@ class Launcher:
         self, placement: Placement, marker: str, timeout: float
     ) -> tuple[bool, dict[str, str]]:
         function = tasks.describe_node.options(**placement.options())
-        return await self._engine.call(
+        described: tuple[bool, dict[str, str]] = await self._engine.call(
             lambda: ray.get(function.remote(marker), timeout=timeout), timeout=timeout + 5
         )
+        return described
 
     async def reserve(self, bundles: Sequence[Demand]) -> Gang:
         return Gang(self._engine, await self._engine.call(ray.util.placement_group, list(bundles)))

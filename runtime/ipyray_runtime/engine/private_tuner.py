@@ -100,6 +100,8 @@ class Watcher(Protocol):
 
 
 def fit(tuner: Any, watcher: Watcher) -> Any:
+    controls: Controls | None = None
+
     class Watched(TuneController):  # type: ignore[misc]
         def setup_experiments(self, *args: Any, **kwargs: Any) -> None:
             super().setup_experiments(*args, **kwargs)
@@ -116,7 +118,6 @@ def fit(tuner: Any, watcher: Watcher) -> Any:
                 controls.errors[trial.trial_id] = exception
             super()._schedule_trial_stop(trial, exception)
 
-    controls: Controls | None = None
     # Tune names its staging folder by the second and the experiment, which two Tuners can share.
     date = storage.date_str
     storage.date_str = lambda: f"{date()}-{os.getpid()}"

@@ -20,8 +20,10 @@ def find(gateway: Gateway, lookup: pb.Lookup) -> list[pb.Holding]:
     if name:
         for kernel in gateway.kernels.notebooks():
             if kernel.notebook == notebook:
-                for held in (*jobs[-1:], *values[-1:]):
-                    held.kernel = kernel.hello.kernel
+                if jobs:
+                    jobs[-1].kernel = kernel.hello.kernel
+                if values:
+                    values[-1].kernel = kernel.hello.kernel
     actors = [a.holding() for a in gateway.actors.by_name.values() if a.notebook == notebook]
     others = [holding for source in gateway.holdings for holding in source(notebook)]
     found = [*map(_job, jobs), *map(_value, values), *others, *actors]

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable
 from typing import Literal
 
+from ipyray_runtime.gateway.actors import Actor
 from ipyray_runtime.gateway.blobs import Blob
 from ipyray_runtime.gateway.core import Gateway
+from ipyray_runtime.gateway.job import Job
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.parcels import size_of
 from ipyray_runtime.protocol.rows import ClusterRow, JobRow, KernelRow, ObjectRow, Owner
@@ -123,7 +125,7 @@ def _objects(gateway: Gateway) -> dict[str, ObjectRow]:
     for job in gateway.jobs.held.values():
         results = (blob for _, blobs, _ in job.cargo.results for blob in blobs)
         add(job.id, job.spec.name or job.title, "result", job.spec.origin, results)
-    users = [*gateway.jobs.active.values(), *gateway.actors.by_name.values()]
+    users: list[Job | Actor] = [*gateway.jobs.active.values(), *gateway.actors.by_name.values()]
     for user in users:
         for blob in user.cargo.inputs:
             add(f"input/{user.spec.id}/{blob.label}", blob.label, "input", user.spec.origin, [blob])

@@ -5,35 +5,14 @@ import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ipyray_runtime.engine import private_rllib
-from ipyray_runtime.sweeps import current, metrics, rllib, sites, space, tune
+from ipyray_runtime.sweeps import current, metrics, sites, space, tune
 from ipyray_runtime.sweeps.brief import HIDDEN_FILES, SPACE, Brief
-from ipyray_runtime.sweeps.line import Line, WorkerLine
+from ipyray_runtime.sweeps.line import Line
 from ipyray_runtime.sweeps.trial import Halt, RunningTrial
-from ipyray_runtime.world import registrations
-
-if TYPE_CHECKING:
-    from ipyray_runtime.worker.context import Context
 
 Execute = Callable[[ast.Module], object]
-
-
-def run(context: "Context") -> None:
-    brief = Brief.decoded(context.part.brief)
-
-    def execute(tree: ast.Module) -> object:
-        value, trial = context.execute(tree), current.trial()
-        if rllib.is_config(value) and trial and trial.reports == brief.reports:
-            from ipyray_runtime.sweeps.rllib.training import train
-
-            notebooks = context.visit and context.visit.notebook_value(registrations.TUNE)
-            train(trial, value, private_rllib.env_creators(notebooks))
-        return value
-
-    private_rllib.forget_registrations()
-    run_trial(brief, WorkerLine(context), context.source, context.namespace, execute)
 
 
 def run_trial(

@@ -22,7 +22,7 @@ from ipyray_runtime.sweeps.runs import Manifest
 
 Record = list[Any]
 SweepState = Literal["running", "paused", "done", "stopped", "failed"]
-UNFINISHED = ("pending", "running", "paused")
+UNFINISHED: tuple[TrialState, ...] = ("pending", "running", "paused")
 
 
 class Saved(TypedDict):

@@ -55,11 +55,11 @@ def as_text(outputs: list[pb.Output]) -> str:
         else:
             content = json.loads(output.text)
             text = content.get("data", {}).get("text/plain", "") + "\n"
-            display = (content.get("transient") or {}).get("display_id")
+            display = (content.get("transient") or {}).get("display_id", "")
             if output.kind == pb.Output.DISPLAY:
                 places[display] = len(parts)
                 parts.append(text)
-            elif display in places:
+            elif display and display in places:
                 parts[places[display]] = text
     lines = "".join(parts).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -7,7 +7,10 @@ from ipyray_runtime.gateway import board as board_module
 from ipyray_runtime.gateway.board import Board
 
 STEPS = st.lists(
-    st.tuples(st.sampled_from(["put", "drop", "read"]), st.sampled_from("abcde"), st.integers(0, 2)), max_size=40
+    st.tuples(
+        st.sampled_from(["put", "drop", "read"]), st.sampled_from("abcde"), st.integers(0, 2)
+    ),
+    max_size=40,
 )
 
 
@@ -27,7 +30,9 @@ def test_a_reader_that_applies_the_changes_has_the_table(steps):
                 answer = await board.changes(["t"], cursor, 0)
                 changes = answer["tables"].get("t", {"put": {}, "drop": []})
                 kept = {} if answer["reset"] else seen
-                seen = {k: row for k, row in kept.items() if k not in changes["drop"]} | changes["put"]
+                seen = {k: row for k, row in kept.items() if k not in changes["drop"]} | changes[
+                    "put"
+                ]
                 cursor = answer["cursor"]
                 assert seen == truth
 

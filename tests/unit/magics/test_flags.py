@@ -94,7 +94,9 @@ def test_a_cluster_has_limits():
             VERBS["start"].parse(line, {})
 
 
-WORDS = [name for flag in CELL.flags for name in flag.names.split()] + [*"1 gb $n { ( ' = , x=".split()]
+WORDS = [name for flag in CELL.flags for name in flag.names.split()] + [
+    *["1", "gb", "$n", "{", "(", "'", "=", ",", "x="]
+]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)

@@ -90,9 +90,9 @@ def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
         # Existing code ends in `results = tuner.fit()`, and may well call `ray.init()`.
         tune.Tuner.fit = fit_once
         ray.init = lambda *_, **__: None
-        value = shell.run_cell(handover.source, handover.filename, namespace)
+        last = shell.run_cell(handover.source, handover.filename, namespace)
         if not fitted:
-            fit_once(_tuner_of(value, handover.source, namespace))
+            fit_once(_tuner_of(last, handover.source, namespace))
 
 
 def _tuner_of(value: object, source: str, namespace: dict[str, Any]) -> Any:

@@ -144,7 +144,8 @@ class _Driver:
     def _handle(self, item: Any) -> None:
         if isinstance(item, Command):
             try:
-                self._answers.append((item, self._obey(item.name, item.arguments)))
+                self._obey(item.name, item.arguments)
+                self._answers.append((item, None))
             except IpyrayError as error:
                 self._answers.append((item, error))
         elif isinstance(item, Delivery) and item.feed is self._feed:
