@@ -161,8 +161,6 @@ class Conductor:
             self._note("sweep", {"bundles": fields["bundles"]})
             self.dealer.bundles[number] = fields.pop("bundles")
             self._called_back.add(number)
-        if "columns" in fields:
-            self._note("sweep", {"columns": fields.pop("columns")})
         trial = self.ledger.trials[number]
         if "kept" in fields:
             self.orders.discard.extend(trial.kept.values())

@@ -98,7 +98,6 @@ class Status:
     bundles: list[dict[str, float]] = field(default_factory=list)
     refusal: str = ""  # why bundles that a trial asked for do not fit, in its own words
     experiment: str = ""  # Ray Tune's name for the run, under --tuner
-    columns: list[str] = field(default_factory=list)
     importance: dict[str, float] = field(default_factory=dict)
     owner: dict[str, Any] = field(default_factory=dict)
     forgiven: bool = False  # resumed by hand after its first trials had failed

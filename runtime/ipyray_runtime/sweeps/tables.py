@@ -7,6 +7,7 @@ from typing import Any, cast
 from ipyray_runtime.protocol import rows
 from ipyray_runtime.sweeps import entries, transcripts
 from ipyray_runtime.sweeps.ledger import UNFINISHED, Ledger, SweepState, TrialRecord
+from ipyray_runtime.sweeps.rllib.results import HEALTHY, RESTARTS
 from ipyray_runtime.sweeps.runs import Run
 
 _CURVE_POINTS = 100
@@ -29,9 +30,10 @@ def seconds_of(trial: TrialRecord, ledger: Ledger, live: bool) -> float:
 
 
 def columns(ledger: Ledger) -> list[str]:
-    metric = ledger.manifest.metric
-    chosen = ledger.status.columns or list(ledger.metric_names)[:_COLUMNS]
-    return list(dict.fromkeys([metric, *chosen]))[: len(ledger.status.columns) + _COLUMNS]
+    """The score, then RLlib's runner health, which must never be cut, then the first reported."""
+    health = [name for name in (HEALTHY, RESTARTS) if name in ledger.metric_names]
+    names = dict.fromkeys([ledger.manifest.metric, *health, *ledger.metric_names])
+    return list(names)[: _COLUMNS + len(health)]
 
 
 def sweep_row(ledger: Ledger, live: bool, seconds_left: float | None = None) -> rows.SweepRow:
