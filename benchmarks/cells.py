@@ -107,7 +107,9 @@ def row(title: str, times: dict[str, float], names: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=",".join(PEERS), help="default: %(default)s")
-    peers = [PEERS[name] for name in dict.fromkeys(["ipyray", *parser.parse_args().peers.split(",")])]
+    peers = [
+        PEERS[name] for name in dict.fromkeys(["ipyray", *parser.parse_args().peers.split(",")])
+    ]
     names = [peer.name for peer in peers]
     print(f"| Milliseconds | {' | '.join(names)} | Ratio to Ray | Ratio to the fastest |")
     print("|---" * (len(names) + 3) + "|")
@@ -136,7 +138,13 @@ def main() -> None:
         print(row("Actor call", time_actor_calls(kernels), names))
         print(row("Loading the extension, and `import ray`", time_imports(), names))
         print(row("Start to first result (once)", starts, names))
-        print(row("Rejoining, against those starts", starts | {"ipyray": open_kernel(peers[0])[1]}, names))
+        print(
+            row(
+                "Rejoining, against those starts",
+                starts | {"ipyray": open_kernel(peers[0])[1]},
+                names,
+            )
+        )
         small, large = time_map(kernels[peers[0]])
         print(
             f"\n`--map`: {1000 * small:.2f} ms an item at 1,000 items and {1000 * large:.2f} ms at "

@@ -55,7 +55,7 @@ def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
 
 
 def _name(arguments: argparse.Namespace) -> str:
-    worded = arguments.verb in ("start", "stop", "restart") and arguments.word
+    worded = arguments.verb in ("start", "stop", "restart", "detach") and arguments.word
     if named := arguments.name or worded:
         return str(named)
     names = [record.name for record in registry.all_clusters()]
@@ -106,8 +106,21 @@ def _stop(arguments: argparse.Namespace) -> None:
     if record is None:
         print(f"No cluster named `{_name(arguments)}` is running.")
         return
-    control.stop(record, force=arguments.force)
+    control.stop(record, force=arguments.force, even_if_served=True)
     print(cluster_text.stopped(record))
+
+
+def _detach(arguments: argparse.Namespace) -> None:
+    """The command holds no connection; all that it can give up is a gateway's address and token."""
+    name = _name(arguments)
+    record = registry.find(name)
+    if record is None:
+        print(f"No cluster named `{name}` is running.")
+    elif record.kind == "remote":
+        control.stop(record)
+        print(cluster_text.stopped(record))
+    else:
+        print(f"Cluster `{name}` goes on, and so does its gateway here: see `ipyray stop {name}`.")
 
 
 def _restart(arguments: argparse.Namespace) -> None:
@@ -166,6 +179,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], str, str]] = {
     "logs": (_logs, "show the logs of the gateway, a node or an actor", "OF"),
     "stop": (_stop, "stop a cluster", "NAME"),
     "restart": (_restart, "stop a cluster and start it again", "NAME"),
+    "detach": (_detach, "forget a served gateway and its token; nothing is stopped", "NAME"),
     "add-node": (_add_node, "add a node to a local cluster", ""),
     "kill-node": (_kill_node, "kill a node of a local cluster", "ID"),
 }

@@ -9,13 +9,16 @@ from typing import Any
 from ipyray_runtime.cluster.registry import ClusterRecord
 
 _displaced: dict[str, str | None] = {}
-_warned = False
+_out_of_reach = ""  # the chosen cluster's name, if only its gateway can be reached
+_warned: set[str] = set()
 
 
 def point_at(cluster: ClusterRecord | None) -> None:
     """Make a bare `ray.init()` join this cluster, or do what it did before."""
     from ipyray_runtime.cluster.control import ray_access
 
+    global _out_of_reach
+    _out_of_reach = cluster.name if cluster and cluster.kind == "remote" else ""
     _set(_displaced)
     _displaced.clear()
     if cluster and cluster.kind != "remote":
@@ -51,14 +54,22 @@ def is_driver() -> bool:
 
 
 def warn_once() -> None:
-    global _warned
-    if not _warned and _displaced and is_driver():
-        _warned = True
-        print(
+    if _out_of_reach:
+        warning = (
+            f"`ray.init()` does not join cluster `{_out_of_reach}` through an ipyray:// address, "
+            "so this kernel's own Ray calls do not go there. Put Ray code inside a %%remote cell."
+        )
+    elif _displaced:
+        warning = (
             "`ray.init()` has made this kernel a Ray driver, and Ray ends a driver that loses its "
             "cluster. Ray code inside a %%remote cell carries no such risk; `ray.shutdown()` "
             "ends it here."
         )
+    else:
+        return
+    if warning not in _warned and is_driver():
+        _warned.add(warning)
+        print(warning)
 
 
 def disconnect(cluster: ClusterRecord) -> None:

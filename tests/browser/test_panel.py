@@ -25,21 +25,28 @@ def press_twice(region, label):
 def test_a_job_is_cancelled_while_the_kernel_is_busy_and_after_it_is_killed(notebook, theme):
     lab, jobs = notebook, notebook.section("Jobs")
     expect(lab.panel).to_contain_text("The cluster of shared.ipynb")
-    for name in (f"first_{theme}", f"second_{theme}"):
+    names = (f"first_{theme}", f"second_{theme}")
+    for name in names:
         lab.run(f"%%remote {name} --bg\nimport time\ntime.sleep(600)")
+    # A queued job's row also names the job that it waits for.
+    first, second = (
+        jobs.get_by_role("row").filter(has=lab.page.get_by_text(name, exact=True)) for name in names
+    )
+    expect(first).to_contain_text("running")
+    expect(second).to_contain_text("running")
     expect(lab.page.locator(".ir-status")).to_contain_text("Ray default · 2/2 CPU · 2 jobs")
     kernel = int(lab.run("import os; print(os.getpid())").printed)
 
     busy = lab.start_cell(BUSY.format("never"))
     jobs.get_by_label(f"Cancel job first_{theme}").click()
-    expect(jobs.get_by_role("row").filter(has_text=f"first_{theme}")).to_contain_text("cancelled")
+    expect(first).to_contain_text("cancelled")
     assert not busy.finished
 
     os.kill(kernel, signal.SIGKILL)
     lab.page.locator(".jp-Dialog").get_by_role("button", name="Ok").click()
     expect(lab.panel).to_contain_text("Not connected to shared.ipynb")
     jobs.get_by_label(f"Cancel job second_{theme}").click()
-    expect(jobs.get_by_role("row").filter(has_text=f"second_{theme}")).to_contain_text("cancelled")
+    expect(second).to_contain_text("cancelled")
 
 
 def test_a_killed_actor_and_a_killed_node_are_explained_and_lead_to_their_cell(notebook, theme):
@@ -101,6 +108,7 @@ def test_the_memory_view_names_a_kept_array_shows_spilling_and_releases_it(noteb
 
 def test_the_panel_starts_follows_and_stops_a_cluster_of_another_kernel(notebook):
     lab, title = notebook, notebook.panel.locator("h2")
+    lab.set_theme("Light")
     spec = lab.server.kernels / "other/kernel.json"
     spec.parent.mkdir(parents=True)
     command = ["env", "FROM_THE_KERNEL=1", sys.executable, "-m", "ipykernel_launcher"]
@@ -123,6 +131,7 @@ def test_the_panel_starts_follows_and_stops_a_cluster_of_another_kernel(notebook
     assert psutil.Process(keeper.pid).environ()["FROM_THE_KERNEL"] == "1"
 
     lab.run("%load_ext ipyray\n%cluster start --name second")
+    lab.set_theme("Dark")
     for name, cluster in (("shared.ipynb", "default"), ("other.ipynb", "second")):
         lab.open_notebook(name)
         expect(lab.panel.locator("header")).to_contain_text(f"The cluster of {name}")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -14,12 +15,21 @@ from tests.browser.lab import expect, wait_until
 GATED = """%%tune {name} --metric loss --mode min --concurrency 2 {flags}
 import pathlib, time
 rate = tune.grid_search([1, 2, 3])
-for step in range(1, 7):
+for step in range(1, 8):
     while not any(pathlib.Path().glob(f"{name}-[{{step}}-9]")):
         time.sleep(0.01)
     tune.report(loss=rate * 100 - step)
 """
 MARKED = {"Light": (0xF0, 0x65, 0x0F), "Dark": (0xFF, 0x8A, 0x3D)}
+# The time at which the row shows `loss` and the canvas is no longer as it was `before`.
+SHOWN_AT = """async ([row, loss, canvas, before]) => {
+    const began = performance.now();
+    const late = () => performance.now() - began > 60000;
+    const tick = () => new Promise(done => setTimeout(done, 20));
+    while (row.querySelector("b").textContent != loss && !late()) await tick();
+    while (canvas.toDataURL() === before && !late()) await tick();
+    return Date.now() / 1000;
+}"""
 
 
 def allow(lab, name, step):
@@ -46,17 +56,18 @@ def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, the
         cell.button("rate").click()
     cell.widget.get_by_label("Filter trials").fill("rate < 3")
     cell.row(1).click()
+    wait_until(lambda: marked_pixels(curves, theme) > 0, "the marked point")
+    row, canvas = cell.row(1).element_handle(), curves.locator("canvas").first.element_handle()
     delays = []
-    for step in range(2, 6):
-        began = time.monotonic()
+    for step in range(2, 7):
+        before = canvas.evaluate("canvas => canvas.toDataURL()")
+        began = time.time()
         allow(notebook, name, step)
-        notebook.page.wait_for_function(
-            "([row, loss]) => row.querySelector('b').textContent == loss",
-            arg=[cell.row(1).element_handle(), 200 - step],
-        )
-        delays.append(time.monotonic() - began)
-    # The least, because a loaded machine can hold up any one of them.
-    assert min(delays) < 1
+        delays.append(notebook.page.evaluate(SHOWN_AT, [row, 200 - step, canvas, before]) - began)
+    print("Seconds from a report to its row and curve:", *(f"{delay:.2f}" for delay in delays))
+    # A loaded machine can hold up any one of them.
+    assert statistics.median(delays) < 1
+    assert max(delays) < 60
     assert cell.trials == [1, 0]
     expect(cell.row(1)).to_have_attribute("aria-selected", "true")
     expect(curves).to_have_attribute("aria-label", "2 learning curves of loss; trial 1 is marked")
@@ -68,9 +79,9 @@ def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, the
     assert cell.trials == [1, 0]
     assert not cell.finished
 
-    allow(notebook, name, 6)
+    allow(notebook, name, 7)
     cell.wait()
-    expect(cell.widget.locator("header")).to_contain_text("best loss 194 trial 1")
+    expect(cell.widget.locator("header")).to_contain_text("best loss 193 trial 1")
     assert notebook.run(f"print(*{name}.trials.state)").printed == "stopped done done\n"
 
 
@@ -82,7 +93,11 @@ def test_a_background_sweep_is_live_after_a_reload_and_saved_as_it_ended(noteboo
     notebook.save()
 
     notebook.reload()
+    began = time.monotonic()
     cell.find_again()
+    expect(notebook.section("Sweeps")).to_contain_text(f"{name}running")
+    expect(cell.row(0)).to_be_visible()
+    print(f"Seconds from a restored page to live views: {time.monotonic() - began:.2f}")
     notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
     allow(notebook, name, 2)
     expect(notebook.section("Sweeps").locator("[data-key=t0]")).to_contain_text("98")
@@ -90,13 +105,29 @@ def test_a_background_sweep_is_live_after_a_reload_and_saved_as_it_ended(noteboo
 
     cell.button(f"Pause sweep {name}").click()
     cell.button(f"Resume sweep {name}").click()
-    allow(notebook, name, 6)
+    allow(notebook, name, 7)
     expect(cell.button("3 done")).to_be_visible()
     cell.widget.get_by_label("Samples to add").fill("1")
     cell.button(f"Add samples to sweep {name}").click()
     expect(cell.widget.get_by_role("progressbar")).not_to_have_attribute("aria-valuemax", "3")
     wait_until(lambda: f"Sweep {name}: done" in json.dumps(cell.outputs), "the final static view")
     notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
+
+
+def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
+    allow(notebook, "held", 1)
+    cell = notebook.start_cell(GATED.format(name="held", flags=""))
+    expect(cell.row(0)).to_contain_text("99")
+    notebook.save()
+
+    notebook.reload()
+    sweeps = notebook.section("Sweeps")
+    sweeps.get_by_label("Trials of held").click()
+    allow(notebook, "held", 2)
+    expect(sweeps.locator("[data-key=t0]")).to_contain_text("98")
+    allow(notebook, "held", 7)
+    expect(sweeps.get_by_role("button", name="3 done")).to_be_visible()
+    sweeps.get_by_label("Trials of held").click()
 
 
 def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebook, tmp_path):
@@ -111,7 +142,9 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
     expect(cell.saved_view).to_be_hidden()
     best = notebook.run("print(thousand.best.number)").printed.strip()
     path = notebook.save()
-    assert path.stat().st_size - empty < 300_000
+    added = path.stat().st_size - empty
+    print(f"Bytes that 1,000 trials add to the file: {added:,}")
+    assert added < 300_000
     assert notebook.server.cluster("default").token not in path.read_text()
 
     def check(page):
@@ -126,7 +159,9 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
 
     # A copy keeps the signature that makes it trusted. An edited one is not trusted.
     saved = path.read_text()
-    for name, text in {"copy.ipynb": saved, "edited.ipynb": saved.replace("1e-3", "0.001")}.items():
+    copies = {"copy.ipynb": saved, "edited.ipynb": saved.replace("1e-3", "0.001")}
+    for (name, text), theme in zip(copies.items(), ("Dark", "Light"), strict=True):
+        notebook.set_theme(theme)
         (notebook.server.root / name).write_text(text)
         notebook.command("docmanager:open", path=name, kernelPreference={"shouldStart": False})
         notebook.page.wait_for_function(

@@ -28,8 +28,8 @@ def laptop(site):
 
 @pytest.fixture(scope="package")
 def on_head(site):
-    """A notebook on the head node, attached to Ray itself."""
-    notebook = site.open_notebook(site.head)
+    """A notebook on the head node, attached to Ray itself through a gateway of its own."""
+    notebook = site.open_notebook(site.head, home="colleague")
     notebook.greeting = notebook.run(f"%cluster attach {site.address}")
     return notebook
 

@@ -113,9 +113,9 @@ class Host(Namespaces):
 
     def start(self, *words, env=None, **options):
         command = [*self.enter, f"--wdns={self.folder}", *map(str, words)]
-        return subprocess.Popen(
-            command, env=self.env | (env or {}), stdin=subprocess.DEVNULL, text=True, **options
-        )
+        # Linux shares the CPUs among sessions, and a raylet gives its agent only 15 s to start.
+        options |= {"start_new_session": True, "stdin": subprocess.DEVNULL, "text": True}
+        return subprocess.Popen(command, env=self.env | (env or {}), **options)
 
     def run(self, *words, env=None, check=True):
         """Its output goes through a file, since a pipe would wait for the daemons it starts."""

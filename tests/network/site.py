@@ -36,6 +36,10 @@ def install_ledger(packages, version):
     (packages / "ledger.py").write_text(_LEDGER[version])
 
 
+def shown(cell):
+    return cell.stdout + "".join(display.get("text/plain", "") for display in cell.displays)
+
+
 class Site:
     def __init__(self, root):
         self.network = Network(root, ["laptop", "head", *WORKERS, "spare"])
@@ -50,9 +54,11 @@ class Site:
         self.ray_token = secrets.token_hex(32)
 
     def start(self):
-        self.start_head()
+        self.start_head(self.head)
+        # Booted here, since a host is powered off when the thread that booted it ends.
+        workers = [self.network.boot(name) for name in WORKERS]
         with ThreadPoolExecutor() as pool:
-            joining = pool.map(self.start_worker, WORKERS)
+            joining = pool.map(self.start_worker, workers)
             self.serve()
             list(joining)
 
@@ -60,15 +66,13 @@ class Site:
         (host.folder / ".ray").mkdir(exist_ok=True)
         (host.folder / ".ray" / "auth_token").write_text(self.ray_token)
 
-    def start_head(self):
-        flags = ["--head", "--num-cpus=0", "--include-dashboard=false"]
-        self._start_node(self.head, flags, _IMPATIENT)
+    def start_head(self, host, *flags, env=None):
+        usual = ["--head", "--num-cpus=0", "--include-dashboard=false"]
+        self._start_node(host, [*usual, *flags], _IMPATIENT | (env or {}))
 
-    def start_worker(self, name):
-        if old := self.network.hosts.get(name):
-            old.power_off()
-        flags = [f"--address={self.address}", "--num-cpus=1"]
-        self._start_node(self.network.boot(name), [*flags, f"--num-gpus={2 * (name == 'worker1')}"])
+    def start_worker(self, host):
+        gpus = 2 * (host.name == "worker1")
+        self._start_node(host, [f"--address={self.address}", "--num-cpus=1", f"--num-gpus={gpus}"])
 
     def serve(self):
         with self.serve_log.open("w") as log:
@@ -84,12 +88,15 @@ class Site:
     def said(self):
         return self.serve_log.read_text()
 
-    def open_notebook(self, host):
+    def open_notebook(self, host, home="ipyray"):
         name = f"project{len(self.notebooks)}"
         # The test is on another network, and reaches the kernel through Unix sockets.
         sockets = f"ipyray-{secrets.token_hex(4)}"
         manager = functools.partial(harness.KernelManager, transport="ipc", ip=f"/tmp/{sockets}")
-        env = host.env | {"PYTHONPATH": str(self.network.root / "site-packages")}
+        env = host.env | {
+            "PYTHONPATH": str(self.network.root / "site-packages"),
+            "IPYRAY_HOME": str(host.folder / home),
+        }
         with mock.patch.object(harness, "KernelManager", manager):
             notebook = Notebook(
                 env["IPYRAY_HOME"], host.folder / name, env=env, python=host.python()

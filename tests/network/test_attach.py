@@ -82,6 +82,29 @@ def test_the_views(attached):
     assert "raylet" in attached.run("%cluster logs worker1").stdout
 
 
+def test_each_node_includes_a_head_with_no_cpus(laptop):
+    laptop.run("%%remote names --each-node\n__import__('socket').gethostname()")
+    assert sorted(laptop.value("names")) == ["head", *WORKERS]
+    refused = laptop.fails("%%remote --each-node --cpus 1\n1", "Unschedulable")
+    assert "node head has 0" in refused.message
+
+
+def test_an_input_over_the_limit_names_rays_own_flag(laptop):
+    laptop.run("huge = __import__('numpy').zeros(1_600_000_000, dtype='uint8')")
+    refused = laptop.fails("%remote len(huge)", "NotSerializable")
+    laptop.run("del huge")
+    assert "start Ray on node head with a larger --object-store-memory" in refused.message
+
+
+def test_ray_init_is_said_not_to_join(laptop):
+    # A real one would start a second cluster, on the laptop.
+    driver = "sys.modules['ray'] = types.SimpleNamespace(is_initialized=lambda: True)"
+    first, second = laptop.run(f"import sys, types\n{driver}"), laptop.run("pass")
+    laptop.run("del sys.modules['ray']")
+    assert "`ray.init()` does not join cluster" in first.stdout
+    assert second.stdout == ""
+
+
 def test_only_the_needed_modules_travel(attached):
     (attached.folder / "rates.py").write_text("RATE = 3")
     (attached.folder / "pricing.py").write_text("import rates\ndef fee(): return rates.RATE")
@@ -136,6 +159,24 @@ def test_gpus_are_placed_and_shared_by_fractions(laptop):
     assert "largest node has 2" in laptop.fails("%%remote --gpus 3\n1", "Unschedulable").message
 
 
+def test_cuda_tensors_return_to_a_kernel_with_no_gpu(laptop):
+    laptop.run("import torch\nlayer = torch.nn.Linear(2, 1)\nweight = layer.weight")
+    # The GPU is a logical one, so these tensors only claim to be on it.
+    cell = laptop.run(
+        """%%remote --gpus 1 -o layer,made
+made = torch.arange(3.0)
+torch.nn.init.constant_(layer.weight, 2)
+def claim(on_gpu, real=torch.Tensor.device.__get__, cuda=torch.device("cuda:0")):
+    torch.Tensor.device = property(lambda self: cuda if id(self) in on_gpu else real(self))
+claim({id(made), *map(id, layer.parameters())})
+made.device.type"""
+    )
+    assert cell.result == "'cuda'"
+    assert cell.stdout.count("Tensors on cuda:0 arrived on the CPU") == 1
+    assert laptop.value("[made.device.type, made.tolist()]") == ["cpu", [0, 1, 2]]
+    assert laptop.value("[layer.weight is weight, weight.tolist()]") == [True, [[2, 2]]]
+
+
 def test_pip_and_env(site, laptop):
     wheel = site.build_wheel("greeter", "WORD = 'hello'")
     cell = laptop.run(
@@ -166,4 +207,20 @@ def test_auto_finds_the_same_gateway_and_stop_spares_ray(site, on_head, laptop):
     assert f"`{name}`" in on_head.run("%cluster attach auto").stdout
     assert "Its Ray cluster goes on" in on_head.run("%cluster stop").stdout
     assert on_head.cluster(name) is None
+    assert laptop.run("%remote 1 + 1").result == "2"
+
+
+def test_a_notebook_beside_a_served_gateway_shares_it_and_cannot_stop_it_unawares(site, laptop):
+    beside = site.open_notebook(site.head)
+    assert "`served-8790`" in beside.run(f"%cluster attach {site.address}").stdout
+    assert "-f ends it for everyone" in beside.fails("%cluster stop", "IpyrayError").message
+    beside.run("%cluster detach")
+    assert laptop.run("%remote 1 + 1").result == "2"
+
+
+def test_the_command_attaches_and_detaches(site, laptop):
+    flags = [*site.line.split()[2:], "--token-file", site.token_file, "--name", "team"]
+    assert "3 nodes" in site.laptop.ipyray("attach", *flags)
+    assert "Left cluster `team`" in site.laptop.ipyray("detach", "team")
+    assert laptop.cluster("team") is None
     assert laptop.run("%remote 1 + 1").result == "2"

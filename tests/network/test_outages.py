@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from tests.harness import wait_for
-from tests.network.site import WORKERS
+from tests.network.site import WORKERS, shown
 
 
 @contextlib.contextmanager
@@ -14,10 +14,6 @@ def cut_off(host):
         yield time.monotonic()
     finally:
         host.reconnect()
-
-
-def shown(cell):
-    return cell.stdout + "".join(display.get("text/plain", "") for display in cell.displays)
 
 
 def test_a_short_partition_is_bridged(site, laptop):
@@ -128,12 +124,15 @@ def test_after_a_head_restart_the_same_kernels_attach_again(site, laptop, on_hea
     on_head.run(f"%cluster attach {site.address}")
     laptop.run("%%remote --keep before\nbefore = [1]")
     laptop.run("notes = 'an afternoon'")
+    served = laptop.value("ipyray.cluster().name")
     for name in WORKERS:
         site.network.hosts[name].power_off()
     site.head.kill(lambda command: "/site-packages/ray/" in command or command.startswith("ray::"))
-    site.start_head()
+    site.start_head(site.head)
     wait_for(lambda: "Serving again" in site.said(), 120)
     assert "serves a new one" in laptop.fails("%remote 1", "ClusterLost").message
+    # Its name is not given to a local cluster, and its token is not forgotten.
+    assert "was attached at" in laptop.fails(f"%cluster start {served}", "ClusterLost").message
     assert "1 node" in laptop.run(site.line).stdout
     assert laptop.run("%%remote --cpus 0\nnotes.upper()").result == "'AN AFTERNOON'"
     laptop.fails("before.get()", "ClusterLost")

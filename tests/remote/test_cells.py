@@ -200,7 +200,8 @@ def test_module_state_stays_with_one_kernel_and_isolate_takes_a_new_process(
     assert open_notebook(shared_home).run(f"%%remote\n{probe}").result == "False"
 
 
-def test_ray_code_runs_in_a_cell_and_its_references_work_in_later_ones(notebook):
+def test_ray_code_runs_in_a_cell_and_its_references_work_in_later_ones(shared_home, open_notebook):
+    notebook = open_notebook(shared_home)
     notebook.run(
         "%%remote -o refs,tally\nimport ray\n"
         "@ray.remote(num_cpus=0)\n"

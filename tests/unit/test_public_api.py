@@ -66,7 +66,7 @@ CLUSTER_VERBS = {
     "kill-node": "",
 }
 COMMANDS = {
-    **{verb: f"--name= {flags}" for verb, flags in CLUSTER_VERBS.items() if verb != "detach"},
+    **{verb: f"--name= {flags}" for verb, flags in CLUSTER_VERBS.items()},
     "serve": f"""{START} --host|--ip= --port= --certificate|--cert= --key= --token-file= --no-tls
         --background""",
     "why": "--name|--cluster= --report=",

@@ -128,4 +128,6 @@ def remote(
     placing = placing_of(
         cpus, gpus, memory, resources, timeout, retries, node, isolate, pip, env, files
     )
+    if on is not None and placing != Placing(timeout=placing.timeout, files=placing.files):
+        raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")
     return RemoteFunction(function, placing, name, on)

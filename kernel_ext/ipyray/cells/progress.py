@@ -16,18 +16,21 @@ class Transfer:
     def __init__(self, output: CellOutput, verb: str) -> None:
         self._output = output
         self._verb = verb
+        self._shown = False
         self._due = time.monotonic() + session.current().settings.status_after
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._output.clear_status()
+        if self._shown:  # otherwise the line is another's, such as a map's bar
+            self._output.clear_status()
 
     def __call__(self, label: str, done: int, total: int) -> None:
         if time.monotonic() >= self._due:
             text = f"{self._verb} `{label}`: {format_size(done)} of {format_size(total)}"
             self._output.status(text, done / total)
+            self._shown = True
 
 
 class Progress:

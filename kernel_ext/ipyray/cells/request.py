@@ -35,10 +35,24 @@ class Code:
     also: Sequence[str] = ()  # inputs that analysis cannot see
 
     @classmethod
-    def of_cell(cls, body: str, also: Sequence[str] = (), *, below_magic: bool = True) -> "Code":
-        """Raises SyntaxError, as the cell would."""
+    def of_cell(
+        cls,
+        body: str,
+        also: Sequence[str] = (),
+        *,
+        below_magic: bool = True,
+        automagic: bool = False,
+    ) -> "Code":
+        """Raises SyntaxError, as the cell would.
+
+        IPython takes a lone line that begins with `config` or `env` for a magic unless the notebook
+        has such a variable, so `automagic` is only for a cell that sees no other variables.
+        """
         shell = session.current().shell
-        source = shell.transform_cell(body) if shell else body
+        if shell and not automagic and len(body.strip().splitlines()) == 1:
+            source = shell.input_transformer_manager.transform_cell(body)
+        else:
+            source = shell.transform_cell(body) if shell else body
         source = raised.numbered(source, body) if below_magic else source
         filename = raised.register_cell(shell, source, body)
         try:

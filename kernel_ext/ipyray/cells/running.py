@@ -73,6 +73,8 @@ class Dispatch:
         spec, self._spread = request.spec, spread
         self._items: list[object] = []
         spec.name, spec.each_node = name, spread.each_node
+        if spread.each_node and placing.cpus is None:
+            spec.resources.cpus = 0  # a head usually has none to reserve
         spec.kind = pb.JobSpec.BACKGROUND if background else pb.JobSpec.WAITED
         alone = not (spread.many or spread.on or spread.defines)
         if spread.on:

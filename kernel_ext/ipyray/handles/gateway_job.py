@@ -99,6 +99,7 @@ class GatewayJob(lifetime.Held, Job[Any]):
         self._following = following
         self._name = f"`{spec.name}`" if spec.name else "the job"
         self._many = many
+        self._unread = bool(spec.name)
         self._listed = [*spec.work.returns.only, *spec.work.returns.keep]
         self._shipment = shipment
         self._items = items
@@ -183,8 +184,16 @@ class GatewayJob(lifetime.Held, Job[Any]):
             self._wait(output, timeout)
             if lost := following.lost:
                 raise type(lost)(*lost.args)
+            if self._unread:
+                self._unread = False
+                # Not waited for: a result that has arrived can be read without the cluster.
+                threading.Thread(target=self._mark_read, daemon=True).start()
             joined = session.current().joined(self._cluster)
             yield Results(joined or following.connection, following.progress, output, self._items)
+
+    def _mark_read(self) -> None:
+        with contextlib.suppress(IpyrayError):
+            self._following.connection.client.act("job.read", job=self._key)
 
     def _wait(self, output: CellOutput, timeout: float | None) -> None:
         following, began = self._following, time.monotonic()

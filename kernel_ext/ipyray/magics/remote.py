@@ -118,7 +118,8 @@ def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: b
     from ipyray.cells.request import Code
     from ipyray_runtime.shipping import analyse
 
-    code = Code.of_cell(text, given.get("inputs", ()), below_magic=is_cell)
+    automagic = not given.keys() & {"on", "map"}
+    code = Code.of_cell(text, given.get("inputs", ()), below_magic=is_cell, automagic=automagic)
     if not is_cell and (used := sorted(analyse(code.source).reads & local.keys())):
         # `%remote` inside a function: its locals are no variables of the notebook's.
         wrapped = f"(lambda {', '.join(used)}: ({text}\n))(*{_LOCALS})"
@@ -157,6 +158,7 @@ def _run(
     from ipyray.api.actors import spread_on
     from ipyray.cells.running import Dispatch, Spread
     from ipyray.handles.actor import Actor, learn
+    from ipyray.handles.job import Job
 
     current, address = session.current(), None
     if "on" in given:
@@ -188,6 +190,8 @@ def _run(
         job = dispatch.start()
         if not name:
             return job
+        if isinstance(earlier := current.namespace.get(name), Job) and not earlier.done():
+            print(f"The earlier `{name}` goes on without its name; the side panel can cancel it.")
         current.namespace[name] = job
         return None
     outcome = dispatch.wait()

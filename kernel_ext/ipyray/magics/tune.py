@@ -97,7 +97,7 @@ class TuneMagics(Magics):
             %%tune sweep --metric accuracy --mode max --samples 40 --scheduler asha --keep model
             model = MLPClassifier(alpha=tune.loguniform(1e-6, 1e-1))
             for epoch in range(30):
-                model.partial_fit(X_train, y_train, classes)
+                model.partial_fit(X_train, y_train, classes=classes)
                 tune.report(accuracy=model.score(X_test, y_test))
         """
         namespace = session.current().namespace

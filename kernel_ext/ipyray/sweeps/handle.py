@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ipyray import quantities
+from ipyray.handles.job import seconds_of
 from ipyray.sweeps import remote, waiting
 from ipyray.sweeps.source import Source
 from ipyray.sweeps.trial import Trial
@@ -90,12 +92,12 @@ class Sweep:
         """The file to give to `optuna-dashboard`."""
         return self._source.run.journal
 
-    def wait(self, timeout: float | None = None) -> Self:
+    def wait(self, timeout: quantities.Duration | None = None) -> Self:
         """Wait until it is no longer running. An interrupt pauses it.
 
-        Raises what stopped it, if anything did, or RemoteTimeout after `timeout` seconds.
+        Raises what stopped it, if anything did, or RemoteTimeout after `timeout`.
         """
-        waiting.wait(self._source, timeout=timeout)
+        waiting.wait(self._source, timeout=seconds_of(timeout))
         return self
 
     def pause(self) -> None:

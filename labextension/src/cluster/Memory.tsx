@@ -34,6 +34,7 @@ export function Memory() {
   const sum = (field: "store_used" | "store_total" | "spilled") =>
     nodes.reduce((total, node) => total + (node[field] ?? 0), 0);
   const [used, total, spilled] = [sum("store_used"), sum("store_total"), sum("spilled")];
+  const measured = nodes.every((node) => node.spilled !== null);
   return (
     <>
       <div class="ir-bar ir-usage">
@@ -50,7 +51,7 @@ export function Memory() {
             {bytes(spilled)} spilled to disk
           </span>
         ) : (
-          <span class="ir-dim">nothing spilled</span>
+          measured && <span class="ir-dim">nothing spilled</span>
         )}
       </div>
       <div class="ir-store">

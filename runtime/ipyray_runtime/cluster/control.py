@@ -50,6 +50,8 @@ def start(
         if record := registry.find(name):
             if _revive(record):
                 return record.reloaded() or record, False
+            if record.kind != "local" and not ray_address:
+                raise _not_ours(record)
             shut_down(record, "it was lost, and a new cluster took its name")
         kind: Literal["local", "attached"] = "attached" if ray_address else "local"
         # Not under IPYRAY_HOME: the path of a Unix socket must be short.
@@ -81,12 +83,18 @@ def stop(
     *,
     force: bool = False,
     notebook: str = "",
+    even_if_served: bool = False,
     before: Callable[[], None] = lambda: None,
 ) -> None:
     """Stop what ipyray started for a cluster. Without `force`, spare other notebooks' work.
 
     `before` is called once it is certain that the cluster will stop.
     """
+    if record.listener and record.is_running() and not (force or even_if_served):
+        raise IpyrayError(
+            f"`ipyray serve` offers `{record.name}` to other notebooks at "
+            f"{record.listener.address}. `%cluster detach` leaves it; -f ends it for everyone."
+        )
     with _only_one_at_a_time(record.name):
         if record.kind != "remote" and _can_answer(record):
             with contextlib.suppress(ClusterLost), Client(record) as client:
@@ -110,6 +118,16 @@ def _only_one_at_a_time(name: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _not_ours(record: ClusterRecord) -> ClusterLost:
+    """Work that was meant for a team's cluster must not run on this machine instead."""
+    address = f"ipyray://{record.address}" if record.kind == "remote" else record.ray_address
+    return ClusterLost(
+        f"`{record.name}` is the cluster that was attached at {address}, and it does not answer. "
+        f"Attach again when it is back; `%cluster stop {record.name}` forgets it, and frees the "
+        "name for a local cluster."
+    )
 
 
 def _short_temp_dir() -> str:

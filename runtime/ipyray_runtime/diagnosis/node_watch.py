@@ -5,9 +5,11 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Literal
 
 from ipyray_runtime.diagnosis import events as ev
+from ipyray_runtime.diagnosis import spill
 from ipyray_runtime.diagnosis.causes.cause import LOOK_BACK
 from ipyray_runtime.diagnosis.facts import Machine, NoAnswer, NodeFacts, RayletStats, Usage
 from ipyray_runtime.diagnosis.recorder import Recorder
@@ -42,6 +44,8 @@ class NodeWatch:
         self.last_words: asyncio.Task[None] | None = None
         self._recorder = recorder
         self._pids: list[int] = []
+        self._spill_folders: list[Path] = []
+        self._spilled: int | None = None
         self._misses = 0
         self._refused = False
         self._pinned = 0.0
@@ -148,7 +152,7 @@ class NodeWatch:
             open_files_limit=limit,
             store_used=stats.store_used if stats else None,
             store_total=stats.store_total if stats else None,
-            spilled=stats.spilled if stats else None,
+            spilled=self._spilled,
         )
 
     def pin_samples(self) -> None:
@@ -174,6 +178,7 @@ class NodeWatch:
         with contextlib.suppress(NoAnswer):
             settings = await self.raylet.settings()
             self.memory_threshold = settings.get("memory_usage_threshold", self.memory_threshold)
+            self._spill_folders = spill.spill_folders(settings, self.id) if local else []
         # Apart, because each can wait for seconds on something that the others do not need.
         await asyncio.gather(
             self._repeat("raylet", self.ping, 1),
@@ -211,7 +216,17 @@ class NodeWatch:
 
     async def _read_stats(self) -> None:
         if self.state == "alive":
-            self.stats = await self.raylet.stats()
+            stats = await self.raylet.stats()
+            spilled = await self._spilled_now() if stats.spilled else 0
+            self.stats, self._spilled = stats, spilled
+
+    async def _spilled_now(self) -> int | None:
+        if self._spill_folders:
+            return await asyncio.to_thread(spill.bytes_in, self._spill_folders)
+        with contextlib.suppress(NoAnswer):
+            state = (await self.machine.read(spill.STATE_LOG, 0)).decode(errors="replace")
+            return spill.bytes_logged(state, self.id)
+        return None
 
     def _fell_silent(self, *, refused: bool) -> None:
         if self.state == "dead" or (self.state == "not answering" and refused <= self._refused):

@@ -101,7 +101,8 @@ class LocalRay:
             node_name=name,
             gcs_address=None if is_head else self.address,
             num_cpus=cpus,
-            num_gpus=options.gpus,
+            # Left to itself, each node would claim all of the machine's GPUs.
+            num_gpus=options.gpus if is_head else options.gpus or 0,
             memory=options.memory,
             resources=dict(options.resources or {}),
             object_store_memory=store,

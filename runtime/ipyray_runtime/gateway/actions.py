@@ -38,6 +38,16 @@ class Actions:
             for actor in gateway.actors.by_name.values()
             if actor.notebook != notebook and actor.state != "dead"
         ]
+        others += [
+            f"the kept value `{value.kept.name}` of {value.origin.notebook}"
+            for value in gateway.values.by_key.values()
+            if value.origin.notebook != notebook
+        ]
+        others += [
+            f"the unread result of {job.title} of {job.spec.origin.notebook}"
+            for job in gateway.jobs.held.values()
+            if job.spec.origin.notebook != notebook and job.ended and job.unread
+        ]
         if others and not force:
             raise IpyrayError(
                 f"other notebooks have work on `{gateway.cluster.name}`: {', '.join(others[:5])}. "
@@ -69,6 +79,10 @@ class Actions:
 
     async def job_cancel(self, job: str) -> None:
         self._gateway.jobs.get(job).cancel()
+
+    async def job_read(self, job: str) -> None:
+        """Its result is no longer a reason to keep an idle cluster."""
+        self._gateway.jobs.get(job).unread = False
 
     async def object_release(self, object: str) -> None:
         gateway = self._gateway

@@ -41,7 +41,8 @@ class Blob:
 
 
 class Blobs:
-    def __init__(self, engine: Engine, nodes: Nodes) -> None:
+    def __init__(self, engine: Engine, nodes: Nodes, *, local: bool) -> None:
+        self._local = local
         self._engine = engine
         self._nodes = nodes
         self._by_digest: weakref.WeakValueDictionary[bytes, Blob] = weakref.WeakValueDictionary()
@@ -168,11 +169,16 @@ class Blobs:
             sizes[piece.label] = sizes.get(piece.label, 0) + piece.size
         if sum(sizes.values()) > self.store_bytes:
             largest = max(sizes, key=lambda label: sizes[label])
+            larger = (
+                "give the cluster a larger --object-store"
+                if self._local
+                else f"start Ray on node {self._nodes.name_of(self._engine.own_node)} with a "
+                "larger --object-store-memory"
+            )
             raise NotSerializable(
                 f"the inputs take {format_size(sum(sizes.values()))} (`{largest}` takes "
                 f"{format_size(sizes[largest])}), and the limit is the size of the object store, "
-                f"{format_size(self.store_bytes)}. Load the data in the remote cell, or give the "
-                "cluster a larger --object-store."
+                f"{format_size(self.store_bytes)}. Load the data in the remote cell, or {larger}."
             )
 
     def _window(self, window: pb.Window) -> memoryview:

@@ -55,7 +55,7 @@ class Gateway:
         self.launcher = Launcher(engine)
         self.nodes = Nodes(engine)
         self.kernels = Kernels()
-        self.blobs = Blobs(engine, self.nodes)
+        self.blobs = Blobs(engine, self.nodes, local=cluster.kind == "local")
         self.values = Values(self.kernels)
         self.links = Links(self)
         self.pools = Pools(self)

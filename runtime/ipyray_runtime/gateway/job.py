@@ -47,7 +47,7 @@ class Job:
         self.finished = asyncio.Event()
         self.watchers = 0
         self.unwatched_since = time.monotonic()
-        self.unread = True
+        self.unread = bool(spec.name)  # without a name, no later kernel could ask for it
         self.stopping = False
         self._queue: collections.deque[tuple[pb.Part, str, Replica | None]] = collections.deque()
         self._verdict = pb.Finished()

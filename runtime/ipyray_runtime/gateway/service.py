@@ -105,7 +105,6 @@ async def _follow(find: Callable[[], Job], position: int) -> AsyncIterator[bytes
             last = job.ended is not None and position >= job.log.end
             yield labels + batch
             if last:
-                job.unread = False
                 return
             labels = b""
             await job.log.wait(position)

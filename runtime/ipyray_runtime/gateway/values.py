@@ -45,7 +45,9 @@ class Values:
             value.kept.name, value.origin = earlier.kept.name, earlier.origin
         for other in self.of_notebook(value.origin.notebook):
             # With its kernel gone and its name taken, nothing could reach it again.
-            if other.kept.name == value.kept.name and other.kernel not in self._kernels.by_id:
+            # The items of one map share a name, and an origin.
+            replaced = other.kept.name == value.kept.name and other.origin != value.origin
+            if replaced and other.kernel not in self._kernels.by_id:
                 self.release(other.kept.key)
         self.by_key[value.kept.key] = value
 

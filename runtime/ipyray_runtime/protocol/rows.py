@@ -71,7 +71,7 @@ class NodeRow(TypedDict):
     open_files_limit: int | None
     store_used: int | None
     store_total: int | None
-    spilled: int | None
+    spilled: int | None  # on disk now
 
 
 class SampleRow(TypedDict):

@@ -50,7 +50,9 @@ class ActorHost:
     def _dispatch(self, trip: Trip) -> None:
         if trip.assignment.define_actor:
             self._concurrency, self._name = trip.assignment.concurrency, trip.assignment.ray_name
-        blocked = [*trip.work.call.waiting, *([self._name] if self._concurrency == 1 else [])]
+        blocked = [*trip.work.call.waiting, calls.OCCUPIED + self._name]
+        if blocked.count(blocked[-1]) >= self._concurrency:
+            blocked.append(self._name)
         with calls.serving(blocked):
             if trip.assignment.define_actor:
                 self._define(trip)

@@ -19,7 +19,9 @@ from ipyray_runtime.worker import output
 from ipyray_runtime.worker.baggage import Baggage
 from ipyray_runtime.worker.link import current_link
 
-# The replicas that can take no call until the present one has ended.
+# The replicas that can take no call until the present one has ended. With OCCUPIED before it, a
+# name stands for just one of that replica's places.
+OCCUPIED = "+"
 _blocked: ContextVar[Sequence[str]] = ContextVar("ipyray_blocked_actors", default=())
 _handles: dict[tuple[str, str], Any] = {}
 
@@ -107,13 +109,13 @@ class Call:
         return applied.value
 
     def _refuse_to_wait_on_itself(self) -> None:
-        blocked = list(_blocked.get())
+        blocked = [name for name in _blocked.get() if not name.startswith(OCCUPIED)]
         if self._replica in blocked:
             cycle = [*blocked[blocked.index(self._replica) :], self._replica]
             path = " -> ".join(f"`{json.loads(name)[0]}`" for name in cycle)
             raise IpyrayError(
-                f"this call would wait on itself for ever ({path}): an actor takes one call at a "
-                "time. Call the method directly, or give the actor --concurrency."
+                f"this call would wait on itself for ever ({path}): the actor has no room for "
+                "another call. Call the method directly, or give the actor more --concurrency."
             )
 
     def _died(self) -> ActorDied:

@@ -37,7 +37,7 @@ def describe(exc: BaseException, namespace: dict[str, Any], *, variables: bool =
         entries = raised_frames.users_entries(error.__traceback__)
         if len(entries) > MAX_FRAMES:
             del entries[MAX_FRAMES // 2 : -MAX_FRAMES // 2]
-        error.__traceback__ = raised_frames.chain(entries)
+        BaseException.with_traceback(error, raised_frames.chain(entries))  # also a frozen one
         links.append(_link(error, _frames(entries, packer if variables else None), index, packer))
     text = safely(lambda error: "".join(traceback.format_exception(error)), exc)
     return Described(
@@ -51,7 +51,8 @@ def describe(exc: BaseException, namespace: dict[str, Any], *, variables: bool =
 def _link(error: BaseException, frames: list[Frame], index: dict[int, int], packer: Packer) -> Link:
     notes = [safely(str, note) for note in getattr(error, "__notes__", None) or ()]
     shown = error
-    if type(error).__module__ == "ray.exceptions" and hasattr(error, "traceback_str"):
+    of_ray = any(cls.__module__ == "ray.exceptions" for cls in type(error).__mro__)
+    if of_ray and hasattr(error, "traceback_str"):
         # `ray.get` wraps a task's exception in a class that only Ray can load.
         shown = getattr(error, "cause", error)
         notes.append(f"Raised in a Ray task:\n{error.traceback_str.rstrip()}")
