@@ -150,7 +150,7 @@ def test_actors_survive_their_gateway(open_notebook):
 def test_the_command_has_the_same_verbs(home):
     assert command(home, "list").stdout == "No cluster is running.\n"
     assert "no cluster named `default`" in command(home, "status", check=False).stderr
-    assert "not a size" in command(home, "start", "--memory", "lots", check=False).stderr
+    assert "not a number" in command(home, "start", "--memory", "lots", check=False).stderr
     assert "cannot name a cluster" in command(home, "start", "--name", "../up", check=False).stderr
     assert command(home, "start", "--name", "lab", "--cpus", "1").stdout.startswith(
         "Started cluster `lab`"

@@ -68,8 +68,9 @@ class Run:
                 await self.job.take_results(self, outcome)
             except (EngineError, IpyrayError) as error:
                 return ending_for(error)
-            if self.stopping and self.task and not self.replica:
-                self.task.cancel(force=False)  # for the Ray tasks that the cell started
+            finally:
+                if self.stopping and self.task and not self.replica:
+                    self.task.cancel(force=False)  # for the Ray tasks that the cell started
             return outcome
         finally:
             self._placing.cancel()

@@ -19,8 +19,9 @@ from ipyray_runtime.worker.context import Context
 from ipyray_runtime.worker.link import Line, link_for
 from ipyray_runtime.worker.output import Emit, capture_output
 
-# After an interrupt, how long the task stays so that Ray can cancel the tasks that it started.
-_LINGER_SECONDS = 0.5
+# Ray cancels the tasks that a task started only while that task lasts. So an interrupted one waits
+# for the gateway's cancellation, which ends the wait; this bounds it if the gateway is gone.
+_LINGER_SECONDS = 10.0
 
 
 class Trip:
