@@ -1,6 +1,6 @@
 """Cells and actor calls beside their peers, timed from the front end of real kernels.
 
-python -m benchmarks.cells [--peers ray,dask,...]
+python -m benchmarks.cells [--peers ray,dask,...] [--parts starts,cells]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.peers import PEERS, Peer
@@ -25,6 +26,8 @@ WORK = {
     "returns_new": ("Returns a new 100 MB array", 7, "made = None"),
 }
 WARM_UP_ROUNDS = 3
+START_ROUNDS = 3
+SETTLING_SECONDS = 4  # for what a new cluster starts in the background
 CALLS = 200
 TIME_CALLS = """
 import statistics, time
@@ -85,14 +88,40 @@ def time_imports() -> dict[str, float]:
     return {name: statistics.median(found[name] for found in rounds) for name in statements}
 
 
-def time_map(notebook: Notebook) -> list[float]:
-    cell = "%%remote doubles --map n=range({})\n2 * n"
-    notebook.run(cell.format(200))
-    return [seconds(notebook, cell.format(count)) / count for count in (1000, 10_000)]
+def first_result(notebook: Notebook, peer: Peer) -> float:
+    """Seconds from asking for a cluster to a small cell's result. Imports are not counted."""
+    notebook.run(f"{ARRAY}\n{peer.imports}")
+    return seconds(notebook, peer.start) + seconds(notebook, peer.cells["small"])
+
+
+@contextlib.contextmanager
+def kernel_for(peer: Peer, home: Path, *, stop: bool = True) -> Iterator[Notebook]:
+    notebook = Notebook(home, tempfile.mkdtemp(dir=home), load=False)
+    try:
+        yield notebook
+    finally:
+        notebook.attempt(peer.stop if stop else "pass")
+        notebook.close()
+
+
+def time_starts(peers: list[Peer], home: Path) -> tuple[dict[str, float], float]:
+    """Each peer's start, and ipyray's rejoining. The first round only fills the disk's cache."""
+    starts: dict[str, list[float]] = {peer.name: [] for peer in peers}
+    rejoins = []
+    for _ in range(1 + START_ROUNDS):
+        for peer in peers:
+            with kernel_for(peer, home) as notebook:
+                starts[peer.name].append(first_result(notebook, peer))
+                if peer.name == "ipyray":
+                    time.sleep(SETTLING_SECONDS)
+                    with kernel_for(peer, home, stop=False) as second:
+                        rejoins.append(first_result(second, peer))
+    medians = {name: statistics.median(found[1:]) for name, found in starts.items()}
+    return medians, statistics.median(rejoins[1:])
 
 
 def milliseconds(found: float) -> str:
-    return f"{1000 * found:,.{1 if found < 0.1 else 0}f}"
+    return f"{1000 * found:,.{2 if found < 0.003 else 1 if found < 0.1 else 0}f}"
 
 
 def row(title: str, times: dict[str, float], names: list[str]) -> str:
@@ -107,9 +136,9 @@ def row(title: str, times: dict[str, float], names: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=",".join(PEERS), help="default: %(default)s")
-    peers = [
-        PEERS[name] for name in dict.fromkeys(["ipyray", *parser.parse_args().peers.split(",")])
-    ]
+    parser.add_argument("--parts", default="starts,cells", help="default: %(default)s")
+    arguments = parser.parse_args()
+    peers = [PEERS[name] for name in dict.fromkeys(["ipyray", *arguments.peers.split(",")])]
     names = [peer.name for peer in peers]
     print(f"| Milliseconds | {' | '.join(names)} | Ratio to Ray | Ratio to the fastest |")
     print("|---" * (len(names) + 3) + "|")
@@ -117,39 +146,21 @@ def main() -> None:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.callback(stop_clusters, home)
 
-        def open_kernel(peer: Peer) -> tuple[Notebook, float]:
-            notebook = Notebook(home, tempfile.mkdtemp(dir=home), load=peer.name == "ipyray")
-            stack.callback(notebook.close)
-            stack.callback(notebook.attempt, peer.stop)
-            notebook.run(ARRAY)
-            began = time.monotonic()
-            notebook.run(peer.start, timeout=300)
-            notebook.run(peer.cells["small"], timeout=300)
-            first_result = time.monotonic() - began
+        if "starts" in arguments.parts:
+            print(row("Loading the extension, and `import ray`", time_imports(), names))
+            starts, rejoining = time_starts(peers, home)
+            print(row("Start to first result", starts, names))
+            print(row("Rejoining, against those starts", starts | {"ipyray": rejoining}, names))
+        if "cells" not in arguments.parts:
+            return
+        kernels = {peer: stack.enter_context(kernel_for(peer, home)) for peer in peers}
+        for peer, notebook in kernels.items():
+            first_result(notebook, peer)
             notebook.run(peer.place)
-            time.sleep(4)  # what starts in the background must not fall on the next peer
-            return notebook, first_result
-
-        opened = {peer: open_kernel(peer) for peer in peers}
-        kernels = {peer: notebook for peer, (notebook, _) in opened.items()}
-        starts = {peer.name: found for peer, (_, found) in opened.items()}
+        time.sleep(SETTLING_SECONDS)
         for kind, (title, _, _) in WORK.items():
             print(row(title, time_work(kernels, kind), names), flush=True)
         print(row("Actor call", time_actor_calls(kernels), names))
-        print(row("Loading the extension, and `import ray`", time_imports(), names))
-        print(row("Start to first result (once)", starts, names))
-        print(
-            row(
-                "Rejoining, against those starts",
-                starts | {"ipyray": open_kernel(peers[0])[1]},
-                names,
-            )
-        )
-        small, large = time_map(kernels[peers[0]])
-        print(
-            f"\n`--map`: {1000 * small:.2f} ms an item at 1,000 items and {1000 * large:.2f} ms at "
-            f"10,000 (ratio {large / small:.2f})."
-        )
 
 
 if __name__ == "__main__":

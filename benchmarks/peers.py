@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, eq=False)
 class Peer:
     name: str
+    imports: str
     start: str
     cells: dict[str, str]
     place: str = ""  # puts the array on the cluster by hand
@@ -14,7 +15,13 @@ class Peer:
     actor_call: str = ""
 
 
-COUNTER = "class Counter:\n    total = 0\n    def add(self, n):\n        self.total += n\n        return self.total\n"
+COUNTER = """
+class Counter:
+    total = 0
+    def add(self, n):
+        self.total += n
+        return self.total
+"""
 FUNCTIONS = """
 def increment(x): return x + 1
 def total(data): return float(data.sum())
@@ -31,15 +38,28 @@ RAY_CELLS = {
     "returns_new": "made = ray.get(make.remote())",
 }
 MAKE = "made = np.random.default_rng().random(12_500_000)"
-DASK = (
-    "from distributed import Client\n"
-    "client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50)\n"
-    "import warnings; warnings.simplefilter('ignore')\n"
+RAY_SERVER = """
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+port = free_port()
+flags = [f"--port={free_port()}", f"--ray-client-server-port={port}", "--num-cpus=2"]
+flags += ["--object-store-memory=2000000000", "--include-dashboard=false", "--disable-usage-stats"]
+head = subprocess.Popen(
+    [sys.executable, "-um", "ray.scripts.scripts", "start", "--head", "--block", *flags],
+    stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
 )
+next(line for line in head.stdout if "--block" in line)
+ray.init(f"ray://127.0.0.1:{port}")
+"""
+DASK_IMPORTS = "import warnings; warnings.simplefilter('ignore')\nfrom distributed import Client"
+DASK = "client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50)"
+DASK_SUM = "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()"
 
 PEERS = {
     "ipyray": Peer(
         "ipyray",
+        "%load_ext ipyray",
         "%cluster start --cpus 2 --object-store 2GB",
         {
             "small": "%%remote\ny = x + 1",
@@ -49,34 +69,62 @@ PEERS = {
             "returns_new": f"%%remote\n{MAKE}",
         },
         place="%%remote --keep placed\nplaced = data * 2",
-        actor=f"%%actor counter\n{COUNTER}",
+        stop="%cluster stop",
+        actor=f"%%actor counter{COUNTER}",
         actor_call="counter.add(1)",
     ),
     "ray": Peer(
         "Ray",
-        f"import ray\nray.init('local', num_cpus=2, object_store_memory=2e9)\n{RAY_FUNCTIONS}",
+        "import ray",
+        f"ray.init('local', num_cpus=2, object_store_memory=2e9)\n{RAY_FUNCTIONS}",
         RAY_CELLS,
         place="placed = ray.put(data)",
         stop="ray.shutdown()",
         actor=f"{COUNTER}counter = ray.remote(Counter).remote()",
         actor_call="ray.get(counter.add.remote(1))",
     ),
+    "ray-client": Peer(
+        "Ray Client",
+        "import socket, subprocess, sys, ray",
+        RAY_SERVER + RAY_FUNCTIONS,
+        RAY_CELLS,
+        place="placed = ray.put(data)",
+        stop="ray.shutdown(); head.terminate(); head.communicate()",
+        actor=f"{COUNTER}counter = ray.remote(Counter).remote()",
+        actor_call="ray.get(counter.add.remote(1))",
+    ),
     "dask": Peer(
         "Dask",
+        DASK_IMPORTS,
         DASK + FUNCTIONS,
         {
             "small": "y = client.submit(increment, x, pure=False).result()",
-            "unchanged": "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()",
+            "unchanged": DASK_SUM,
             "placed": "s = client.submit(total, placed, pure=False).result()",
-            "reads_new": "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()",
+            "reads_new": DASK_SUM,
             "returns_new": "made = client.gather(client.submit(make, pure=False), direct=True)",
+        },
+        place="placed = client.scatter(data, hash=False)",
+        stop="client.shutdown()",
+    ),
+    "afar": Peer(
+        "afar",
+        f"{DASK_IMPORTS}\n%load_ext afar",
+        DASK,
+        {
+            "small": "%%afar --get y\ny = x + 1",
+            "unchanged": "%%afar --get s\ns = float(data.sum())",
+            "placed": "%%afar --get s\ns = float(placed.sum())",
+            "reads_new": "%%afar --get s\ns = float(data.sum())",
+            "returns_new": f"%%afar --get made\n{MAKE}",
         },
         place="placed = client.scatter(data, hash=False)",
         stop="client.shutdown()",
     ),
     "ipyparallel": Peer(
         "ipyparallel",
-        "import ipyparallel as ipp\ncluster = ipp.Cluster(n=2, log_level=50)\n"
+        "import ipyparallel as ipp",
+        "cluster = ipp.Cluster(n=2, log_level=50)\n"
         f"view = cluster.start_and_connect_sync()[0]\n{FUNCTIONS}",
         {
             "small": "y = view.apply_sync(increment, x)",

@@ -53,8 +53,12 @@ class Namespaces:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    @property
+    def is_on(self):
+        return self._holder.poll() is None
+
     def power_off(self):
-        if self._holder.poll() is None:
+        if self.is_on:
             os.kill(self.pid, signal.SIGKILL)
             self._holder.wait(60)
 
@@ -137,6 +141,8 @@ class Host(Namespaces):
         return str(path)
 
     def processes(self):
+        if not self.is_on:
+            return
         namespace = Path(f"/proc/{self.pid}/ns/pid").readlink()
         for process in psutil.process_iter(["cmdline"]):
             try:

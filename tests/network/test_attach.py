@@ -15,7 +15,7 @@ def test_attaching_says_what_was_found(attached):
 
 def test_the_workers_have_no_ipyray_of_their_own(site):
     for module in ("ipyray", "ipyray_runtime", "xxhash", "IPython"):
-        said = site.head.run(site.node_python, "-c", f"import {module}", check=False)
+        said = site.head.run(site.node_python, "-Pc", f"import {module}", check=False)
         assert "ModuleNotFoundError" in said
 
 
@@ -165,7 +165,7 @@ def test_cuda_tensors_return_to_a_kernel_with_no_gpu(laptop):
     cell = laptop.run(
         """%%remote --gpus 1 -o layer,made
 made = torch.arange(3.0)
-torch.nn.init.constant_(layer.weight, 2)
+layer.weight.data = torch.full((1, 2), 2.0)  # new memory, as after .cuda()
 def claim(on_gpu, real=torch.Tensor.device.__get__, cuda=torch.device("cuda:0")):
     torch.Tensor.device = property(lambda self: cuda if id(self) in on_gpu else real(self))
 claim({id(made), *map(id, layer.parameters())})

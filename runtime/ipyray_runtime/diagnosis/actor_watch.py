@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ipyray_runtime.diagnosis import events as ev
 from ipyray_runtime.diagnosis.autopsy import Autopsies
 from ipyray_runtime.diagnosis.causes import cause_of
+from ipyray_runtime.diagnosis.causes.node import node_cause
 from ipyray_runtime.diagnosis.cluster_watch import ClusterWatch
 from ipyray_runtime.diagnosis.facts import ActorFacts, NoAnswer
 from ipyray_runtime.diagnosis.recorder import Recorder
@@ -153,19 +154,22 @@ class ActorWatch:
             owner_worker=facts.owner_worker if facts.reason == "owner" else "",
             again=facts.state == "restarting",
         )
-        if facts.reason in ("asked", "unused"):
-            detail = "ray.kill() was called on it" if facts.reason == "asked" else ""
-            self._record(replace(loss, detail=detail), facts.owner_worker)
+        if facts.reason == "asked":
+            self._record(replace(loss, detail="ray.kill() was called on it"), facts.owner_worker)
         else:
             self._recorder.spawn("actor", self._examine(loss, facts.owner_worker))
 
     async def _examine(self, loss: ev.ActorEnded, owner: str) -> None:
-        if loss.reason == "owner":
+        if loss.reason in ("unused", "owner") and await self._went_with_its_node(loss):
+            loss = replace(loss, reason="", detail="", owner_worker="")
+        elif loss.reason == "unused":
+            loss = replace(loss, detail="")
+        elif loss.reason == "owner":
             await self._autopsies.finish(owner, self._roster.node_of(owner))
         elif loss.reason != "startup":
             await self._autopsies.finish(loss.worker, loss.node)
         cause = cause_of(loss, self._recorder.history())
-        if cause.kind == "asked" and loss.reason != "owner":
+        if cause.kind == "asked" and loss.reason not in ("unused", "owner"):
             loss = replace(loss, reason="asked", detail=cause.clause)
         elif (
             "placement group" in loss.detail
@@ -174,6 +178,12 @@ class ActorWatch:
         ):
             loss = replace(loss, reason="asked", detail="its placement group was removed")
         self._record(loss, owner)
+
+    async def _went_with_its_node(self, loss: ev.ActorEnded) -> bool:
+        """Its maker may fail, and let go of it, before Ray has declared the node dead."""
+        await self._autopsies.finish("", loss.node)
+        lost = node_cause(self._recorder.history(), loss.node)
+        return bool(lost and lost.settled and lost.time <= loss.time)
 
     def _record(self, loss: ev.ActorEnded, owner: str) -> None:
         normal = cause_of(loss, self._recorder.history()).normal
