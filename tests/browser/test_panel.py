@@ -71,7 +71,9 @@ def test_a_killed_actor_and_a_killed_node_are_explained_and_lead_to_their_cell(n
 
     node = lab.server.cluster("default").nodes[-1]
     node.raylet.signal(signal.SIGKILL)
-    toasts.filter(has_text=node.name).get_by_role("button", name="Explain").click()
+    toast = toasts.filter(has_text=node.name)
+    expect(toast).to_contain_text("Go to cell")  # once the casualties are known
+    toast.get_by_role("button", name="Explain").click()
     death = deaths.locator(".ir-incident").filter(has_text=node.name).first
     expect(death.locator(".ir-chain")).to_contain_text("SIGKILL")
     widget.scroll_into_view_if_needed()

@@ -1,6 +1,7 @@
 """The trial table, on made-up rows."""
 
 import csv
+import time
 
 import pytest
 
@@ -136,9 +137,15 @@ def test_a_long_table_draws_only_what_is_in_sight(lab, stand_in):
 def test_a_hidden_view_fetches_nothing_and_then_only_what_changed(lab, stand_in):
     cell = show(lab, stand_in, [made_up.trial(number) for number in range(5)])
     lab.command("launcher:create")
-    with lab.page.expect_request(lambda r: "/ipyray/" in r.url and "trials" not in r.url):
-        expect(cell.widget).to_be_hidden()
-    wait_until(lambda: not any("trials/sweep" in tables for tables in stand_in.readers), "rest")
+    expect(cell.widget).to_be_hidden()
+    read = [time.monotonic()]
+
+    def at_rest():  # for longer than the pause between two polls
+        if any("trials/sweep" in tables for tables in stand_in.readers):
+            read.append(time.monotonic())
+        return time.monotonic() - read[-1] > 1.5
+
+    wait_until(at_rest, "rest")
 
     stand_in.put("trials/sweep", [made_up.trial(3, score=2)])
     with lab.page.expect_response(lambda response: "trials" in response.url) as caught:

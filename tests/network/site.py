@@ -45,7 +45,7 @@ class Site:
         self.network = Network(root, ["laptop", "head", *WORKERS, "spare"])
         self.node_python, packages = bare_python(root / "nodes")
         install_ledger(packages, "1.0")
-        install_ledger(root / "site-packages", "2.0")
+        install_ledger(root / "laptop" / "site-packages", "2.0")
         self.laptop, self.head = self.network.boot("laptop"), self.network.boot("head")
         self.address = f"{self.head.ip}:6379"
         self.token_file = self.laptop.folder / "token"
@@ -94,7 +94,7 @@ class Site:
         sockets = f"ipyray-{secrets.token_hex(4)}"
         manager = functools.partial(harness.KernelManager, transport="ipc", ip=f"/tmp/{sockets}")
         env = host.env | {
-            "PYTHONPATH": str(self.network.root / "site-packages"),
+            "PYTHONPATH": str(host.folder / "site-packages"),
             "IPYRAY_HOME": str(host.folder / home),
         }
         with mock.patch.object(harness, "KernelManager", manager):

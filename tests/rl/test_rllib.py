@@ -66,7 +66,7 @@ class Wobble(CartPoleEnv):
 gym.register("Wobble-v0", entry_point=Wobble, max_episode_steps=30)
 
 def log(what, weights):
-    total = float(weights["pi.net.mlp.0.weight"].astype(float).sum())
+    total = float(abs(weights["pi.net.mlp.0.weight"].astype(float)).sum())
     with open("weights.jsonl", "a") as file:
         print(json.dumps([what, os.getpid(), total]), file=file)
 
@@ -156,6 +156,28 @@ def test_three_algorithms_train_and_play_after_a_restart(notebook):
     assert notebook.value("__import__('ray').is_initialized()") is False
     assert notebook.value(BACKEND) == backend
     assert "image/png" in notebook.run("plt.plot([1]); plt.show()").displays[0]
+
+
+def test_an_environment_that_raises_in_its_runner_is_named(notebook):
+    notebook.run(
+        """
+import gymnasium as gym, math
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Brittle(CartPoleEnv):
+    def step(self, action):
+        raise ValueError(f"the pole broke at {math.floor(2.5)} m")
+
+gym.register("Brittle-v0", entry_point=Brittle)"""
+    )
+    failed = notebook.fails(
+        "%%tune brittle --stop training_iteration=9\n"
+        "from ray.rllib.algorithms.ppo import PPOConfig\n"
+        "PPOConfig().environment('Brittle-v0').env_runners(num_env_runners=1)",
+        "SweepFailed",
+        timeout=280,
+    )
+    assert "ValueError: the pole broke at 2 m" in failed.message
 
 
 def test_training_outlives_its_runner_and_its_trial(notebook):

@@ -73,7 +73,7 @@ class Trial:
     def error(self) -> str | None:
         """Why it failed, with the traceback; None if it has not."""
         record = self._record()
-        return _Text(record.traceback or record.error) if record.error else None
+        return _Text(record.explanation) if record.error else None
 
     @property
     def checkpoint(self) -> Checkpoint | None:

@@ -65,6 +65,10 @@ class Failures:
                 ending.notes.append(as_message(explanation))
                 # A trial's row shows only this, and Ray's own text is a list of guesses.
                 raised.message = f"{explanation.summary}\n\nRay said: {raised.message}"
+        elif death := self._dead_helper(run, raised):
+            self._behind[run.id] = death.key
+            told = explain_loss_of(death, self._recorder.history(), [])
+            raised.message += f"\n{told.summary}"
 
     def of_run(self, run: "Run", ending: pb.Ending) -> None:
         behind = self._behind.pop(run.id, "")
@@ -125,6 +129,18 @@ class Failures:
                 told = sum(one.startswith("death ") for one in self._jobs.follow(run.job).done)
                 if told < 3 and self._jobs.once(run.job, f"death {cause_of(loss, history).key}"):
                     run.job.notify(explain_loss_of(loss, history, []).summary)
+
+    def _dead_helper(self, run: "Run", raised: pb.Raised) -> ev.ActorEnded | None:
+        """For an ActorDied that names none of ours: the run's own actor, such as a runner."""
+        error = raised.type_name
+        if not error.endswith("ActorDied") or self._quoted_death(error, raised.message):
+            return None
+        history, maker = self._recorder.history(), run_subject(run)
+        for death in reversed(history.all(ev.ActorEnded)):
+            mine = death.maker == maker and death.time > run.started_at
+            if mine and not cause_of(death, history).normal:
+                return death
+        return None
 
     def _quoted_death(self, error: str, message: str) -> str:
         """A cell that called one of our actors raises that actor's own ActorDied."""

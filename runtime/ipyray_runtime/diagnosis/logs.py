@@ -31,6 +31,7 @@ _FATAL_SIGNALS = {
 }
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _SPIED_FRAME = re.compile(r"^ {4}(\S+) \((.*):(\d+)\)$", re.MULTILINE)
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)(?:: .*)?")
 _GB = 2**30
 
 
@@ -54,7 +55,8 @@ def last_lines(text: str, count: int = 12, pid: int = 0) -> tuple[str, ...]:
     # A failed check is followed by pages of native frames, which would push it out.
     tail = kept[-count:]
     failures = [line for line in kept[-200:-count] if _is_failure(line)]
-    return (*failures[-2:], *tail)
+    raised = last_exception(tuple(kept[-200:]))
+    return (*failures[-2:], *([raised] if raised and raised not in tail else []), *tail)
 
 
 def _is_failure(line: str) -> bool:
@@ -66,6 +68,14 @@ def last_words(lines: tuple[str, ...]) -> str:
     """The line that best says why a process ended."""
     failures = [line for line in lines if _is_failure(line)]
     return (failures[0] if failures else lines[-1] if lines else "").strip()
+
+
+def last_exception(lines: tuple[str, ...]) -> str:
+    """If a log ends with a Python traceback: its exception, or the last cause with a message."""
+    if not (lines and _EXCEPTION.fullmatch(lines[-1])):
+        return ""
+    worded = [line for line in lines if ": " in line and _EXCEPTION.fullmatch(line)]
+    return (worded or lines)[-1]
 
 
 def quoted_raylet_log(report: str) -> tuple[set[int], tuple[str, ...]]:

@@ -39,10 +39,14 @@ class ValueWatch:
     async def note_losses(self, node: str) -> None:
         """A value survives its node if another had fetched a copy."""
         gateway = self._gateway
+
+        def is_gone(holder: str) -> bool:
+            return holder == node or gateway.nodes.is_dead(holder)
+
         for value in list(gateway.values.by_key.values()):
             chunks = [chunk for blob in value.blobs if blob.node == node for chunk in blob.chunks]
             places = await gateway.engine.call(nodes_holding, chunks) if chunks else []
-            lost = any(all(map(gateway.nodes.is_dead, holders)) for holders in places)
+            lost = any(all(map(is_gone, holders)) for holders in places)
             if lost and not self._recorder.history().all(
                 ev.ValueLost, key=value.kept.key, node=node
             ):

@@ -1,5 +1,6 @@
 """Where the copies of stored objects are, by an experimental API of Ray's."""
 
+import ray
 from ray.experimental import get_local_object_locations
 
 from ipyray_runtime.engine.driver import Stored
@@ -7,5 +8,18 @@ from ipyray_runtime.engine.driver import Stored
 
 def nodes_holding(objects: list[Stored]) -> list[list[str]]:
     """The ids of the nodes, for each object that is in a store and not in its owner's memory."""
-    places = get_local_object_locations(objects).values()
-    return [place["node_ids"] for place in places if (place["object_size"] or 0) > 100 * 1024]
+    here = ray.get_runtime_context().get_node_id()
+    return [
+        [] if here in place["node_ids"] and _is_error(stored) else place["node_ids"]
+        for stored, place in get_local_object_locations(objects).items()
+        if (place["object_size"] or 0) > 100 * 1024
+    ]
+
+
+def _is_error(stored: Stored) -> bool:
+    """In place of a lost object, its owner stores an error, which Ray counts as a copy."""
+    try:
+        ray.get(stored, timeout=2)
+    except ray.exceptions.RayError as error:
+        return not isinstance(error, ray.exceptions.GetTimeoutError)
+    return False

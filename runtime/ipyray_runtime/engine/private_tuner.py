@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ray.train import constants
-from ray.train._internal import storage
-from ray.tune import ResumeConfig, Tuner
+from ray.tune import ResumeConfig, Tuner, utils
 from ray.tune.execution.experiment_state import _find_newest_experiment_checkpoint
 from ray.tune.execution.tune_controller import TuneController
 
@@ -119,7 +118,7 @@ def fit(tuner: Any, watcher: Watcher) -> Any:
             super()._schedule_trial_stop(trial, exception)
 
     # Tune names its staging folder by the second and the experiment, which two Tuners can share.
-    date = storage.date_str
-    storage.date_str = lambda: f"{date()}-{os.getpid()}"
+    date = utils.date_str
+    utils.date_str = lambda: f"{date()}-{os.getpid()}"
     vars(importlib.import_module("ray.tune.tune"))["TuneController"] = Watched
     return _fit(tuner)

@@ -45,6 +45,10 @@ class Scope(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         return self.namespace[name] if name in self.namespace else self.travelled[name]
 
+    def __contains__(self, name: object) -> bool:
+        """Ray's pickler asks this, to know which globals to take along with a function."""
+        return super().__contains__(name) or name in self.namespace or name in self.travelled
+
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code

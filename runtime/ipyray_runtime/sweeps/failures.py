@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 FIRST_CONFIGS = 5
 _NO_METRIC = "no metric"
 _LONGEST = 20_000
+_INCIDENTAL = re.compile(r"\btmp\w{8}\b|\bmade by trial \d+|\bdied at [\d:]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -21,7 +22,7 @@ def described(outcome: "Outcome") -> dict[str, str]:
     error = f"{outcome.error_class}: {outcome.message}"[:_LONGEST].removesuffix(": ")
     # Our own messages name the trial, its process and the time; temporary folders are random.
     cause = without_addresses(error) if outcome.kind == "raised" else outcome.error_class
-    cause = re.sub(r"\btmp\w{8}\b", "tmp", cause)[:1000]
+    cause = _INCIDENTAL.sub("", cause)[:1000]
     traceback = _COLOUR.sub("", outcome.traceback)[-_LONGEST:]
     return {"error": error, "traceback": traceback, "cause": cause}
 

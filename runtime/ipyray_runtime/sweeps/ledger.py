@@ -60,6 +60,13 @@ class TrialRecord:
         return self.state not in UNFINISHED
 
     @property
+    def explanation(self) -> str:
+        """The traceback, followed by the error if that says more, as of a death behind it."""
+        message = self.error.partition(": ")[2] or self.error
+        repeats = message.strip() in self.traceback
+        return self.traceback if repeats else f"{self.traceback}\n{self.error}".lstrip("\n")
+
+    @property
     def score(self) -> float | None:
         return self.values[-1] if self.values else None
 

@@ -95,7 +95,7 @@ def trial_row(trial: TrialRecord, ledger: Ledger, live: bool) -> rows.TrialRow:
 
 def detail(run: Run, trial: TrialRecord) -> dict[str, str]:
     output = transcripts.as_text(transcripts.read(run, trial.number))
-    return {"output": output, "error": "\n".join([*trial.notes, trial.traceback or trial.error])}
+    return {"output": output, "error": "\n".join([*trial.notes, trial.explanation])}
 
 
 def unfinished(ledger: Ledger) -> int:

@@ -109,3 +109,10 @@ def test_the_watcher_leaves_the_worker_no_trace_and_needs_no_log_folder(tmp_path
 
 def test_ray_would_expand_nothing_in_the_watchers_text():
     assert "$" not in worker_runtime_env()["env_vars"]["IPYRAY_WATCHER"]
+
+
+def test_a_log_that_ends_in_a_bare_exception_gives_its_cause():
+    frames = "".join(f'  File "runner.py", line {n}, in step\n' for n in range(9))
+    log = f"ValueError: no pole\nThe above exception was the direct cause\n{frames}RuntimeError\n"
+    assert logs.last_exception(logs.last_lines(log, 6)) == "ValueError: no pole"
+    assert logs.last_exception(logs.last_lines(f"{log}went on\n", 6)) == ""

@@ -3,6 +3,7 @@
 import linecache
 import traceback
 
+import cloudpickle
 import pytest
 
 from ipyray_runtime import shipping
@@ -222,3 +223,9 @@ def test_a_shipped_function_shows_its_lines(monkeypatch):
     with pytest.raises(ZeroDivisionError) as caught:
         worker["fail"]()
     assert traceback.extract_tb(caught.tb)[-1].line == source.strip()
+
+
+def test_rays_pickler_takes_along_the_globals_of_a_stored_function():
+    first = Notebook("offset = 3\ndef shift(n): return n + offset")
+    stored = shipping.loads(carry(shipping.dumps(first["shift"], first.names, label="f")), {})
+    assert cloudpickle.loads(cloudpickle.dumps(stored))(1) == 4

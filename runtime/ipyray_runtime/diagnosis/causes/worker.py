@@ -6,6 +6,7 @@ from ipyray_runtime.diagnosis import events as ev
 from ipyray_runtime.diagnosis.causes.cause import Cause
 from ipyray_runtime.diagnosis.explanation import Step
 from ipyray_runtime.diagnosis.history import History
+from ipyray_runtime.diagnosis.logs import last_exception
 from ipyray_runtime.diagnosis.phrases import (
     ending,
     place,
@@ -66,6 +67,8 @@ def _crash(base: Cause, ended: ev.WorkerEnded) -> Cause:
             meaning, advice = f"{meaning}, and left no Python stack", ()
     elif fate.startswith("was killed"):
         meaning, advice = "a person or a program sent that signal", ()
+    elif logged := last_exception(ended.log):
+        fate, meaning, advice = f"{fate}, after it logged {logged}", "its code chose to exit", ()
     else:
         meaning = "its code ended the process itself, as os._exit() or exit() in C does"
         advice = ("raise an exception in place of exiting",)

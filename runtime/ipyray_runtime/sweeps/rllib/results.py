@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ipyray_runtime.errors import ActorDied
 from ipyray_runtime.sweeps import metrics
 from ipyray_runtime.sweeps.rllib import METRIC
 
@@ -18,7 +19,9 @@ RESTARTS = "runner_restarts"
 _ALIASES = {"timesteps_total": STEPS}
 # These parts of a result may begin only after many iterations.
 _LATE = ("evaluation/", "learners/", "info/")
-_MOST_IDLE_ITERATIONS = 3
+# A runner takes many seconds to restart, and meanwhile iterations end at once with no steps.
+_MOST_VAIN_RESTARTS = 2
+_MOST_IDLE_SECONDS = 600
 
 
 def is_rllibs(result: Mapping[str, Any]) -> bool:
@@ -32,7 +35,9 @@ class Digest:
         self._wanted = list(dict.fromkeys(wanted))
         self._steps = steps
         self._restarts = 0
-        self._idle = 0
+        self.idle = 0  # iterations in a row that sampled nothing, for want of runners
+        self._idle_seconds = 0.0
+        self._restarts_when_sampling = 0
         self._found: dict[str, float] = {}
 
     def of(self, result: Mapping[str, Any], runners: int) -> dict[str, float]:
@@ -58,19 +63,25 @@ class Digest:
         }
         if math.isnan(shown[METRIC]):  # No episode has ended yet, which is no divergence.
             del shown[METRIC]
-        self._idle = self._idle + 1 if fresh == 0 and healthy < runners else 0
+        if fresh == 0 and healthy < runners:
+            self.idle += 1
+            self._idle_seconds += found.get("time_this_iter_s", 0)
+        else:
+            self.idle, self._idle_seconds = 0, 0
+        if fresh > 0:
+            self._restarts_when_sampling = int(restarts)
         self._steps, self._restarts, self._found = steps, int(restarts), found | shown
         for key in self._wanted:
             if key != METRIC and (value := self._look_up(key)) is not None:
                 shown[key] = value
         return shown
 
-    def check(self) -> None:
+    def check(self, runners: int) -> None:
         """Raise if the last result shows that training would never reach its end."""
-        if self._idle >= _MOST_IDLE_ITERATIONS:
-            raise RuntimeError(
-                f"its runners have failed in {self._idle} iterations in a row, and sampled "
-                "nothing. The trial's output has their errors; with num_env_runners=0 the "
+        vain = self._restarts - self._restarts_when_sampling
+        if vain >= _MOST_VAIN_RESTARTS * max(runners, 1) or self._idle_seconds > _MOST_IDLE_SECONDS:
+            raise ActorDied(
+                "its runners keep failing, and sample nothing; with num_env_runners=0 the "
                 "environment runs in the trial itself."
             )
         if METRIC not in self._found:

@@ -20,6 +20,8 @@ from ipyray_runtime.sweeps.trial import RunningTrial
 # Checkpoints are left out so that they take no more than this share of a trial's time.
 _CHECKPOINT_SHARE = 0.1
 _RUNNER_SECONDS = 60.0
+# A runner that has raised sleeps before it exits: by default for a minute, which looks like a hang.
+_DEFAULT_RESTART_DELAY, _RESTART_DELAY = 60.0, 0.5
 
 
 def train(trial: RunningTrial, written: Any, creators: Mapping[str, bytes]) -> None:
@@ -70,6 +72,8 @@ def _settled(written: Any, trial: RunningTrial, creators: Mapping[str, bytes]) -
         raise ValueError("this AlgorithmConfig is of no algorithm: use one such as PPOConfig()")
     if trial.brief.seed is not None:
         config.debugging(seed=trial.brief.seed)
+    if config.delay_between_env_runner_restarts_s == _DEFAULT_RESTART_DELAY:
+        config.fault_tolerance(delay_between_env_runner_restarts_s=_RESTART_DELAY)
     env = environments.self_contained(config.env, creators)
     return config.environment(env, is_atari=config.is_atari)
 
@@ -100,7 +104,9 @@ def _iterate(trial: RunningTrial, algorithm: Any, scratch: str) -> None:
     due = 0.0
     while True:
         figures = digest.of(algorithm.train(), config.num_env_runners)
-        digest.check()
+        digest.check(config.num_env_runners)
+        if digest.idle > 1:  # Waiting for a runner must not use up --stop training_iteration.
+            continue
         began = time.monotonic()
         if began < due and not trial.would_stop(figures):
             trial.report(figures)

@@ -1,8 +1,11 @@
 """Tells the sweep what Ray Tune's controller does, and gives the controller the sweep's orders."""
 
+import re
 import signal
 import time
+import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -18,6 +21,7 @@ from ipyray_runtime.sweeps.rllib import results
 from ipyray_runtime.sweeps.tuner.belongings import Belongings
 from ipyray_runtime.sweeps.tuner.wire import Wire
 
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 _STATES = {"PENDING": "pending", "RUNNING": "running", "PAUSED": "paused", "ERROR": "failed"}
 _BOOKKEEPING = {*AUTO_RESULT_KEYS, "trial_id", "experiment_tag", "done", "should_checkpoint"}
 _OUTPUT_SECONDS = 0.5
@@ -189,4 +193,17 @@ def _described(error: BaseException | None) -> dict[str, str]:
     text = str(cause).strip()
     if isinstance(cause, ray.exceptions.RayActorError):
         return {"error": f"WorkerDied: its process died. {text}", "traceback": text}
-    return {"error": f"{type(cause).__name__}: {text}", "traceback": str(error)}
+    said = f"{type(cause).__name__}: {text}"
+    return {"error": said, "traceback": f"{_users_frames(str(error))}{said}\n"}
+
+
+def _users_frames(report: str) -> str:
+    """Ray's worker has no cell's source, and this process has."""
+    rays = str(Path(ray.__file__).parent)
+    frames = [
+        traceback.FrameSummary(file, int(line), function)
+        for file, line, function in _FRAME.findall(report)
+        if not file.startswith(rays) and "site-packages/ray/" not in file
+    ]
+    lines = traceback.StackSummary.from_list(frames).format()
+    return "".join(["Traceback (most recent call last):\n", *lines])
