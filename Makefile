@@ -11,7 +11,7 @@ lab: $(VENV)/.lab
 install: $(VENV)/.dev
 
 test: install
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 test-quick: install
 	$(BIN)/python -m pytest tests/unit $(PYTEST_ARGS)

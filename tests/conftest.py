@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from tests.harness import Notebook, command, stop_clusters
+from tests.harness import ROOT, Notebook, command, stop_clusters
 
 _numbers = itertools.count()
 
@@ -74,6 +74,14 @@ def open_notebook(tmp_path, home):
     yield open_one
     for notebook in opened:
         notebook.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two lanes for `make test`, since tests mostly wait. A folder shares its fixtures."""
+    for item in items:
+        folder = item.path.relative_to(ROOT / "tests").parts[0]
+        item.add_marker(pytest.mark.xdist_group(str(folder in ("browser", "network", "rl"))))
 
 
 def pytest_addoption(parser):

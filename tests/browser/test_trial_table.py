@@ -1,6 +1,7 @@
 """The trial table, on made-up rows."""
 
 import csv
+import re
 import time
 
 import pytest
@@ -148,7 +149,8 @@ def test_a_hidden_view_fetches_nothing_and_then_only_what_changed(lab, stand_in)
     wait_until(at_rest, "rest")
 
     stand_in.put("trials/sweep", [made_up.trial(3, score=2)])
-    with lab.page.expect_response(lambda response: "trials" in response.url) as caught:
+    its_trials = re.compile(f"{stand_in.record.id}/changes.*trials")
+    with lab.page.expect_response(its_trials) as caught:
         lab.command("application:close")
         lab.open_notebook("shared.ipynb")
     assert list(caught.value.json()["tables"]["trials/sweep"]["put"]) == ["3"]

@@ -141,7 +141,7 @@ def test_a_class_that_only_the_worker_has_keeps_its_name(notebook):
 def test_a_syntax_error_and_runaway_recursion_are_reported(notebook):
     assert "line 3" in notebook.fails("%%remote\nx = 1\nreturn x", "SyntaxError").traceback
     cell = notebook.fails("%%remote\ndef down():\n    down()\ndown()", "RecursionError")
-    assert "skipping similar frames" in cell.traceback
+    assert "in down()" in cell.traceback
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ lack ipyray. So it is short, imports only the standard library, and holds no dol
 """
 
 import os
+import signal
 import sys
 
 
@@ -22,6 +23,8 @@ def start(command: list[str]) -> int:  # noqa: RET503
     if pid := os.fork():
         return pid
     os.setpgid(0, 0)  # Ray ends a dead worker's subprocesses only if it led their group
+    # A cluster started with `&` ignores SIGINT, and then Ray could cancel none of its tasks.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Yama's default lets only an ancestor read a stack, and those under a process named here.
     if counter("/proc/sys/kernel/yama/ptrace_scope", "") == 1:
         import ctypes
@@ -35,7 +38,6 @@ def start(command: list[str]) -> int:  # noqa: RET503
 def main(command: list[str]) -> None:
     pid = start(command)
     import contextlib
-    import signal
 
     # Whatever ends a node's processes must leave time for the last note.
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -51,11 +51,11 @@ def describe(exc: BaseException, namespace: dict[str, Any], *, variables: bool =
 def _link(error: BaseException, frames: list[Frame], index: dict[int, int], packer: Packer) -> Link:
     notes = [safely(str, note) for note in getattr(error, "__notes__", None) or ()]
     shown = error
-    of_ray = any(cls.__module__ == "ray.exceptions" for cls in type(error).__mro__)
-    if of_ray and hasattr(error, "traceback_str"):
+    bases = {f"{cls.__module__}.{cls.__name__}" for cls in type(error).__mro__}
+    if "ray.exceptions.RayTaskError" in bases:
         # `ray.get` wraps a task's exception in a class that only Ray can load.
         shown = getattr(error, "cause", error)
-        notes.append(f"Raised in a Ray task:\n{error.traceback_str.rstrip()}")
+        notes.append(f"Raised in a Ray task:\n{safely(str, error).rstrip()}")
     cls = type(shown)
     pieces = None
     if cls.__module__.partition(".")[0] != "ray":

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -105,6 +106,15 @@ def test_the_watcher_leaves_the_worker_no_trace_and_needs_no_log_folder(tmp_path
     )
     done = watched(code, tmp_path / "missing")
     assert (done.stdout, done.stderr) == ("[] True\n", "")
+
+
+def test_a_worker_can_be_interrupted_on_a_cluster_that_ignores_sigint(tmp_path):
+    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        done = watched("import signal; print(signal.getsignal(signal.SIGINT).__name__)", tmp_path)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert done.stdout == "default_int_handler\n"
 
 
 def test_ray_would_expand_nothing_in_the_watchers_text():
