@@ -38,18 +38,17 @@ RAY_CELLS = {
     "returns_new": "made = ray.get(make.remote())",
 }
 MAKE = "made = np.random.default_rng().random(12_500_000)"
+# With no proxy between, which is Ray Client at its fastest.
 RAY_SERVER = """
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-port = free_port()
-flags = [f"--port={free_port()}", f"--ray-client-server-port={port}", "--num-cpus=2"]
-flags += ["--object-store-memory=2000000000", "--include-dashboard=false", "--disable-usage-stats"]
-head = subprocess.Popen(
-    [sys.executable, "-um", "ray.scripts.scripts", "start", "--head", "--block", *flags],
-    stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+with socket.create_server(("127.0.0.1", 0)) as probe:
+    port = probe.getsockname()[1]
+program = (
+    "import ray, sys; from ray.util.client.server.server import serve;"
+    "ray.init('local', num_cpus=2, object_store_memory=2e9, include_dashboard=False);"
+    f"server = serve('127.0.0.1', {port}); print(flush=True); sys.stdin.read()"
 )
-next(line for line in head.stdout if "--block" in line)
+head = subprocess.Popen([sys.executable, "-c", program], stdin=PIPE, stdout=PIPE)
+head.stdout.readline()
 ray.init(f"ray://127.0.0.1:{port}")
 """
 DASK_IMPORTS = "import warnings; warnings.simplefilter('ignore')\nfrom distributed import Client"
@@ -85,11 +84,11 @@ PEERS = {
     ),
     "ray-client": Peer(
         "Ray Client",
-        "import socket, subprocess, sys, ray",
+        "import socket, subprocess, sys, ray\nfrom subprocess import PIPE",
         RAY_SERVER + RAY_FUNCTIONS,
         RAY_CELLS,
         place="placed = ray.put(data)",
-        stop="ray.shutdown(); head.terminate(); head.communicate()",
+        stop="ray.shutdown(); head.communicate()",
         actor=f"{COUNTER}counter = ray.remote(Counter).remote()",
         actor_call="ray.get(counter.add.remote(1))",
     ),

@@ -142,6 +142,7 @@ def test_a_hidden_view_fetches_nothing_and_then_only_what_changed(lab, stand_in)
     read = [time.monotonic()]
 
     def at_rest():  # for longer than the pause between two polls
+        lab.page.wait_for_timeout(1)  # or Playwright would report the last poll's response later
         if any("trials/sweep" in tables for tables in stand_in.readers):
             read.append(time.monotonic())
         return time.monotonic() - read[-1] > 1.5
