@@ -145,6 +145,20 @@ def test_concurrent_calls_overlap(notebook):
     assert notebook.value("heard.result()") is True
 
 
+def test_a_concurrent_actor_calls_itself_until_it_has_no_thread_left(notebook):
+    notebook.run(
+        "%%actor nest --concurrency 2\n"
+        "def descend(me, depth): return depth and 1 + me.descend(me, depth - 1)"
+    )
+    assert notebook.value("nest.descend(nest, 1)") == 1
+    assert "`nest`" in notebook.fails("nest.descend(nest, 2)", "IpyrayError").message
+
+
+def test_a_lone_line_that_begins_with_a_magics_name_is_python_on_an_actor(notebook):
+    notebook.run("%%actor holder\nconfig = {'rate': 3}")
+    assert notebook.run("%%remote --on holder\nconfig ['rate']").result == "3"
+
+
 def test_a_cell_on_an_actor_keeps_what_it_assigns_and_refreshes_the_rest(notebook):
     notebook.run("rate, log = 1, []")
     notebook.run("%%actor box\ntotal = rate\nlog.append('defined')")

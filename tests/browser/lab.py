@@ -186,6 +186,9 @@ class Lab:
         self.page.reload()
         self._wait_for_lab()
 
+    def forgive(self, words):
+        self.complaints = [one for one in self.complaints if words not in one]
+
     def set_theme(self, name):
         if self.page.evaluate("document.body.dataset.jpThemeName") == f"JupyterLab {name}":
             return

@@ -2,12 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.faults.stock_cluster import stock_environment
 
 
-def test_rays_private_apis_do_what_the_probes_rely_on():
+@pytest.mark.parametrize("name", ["ray_contracts.py", "ray_bridge_contracts.py"])
+def test_rays_private_apis_do_what_ipyray_relies_on(name):
     """In a process of its own, since Ray ends a driver whose cluster has gone."""
-    contracts = Path(__file__).with_name("ray_contracts.py")
+    contracts = Path(__file__).with_name(name)
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "--show-capture=no"]
     with stock_environment() as environment:
         done = subprocess.run(

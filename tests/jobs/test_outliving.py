@@ -40,13 +40,14 @@ def test_two_notebooks_use_the_same_names_without_meeting(shared_home, open_note
     twin = open_notebook(shared_home, tmp_path, path="a.ipynb")
     notebooks = {"first": first, "second": second, "twin": twin}
     for owner, notebook in notebooks.items():
-        cell = notebook.run(f"%%actor shared\nowner = {owner!r}")
+        cell = notebook.run(f"%%actor shared\nowner = {owner!r}\nprint(owner)")
         assert ("has its own" in cell.stdout) == (notebook is twin)
         notebook.run(f"%%remote job --bg\n{owner!r}")
         notebook.run(f"%%remote --keep value\nvalue = {owner!r}")
     for owner, notebook in notebooks.items():
         seen = "[ipyray.get('shared').owner, ipyray.get('job').result(), ipyray.get('value').get()]"
         assert notebook.value(seen) == [owner] * 3
+        assert notebook.run("%cluster logs shared").stdout == f"{owner}\n"
     assert "other notebooks have work" in first.fails("%cluster stop", "IpyrayError").message
     for notebook in notebooks.values():
         notebook.run("%actor kill shared\ndel job, value")

@@ -79,7 +79,8 @@ def test_the_views(attached):
     status = attached.run("%cluster status")
     shown = "".join(display.get("text/plain", "") for display in status.displays)
     assert all(name in shown for name in ("head", *WORKERS, "block"))
-    assert "raylet" in attached.run("%cluster logs worker1").stdout
+    logged = attached.run("%cluster logs worker1").stdout
+    assert "raylet" in logged and "state-dump" not in logged
 
 
 def test_each_node_includes_a_head_with_no_cpus(laptop):

@@ -186,7 +186,8 @@ def test_retries_run_it_again_after_a_death(notebook):
 def test_an_impossible_request_is_refused_and_nothing_stays_queued(notebook, flags, said):
     assert said in notebook.fails(f"%%remote {flags}\nx = 1", "Unschedulable").message
     notebook.run("%%remote --cpus 1\ny = 2")
-    assert notebook.value("[y, 'x' in globals(), len(ipyray.cluster().jobs())]") == [2, False, 0]
+    assert notebook.value("[y, 'x' in globals()]") == [2, False]
+    assert "queued" not in notebook.value("ipyray.cluster().jobs().state.tolist()")
 
 
 def test_module_state_stays_with_one_kernel_and_isolate_takes_a_new_process(

@@ -56,7 +56,9 @@ class Cluster:
     def logs(self, name: str = "", lines: int = 40) -> str:
         """The end of the gateway's logs, or of a node's or an actor's."""
         lines = checked("lines", quantities.positive_count, lines)
-        return str(self._client().act("cluster.logs", name=name, lines=lines))
+        joined = session.current().connection_to(self._id, f"`{self._name}`")
+        text = joined.client.act("cluster.logs", name=name, lines=lines, notebook=joined.notebook)
+        return str(text)
 
     def add_node(
         self,

@@ -16,6 +16,7 @@ import { installStyle } from "../ui/theme";
 import { raiseAlerts } from "./alerts";
 import { Follower } from "./follower";
 import { Panel } from "./Panel";
+import { redrawWidgetsThatWereLate } from "./restoredWidgets";
 import { reveal } from "./reveal";
 import { StatusItem } from "./StatusItem";
 import { keepSavedViewsCurrent } from "./savedViews";
@@ -79,7 +80,10 @@ function activate(
   palette?.addItem({ command: OPEN_COMMAND, category: "ipyray" });
 
   shared.reveal = (owner) => reveal(app, notebooks, follower.listing?.root ?? "", owner);
-  notebooks.widgetAdded.connect((_, notebook) => keepSavedViewsCurrent(notebook));
+  notebooks.widgetAdded.connect((_, notebook) => {
+    keepSavedViewsCurrent(notebook);
+    redrawWidgetsThatWereLate(notebook);
+  });
   raiseAlerts(follower, (incident) => {
     open();
     panel.explain(incident);

@@ -1,6 +1,7 @@
 """The ends of a cluster's log files on this machine."""
 
 import collections
+from collections.abc import Iterable
 from pathlib import Path
 
 from ipyray_runtime.cluster.registry import ClusterRecord, all_clusters
@@ -27,10 +28,16 @@ def tail_by_name(chosen: ClusterRecord | None, name: str, lines: int) -> str | N
     return tail(named or chosen, name, lines)
 
 
+def last(lines: Iterable[str], count: int) -> str:
+    """Without the pages of statistics that a raylet writes every minute."""
+    telling = (line for line in lines if "[state-dump]" not in line and line.strip())
+    return "".join(collections.deque(telling, count))
+
+
 def _tails(files: list[Path], lines: int) -> str:
     sections = []
     for file in files:
         if file.exists() and file.stat().st_size:
             with file.open(errors="replace") as text:
-                sections.append(f"==> {file} <==\n{''.join(collections.deque(text, lines))}")
+                sections.append(f"==> {file} <==\n{last(text, lines)}")
     return "\n".join(sections) or "The logs are empty.\n"

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ipyray_runtime.cluster import logs
 from ipyray_runtime.diagnosis import events as ev
 from ipyray_runtime.diagnosis.cluster_watch import ClusterWatch
 from ipyray_runtime.diagnosis.explanation import as_message
@@ -84,7 +85,8 @@ class RecordActions:
         if watch.state != "dead":
             try:
                 texts = [await watch.machine.tail(f"raylet*.{kind}") for kind in ("out", "err")]
-                return "\n".join("\n".join(text.splitlines()[-lines:]) for text in texts)
+                ends = [logs.last(text.splitlines(keepends=True), lines) for text in texts]
+                return "\n".join(ends).strip() or "The raylet has lately logged only statistics."
             except NoAnswer as error:
                 problem = str(error)
         kept = self.recorder.history().last(ev.NodeLog, node=watch.id)

@@ -55,8 +55,8 @@ class Actions:
             )
         await lifetime.leave_ray(gateway)
 
-    async def cluster_logs(self, name: str, lines: int) -> str:
-        return await logs.tail(self._gateway, name, lines)
+    async def cluster_logs(self, name: str, lines: int, notebook: str = "") -> str:
+        return await logs.tail(self._gateway, name, lines, notebook)
 
     async def node_add(self, options: dict[str, Any]) -> str:
         self._require_local("add")

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from ipyray_runtime.cluster import logs as cluster_logs
 from ipyray_runtime.diagnosis import logs
 from ipyray_runtime.diagnosis.events import Frame
 from ipyray_runtime.diagnosis.worker_notes import WorkerNotes, worker_runtime_env
@@ -53,6 +54,11 @@ def test_a_failed_check_survives_the_native_frames_after_it():
     text = "[2026-12-25 20:55:58,140 C 7 7] (raylet) node_manager.cc:9: Check failed: x\n"
     text += "".join(f"/raylet(+0x{i}) frame\n" for i in range(40))
     assert logs.last_words(logs.last_lines(text)) == "Check failed: x"
+
+
+def test_a_raylets_statistics_do_not_push_out_what_it_said():
+    lines = ["started\n", "a worker died\n", "a.cc:1: [state-dump] NodeManager:\n"]
+    assert cluster_logs.last([*lines, *["[state-dump] \n"] * 200, "\n"], 1) == "a worker died\n"
 
 
 def test_raylets_that_share_a_log_are_told_apart():

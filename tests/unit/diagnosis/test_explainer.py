@@ -89,6 +89,7 @@ def test_every_casualty_leads_to_the_same_root(name):
         ({"returncode": -11}, "crashed with SIGSEGV"),
         ({"returncode": 139}, "ended with exit code 139"),
         ({"returncode": 0}, "ended with exit code 0"),
+        ({"detail": "Worker exits with an exit code 1."}, "ended with exit code 1"),
         ({"fatal": "SIGABRT"}, "crashed with SIGABRT"),
     ],
 )

@@ -1,5 +1,6 @@
 """Why a worker's process ended, from its own evidence."""
 
+import re
 from dataclasses import replace
 
 from ipyray_runtime.diagnosis import events as ev
@@ -18,6 +19,8 @@ from ipyray_runtime.diagnosis.phrases import (
 
 FILES_ADVICE = "close files and sockets when done (`with open(...)`), or raise `ulimit -n`"
 _SIGKILL = -9
+# What a worker tells Ray on `sys.exit`. With torch loaded it may take seconds more to end.
+_ANNOUNCED_EXIT = re.compile(r"Worker exits with an exit code (\d+)\.")
 
 
 def worker_cause(history: History, worker: str) -> Cause | None:
@@ -38,6 +41,8 @@ def worker_cause(history: History, worker: str) -> Cause | None:
         return replace(base, kind="asked", clause=clause, title="Ended normally", normal=True)
     if ended.returncode == _SIGKILL and ended.kernel_memory_kills:
         return _kernel_kill(base, ended, history)
+    if ended.returncode is None and (announced := _ANNOUNCED_EXIT.search(ended.detail)):
+        ended = replace(ended, returncode=int(announced[1]))
     return _with_files(_crash(base, ended), ended, history)
 
 

@@ -1,0 +1,98 @@
+"""One contract for each private API of Ray's outside the probes; run by test_ray_contracts.py."""
+
+import os
+import platform
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import cloudpickle
+import psutil
+import pytest
+import ray
+from ray import tune
+
+from ipyray_runtime.cluster.registry import ClusterOptions
+from ipyray_runtime.engine import (
+    private_exports,
+    private_preflight,
+    private_rllib,
+    private_tune_registry,
+    private_tune_session,
+)
+from ipyray_runtime.engine.private_autoscaler import Growth, find_growth
+from ipyray_runtime.engine.private_nodes import LocalRay
+from ipyray_runtime.errors import IpyrayError
+
+
+def test_registered_environments_wait_in_the_registry_until_there_is_a_cluster():
+    assert not ray.is_initialized()
+    private_rllib.forget_registrations()
+    tune.register_env("maze", lambda config: "a maze")
+    pickled = private_tune_registry.unsent()["env_creator", "maze"]
+    assert cloudpickle.loads(pickled)({}) == "a maze"
+    assert private_rllib.env_creators(None) == {"maze": pickled}
+    private_tune_registry.register(("env_creator", "copy"), pickled)
+    assert tune.registry._global_registry.get("env_creator", "copy")({}) == "a maze"
+
+
+def test_tunes_functions_read_the_session_that_stands_in():
+    reports = []
+    session = SimpleNamespace(
+        report=lambda metrics, checkpoint=None: reports.append(metrics),
+        loaded_checkpoint="the checkpoint",
+        trial_id="7",
+        world_rank=None,
+    )
+    with private_tune_session.standing_in(session):
+        tune.report({"loss": 1})
+        assert (tune.get_checkpoint(), tune.get_context().get_trial_id()) == ("the checkpoint", "7")
+    assert reports == [{"loss": 1}]
+    assert private_tune_session.installed() is None
+
+
+@pytest.fixture(scope="module")
+def local():
+    scratch = Path(tempfile.mkdtemp(dir=os.environ["RAY_TMPDIR"], prefix=""))
+    options = ClusterOptions(cpus=1, object_store=100 * 2**20, resources={"token": 1})
+    local = LocalRay(scratch, scratch / "spill", options)
+    local.head = local.add_node("head", options)
+    ray.init(address=local.address, log_to_driver=False, _temp_dir=str(scratch))
+    return local
+
+
+def test_a_node_starts_with_no_dashboard_and_no_agent(local):
+    node, raylet, log = local.head
+    [listed] = ray.nodes()
+    assert (listed["NodeID"], listed["NodeName"], listed["Resources"]["token"]) == (node, "head", 1)
+    assert raylet.poll() is None and local.gcs.poll() is None and log.stat().st_size
+    programs = [" ".join(one.cmdline()[:3]) for one in psutil.Process().children(recursive=True)]
+    assert not [program for program in programs if "dashboard" in program]
+
+
+def test_the_gcs_tells_who_it_is_and_which_versions_it_runs(local, monkeypatch):
+    identity = ray._private.worker.global_worker.gcs_client.cluster_id.hex()
+    assert private_preflight.examine(local.address) == identity
+    ours = platform.python_version()
+    monkeypatch.setattr(platform, "python_version", lambda: "3.99.0")
+    with pytest.raises(IpyrayError, match=f"runs Python {ours}"):
+        private_preflight.examine(local.address)
+
+
+def test_nodes_that_no_autoscaler_launched_have_no_type(local):
+    assert find_growth(local.address) == Growth([], open_ended=False)
+
+
+def test_functions_and_actor_classes_are_exported_through_the_hook(local):
+    exported = []
+    private_exports.wrap_exports(lambda pickled: exported.append(pickled) or pickled)
+
+    @ray.remote(num_cpus=0)
+    class Echo:
+        def say(self):
+            return "from the class"
+
+    assert ray.get(ray.remote(lambda: "from the function").remote()) == "from the function"
+    assert ray.get(Echo.remote().say.remote()) == "from the class"
+    assert any(b"from the function" in pickled for pickled in exported)
+    assert any(b"from the class" in pickled for pickled in exported)
