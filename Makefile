@@ -3,15 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VIEWS := $(shell find labextension/src -type f) package.json
 
-.PHONY: lab install test test-quick lint bench protocol
+.PHONY: lab install compiled test test-quick lint bench protocol
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb $(LAB_ARGS)
 
 install: $(VENV)/.dev
 
-test: install
+test: install compiled
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+# As an installed wheel is. With PYTHONDONTWRITEBYTECODE, each process would compile it anew.
+compiled: install
+	$(BIN)/python -m compileall -q kernel_ext runtime labextension/ipyray_lab
 
 test-quick: install
 	$(BIN)/python -m pytest tests/unit $(PYTEST_ARGS)
@@ -23,7 +27,7 @@ lint: install
 	$(BIN)/lint-imports
 	npm run lint
 
-bench: install
+bench: install compiled
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks
 

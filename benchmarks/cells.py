@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.peers import PEERS, Peer
+from benchmarks.peers import LOCAL, PEERS, Peer
 from tests.harness import Notebook, stop_clusters
 
 ARRAY = "import numpy as np\nx = 1\ndata = np.random.default_rng(0).random(12_500_000)"
@@ -126,7 +126,7 @@ def milliseconds(found: float) -> str:
 
 def row(title: str, times: dict[str, float], names: list[str]) -> str:
     ours = times.get("ipyray")
-    others = [found for name, found in times.items() if name != "ipyray"]
+    others = [found for name, found in times.items() if name not in ("ipyray", LOCAL)]
     to_ray = f"{ours / times['Ray']:.2f}" if ours and "Ray" in times else ""
     to_fastest = f"{ours / min(others):.2f}" if ours and others else ""
     cells = [milliseconds(times[name]) if name in times else "" for name in names]
@@ -148,7 +148,7 @@ def main() -> None:
 
         if "starts" in arguments.parts:
             print(row("Loading the extension, and `import ray`", time_imports(), names))
-            starts, rejoining = time_starts(peers, home)
+            starts, rejoining = time_starts([one for one in peers if one.name != LOCAL], home)
             print(row("Start to first result", starts, names))
             print(row("Rejoining, against those starts", starts | {"ipyray": rejoining}, names))
         if "cells" not in arguments.parts:
@@ -156,7 +156,7 @@ def main() -> None:
         kernels = {peer: stack.enter_context(kernel_for(peer, home)) for peer in peers}
         for peer, notebook in kernels.items():
             first_result(notebook, peer)
-            notebook.run(peer.place)
+            notebook.run(peer.place or "pass")
         time.sleep(SETTLING_SECONDS)
         for kind, (title, _, _) in WORK.items():
             print(row(title, time_work(kernels, kind), names), flush=True)

@@ -55,6 +55,7 @@ DASK_IMPORTS = "import warnings; warnings.simplefilter('ignore')\nfrom distribut
 DASK = "client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50)"
 DASK_SUM = "s = client.submit(total, client.scatter(data, hash=False, direct=True)).result()"
 
+LOCAL = "No cluster"  # the floor, and no peer
 PEERS = {
     "ipyray": Peer(
         "ipyray",
@@ -71,6 +72,17 @@ PEERS = {
         stop="%cluster stop",
         actor=f"%%actor counter{COUNTER}",
         actor_call="counter.add(1)",
+    ),
+    "local": Peer(
+        LOCAL,
+        "",
+        "pass",
+        {
+            "small": "y = x + 1",
+            "unchanged": "s = float(data.sum())",
+            "reads_new": "s = float(data.sum())",
+            "returns_new": MAKE,
+        },
     ),
     "ray": Peer(
         "Ray",

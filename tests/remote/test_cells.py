@@ -70,6 +70,15 @@ def test_an_unchanged_array_is_sent_once_and_a_changed_one_again(notebook):
     assert notebook.value("[total, len(moved)]") == [7, 2]
 
 
+def test_a_worker_lets_go_of_a_cells_inputs_without_a_collection(notebook):
+    notebook.run("import numpy as np\ndata = np.zeros(1_000_000)")
+    count = "sum(type(one).__name__ == 'Baggage' for one in gc.get_objects())"
+    for _ in range(4):
+        notebook.run(f"%%remote\nimport gc\ngc.disable()\ndata += 1\nheld = {count}")
+        assert notebook.value("held") == 1
+    notebook.run("%%remote --map n=range(8)\ngc.enable()")
+
+
 def test_three_gigabytes_changed_in_place_go_there_and_back(home, open_notebook):
     notebook = open_notebook()
     notebook.run("%cluster start --cpus 1 --object-store 7GB")

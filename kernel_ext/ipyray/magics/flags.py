@@ -84,9 +84,9 @@ class Grammar:
 
     def exclude(self, given: Mapping[str, Any], key: str, others: Iterable[str], why: str) -> None:
         """Refuse any of `others` beside `key`."""
-        names = {flag.key: flag.name for flag in self.flags}
         for other in others:
             if key in given and other in given:
+                names = {flag.key: flag.name for flag in self.flags}
                 self.refuse(f"{names[other]} does not go with {names[key]}: {why}")
 
     def help(self) -> str:

@@ -10,8 +10,9 @@ from ipyray_runtime.engine.failures import EngineError
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.parcels import large_pieces, parcels_of
-from ipyray_runtime.protocol.wire import Outgoing, chunks, fresh_memory, open_parcel
+from ipyray_runtime.protocol.wire import Outgoing, chunks, open_parcel
 from ipyray_runtime.shipping import Parcel
+from ipyray_runtime.worker.spare_memory import SPARE
 
 # Chunks under a piece's digest, and a reference, in a list, under its key.
 Beside = dict[Any, Any]
@@ -28,9 +29,11 @@ class Baggage:
         self.arrived = beside
         self.outgoing = Outgoing()
         self._leaving: dict[str, tuple[str, object]] = {}
-        self.reducers: dict[type, Callable[[Any], tuple[Any, ...]]] = dict.fromkeys(
-            inside.REFERENCE_TYPES, self._stand_in
-        )
+
+    @property
+    def reducers(self) -> dict[type, Callable[[Any], tuple[Any, ...]]]:
+        # Not stored: that cycle would pin the inputs in the object store until a collection.
+        return dict.fromkeys(inside.REFERENCE_TYPES, self._stand_in)
 
     def open(self, parcel: pb.Parcel) -> Parcel:
         return open_parcel(parcel, self._fetch)
@@ -70,7 +73,7 @@ class Baggage:
         return references.arrive, (key, description)
 
     def _fetch(self, piece: pb.Piece) -> memoryview:
-        memory = fresh_memory(piece.size)
+        memory = SPARE.take(piece.size)
         for into, stored in zip(chunks(memory), self.arrived[piece.digest], strict=True):
             try:
                 into[:] = memoryview(inside.fetch(stored)).cast("B")
