@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("cells", "sweeps", "scaling"):
+for name in ("cells", "costs", "sweeps", "scaling"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
     print(flush=True)

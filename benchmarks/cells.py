@@ -95,17 +95,17 @@ def first_result(notebook: Notebook, peer: Peer) -> float:
 
 
 @contextlib.contextmanager
-def kernel_for(peer: Peer, home: Path, *, stop: bool = True) -> Iterator[Notebook]:
+def kernel_for(peer: Peer, home: Path) -> Iterator[Notebook]:
     notebook = Notebook(home, tempfile.mkdtemp(dir=home), load=False)
     try:
         yield notebook
     finally:
-        notebook.attempt(peer.stop if stop else "pass")
+        notebook.attempt(peer.stop or "pass")
         notebook.close()
 
 
 def time_starts(peers: list[Peer], home: Path) -> tuple[dict[str, float], float]:
-    """Each peer's start, and ipyray's rejoining. The first round only fills the disk's cache."""
+    """Each peer's start, and ipyray's after a kernel restart. The first round fills caches."""
     starts: dict[str, list[float]] = {peer.name: [] for peer in peers}
     rejoins = []
     for _ in range(1 + START_ROUNDS):
@@ -114,8 +114,8 @@ def time_starts(peers: list[Peer], home: Path) -> tuple[dict[str, float], float]
                 starts[peer.name].append(first_result(notebook, peer))
                 if peer.name == "ipyray":
                     time.sleep(SETTLING_SECONDS)
-                    with kernel_for(peer, home, stop=False) as second:
-                        rejoins.append(first_result(second, peer))
+                    notebook.restart()
+                    rejoins.append(first_result(notebook, peer))
     medians = {name: statistics.median(found[1:]) for name, found in starts.items()}
     return medians, statistics.median(rejoins[1:])
 
@@ -150,7 +150,7 @@ def main() -> None:
             print(row("Loading the extension, and `import ray`", time_imports(), names))
             starts, rejoining = time_starts([one for one in peers if one.name != LOCAL], home)
             print(row("Start to first result", starts, names))
-            print(row("Rejoining, against those starts", starts | {"ipyray": rejoining}, names))
+            print(row("Rejoining after a kernel restart, against those starts", starts | {"ipyray": rejoining}, names))
         if "cells" not in arguments.parts:
             return
         kernels = {peer: stack.enter_context(kernel_for(peer, home)) for peer in peers}

@@ -210,6 +210,15 @@ def test_module_state_stays_with_one_kernel_and_isolate_takes_a_new_process(
     assert open_notebook(shared_home).run(f"%%remote\n{probe}").result == "False"
 
 
+def test_the_worker_that_waits_for_a_restarted_kernel_has_run_nothing(shared_home, open_notebook):
+    notebook = open_notebook(shared_home)
+    for _ in range(3):
+        found = notebook.run("%%remote\nimport json\nvars(json).setdefault('mark', []).copy()")
+        assert found.result == "[]"
+        notebook.run("%%remote\njson.mark = ['used']")
+        notebook.restart()
+
+
 def test_ray_code_runs_in_a_cell_and_its_references_work_in_later_ones(shared_home, open_notebook):
     notebook = open_notebook(shared_home)
     notebook.run(

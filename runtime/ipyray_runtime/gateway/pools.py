@@ -4,6 +4,7 @@ module state stays its own."""
 import asyncio
 import contextlib
 import json
+import uuid
 from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime.diagnosis.witness import worker_runtime_env
@@ -11,6 +12,7 @@ from ipyray_runtime.engine.failures import EngineError
 from ipyray_runtime.engine.launch import Placement
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.gateway.demand import Demand
+from ipyray_runtime.gateway.kernels import Kernel
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ class Pools:
         self._warming: dict[str, asyncio.Task[None]] = {}
         # What every worker's runtime environment holds.
         self.base: dict[str, Any] = worker_runtime_env()
+        self._of_kernel: dict[str, str] = {}
+        self._spare = ""  # a pool that has run nothing, and whose first worker has started
+        gateway.kernels.on_gone.append(self._prepare_for_successor)
 
     def placement(self, spec: pb.JobSpec, demand: Demand, node: str) -> Placement:
         # A process that has used CUDA cannot be given other devices, nor return all their memory.
@@ -37,8 +42,19 @@ class Pools:
         """For ipyray's own question to a node. The worker then stays warm for the pool."""
         return Placement((), self._runtime_env(pool, {}, []), node)
 
-    def warm_up(self, pool: str) -> None:
+    def welcome(self, kernel: str) -> None:
         """Start a worker now, while the user is still typing the first cell."""
+        if kernel not in self._of_kernel:
+            self._of_kernel[kernel], self._spare = self._spare or kernel, ""
+        self._warm_up(kernel)
+
+    def _prepare_for_successor(self, kernel: Kernel) -> None:
+        """A kernel that goes is usually being restarted."""
+        if self._of_kernel.pop(kernel.hello.kernel, None) and not self._spare:
+            self._spare = uuid.uuid4().hex
+            self._warm_up(self._spare)
+
+    def _warm_up(self, pool: str) -> None:
         environment = self._runtime_env(pool, {}, [])
 
         async def warm() -> None:
@@ -55,6 +71,7 @@ class Pools:
             await asyncio.wait([warming], timeout=10)
 
     def _runtime_env(self, pool: str, variables: dict[str, str], pip: list[str]) -> str:
+        pool = self._of_kernel.get(pool, pool)
         variables = {**self.base.get("env_vars", {}), **variables, "IPYRAY_POOL": pool}
         packages = {"pip": {"packages": pip, "pip_check": False}} if pip else {}
         return json.dumps({**self.base, **packages, "env_vars": variables}, sort_keys=True)

@@ -27,7 +27,7 @@ class GatewayService:
         kernel = await gateway.kernels.join(hello)
         try:
             if kernel.notebook:
-                gateway.pools.warm_up(hello.kernel)
+                gateway.pools.welcome(hello.kernel)
             while True:
                 notices, kernel.notices = kernel.notices, []
                 yield pb.Pulse(

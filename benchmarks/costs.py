@@ -1,0 +1,84 @@
+"""Where a cell's time goes, by process, and what its bytes cost: `python -m benchmarks.costs`."""
+
+import statistics
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.cells import ARRAY, WORK
+from benchmarks.peers import PEERS
+from ipyray_runtime.cluster.processes import processes_of
+from ipyray_runtime.protocol.wire import fresh_memory
+from ipyray_runtime.shipping.parcel import digest_of
+from tests.harness import Notebook, stop_clusters
+
+ROLES = ("Kernel", "Gateway", "Workers", "Ray's own")
+CALLS = 100
+
+
+def cpu_by_role(notebook: Notebook) -> np.ndarray:
+    cluster, seconds = notebook.cluster(), np.zeros(len(ROLES))
+    known = {notebook.pid: 0, cluster.gateway.pid: 1}
+    for process in (psutil.Process(notebook.pid), *processes_of(cluster.id)):
+        role = known.get(process.pid, 2 if process.name().startswith("ray::") else 3)
+        seconds[role] += sum(process.cpu_times()[:2])
+    return seconds
+
+
+def row(notebook: Notebook, title: str, cell: str, rounds: int, before: str, each: int = 1) -> str:
+    times, cpu = [], []
+    for _ in range(4 + rounds):
+        notebook.run(before or "pass")
+        began = cpu_by_role(notebook)
+        times.append(notebook.run(cell).seconds)
+        cpu.append(cpu_by_role(notebook) - began)
+    figures = [statistics.mean(times[4:]), *np.mean(cpu[4:], axis=0)]
+    return f"| {title} | {' | '.join(f'{1000 * one / each:.1f}' for one in figures)} |"
+
+
+def passes() -> dict[str, float]:
+    data = np.random.default_rng(0).random(12_500_000)
+    source, used = data.data.cast("B"), fresh_memory(data.nbytes)
+
+    def copy(into: memoryview) -> None:
+        into[:] = source
+
+    steps = {
+        "sum": data.sum,
+        "hash": lambda: digest_of(source),
+        "copy": lambda: copy(used),
+        "copy into new pages": lambda: copy(fresh_memory(data.nbytes)),
+    }
+    return {
+        name: statistics.median(timeit.repeat(step, number=1, repeat=11))
+        for name, step in steps.items()
+    }
+
+
+def main() -> None:
+    ours = PEERS["ipyray"]
+    print(f"| Milliseconds | Elapsed | {' | '.join(f'{role} CPU' for role in ROLES)} |")
+    print("|---" * (len(ROLES) + 2) + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = Notebook(folder, Path(folder, "notebook"))
+        try:
+            notebook.run(f"{ARRAY}\n{ours.start}")
+            notebook.run(ours.actor)
+            print(row(notebook, "A local `y = x + 1`", "y = x + 1", 200, ""))
+            for kind in ("small", "unchanged", "reads_new", "returns_new"):
+                title, rounds, before = WORK[kind]
+                print(row(notebook, title, ours.cells[kind], max(rounds, 20), before))
+            calls = f"for _ in range({CALLS}): {ours.actor_call}"
+            print(row(notebook, "Actor call", calls, 10, "", CALLS))
+        finally:
+            notebook.close()
+            stop_clusters(folder)
+    costs = ", ".join(f"{name} {1000 * seconds:.0f} ms" for name, seconds in passes().items())
+    print(f"\nOne pass over 100 MB: {costs}.")
+
+
+if __name__ == "__main__":
+    main()
