@@ -16,6 +16,7 @@ from ipyray.widgets import wire
 from ipyray.widgets.sources import SavedTables, Tables
 from ipyray_runtime.cluster import registry
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol.rows import Changes
 
 # A view that is in sight asks for rows three times in this long.
 LEASE_SECONDS = 30.0
@@ -24,7 +25,7 @@ _PACE_SECONDS = 0.2
 # With no browser open, the Jupyter server keeps every message for the next one. So rows slow
 # down once a cell has kept the browser from being heard for this long.
 _UNHEARD_SECONDS = 1800.0
-_UNHEARD_PACE_SECONDS = 3.0
+_SLOW_PACE_SECONDS = 3.0
 
 
 class _Widget(anywidget.AnyWidget):  # type: ignore[misc]
@@ -73,7 +74,9 @@ class Feed:
         self._restart = False
         self._sending = False
         self._closed = False
-        self._cursor = ""  # the sender's own
+        self._pressed = threading.Event()
+        self._sweep = subject.get("sweep", "")
+        self._cursor, self._at_rest = "", False  # the sender's own
         self._widget = _Widget(subject=subject)
         self._widget.on_msg(self._receive)
 
@@ -109,6 +112,8 @@ class Feed:
         with self._lock:
             self._asked = time.monotonic()
             self._restart |= everything
+            if everything:
+                self._pressed.set()
             idle, self._sending = not self._sending, True
         if idle:
             self._in_thread(self._send_rows)
@@ -132,7 +137,16 @@ class Feed:
                 self._send(kind="changes", tables=self._tables, page=page, last=page is pages[-1])
             more = not isinstance(self._source, SavedTables)
             unheard = time.monotonic() - self._asked > _UNHEARD_SECONDS
-            time.sleep(_UNHEARD_PACE_SECONDS if unheard else _PACE_SECONDS)
+            time.sleep(_PACE_SECONDS)
+            self._note_rest(changes)
+            # Every running sweep wakes the views of all the ended ones.
+            if (unheard or self._at_rest) and self._pressed.wait(_SLOW_PACE_SECONDS):
+                self._pressed.clear()
+
+    def _note_rest(self, changes: Changes) -> None:
+        sweeps = changes["tables"].get("sweeps")
+        if sweeps and (row := sweeps["put"].get(self._sweep)):
+            self._at_rest = row["state"] in ("done", "stopped", "failed")
 
     def _is_wanted(self, more: bool) -> bool:
         with self._lock:
@@ -152,6 +166,7 @@ class Feed:
             self._send(kind="answer", ticket=ticket, problem=wire.problem_of(error))
         else:
             self._send(kind="answer", ticket=ticket, result=result)
+            self._pressed.set()
 
     def _send_bokeh(self) -> None:
         self._widget.send({"kind": "bokeh"}, [wire.bokeh_script().read_bytes()])

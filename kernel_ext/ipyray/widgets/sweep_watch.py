@@ -16,6 +16,8 @@ from ipyray_runtime.protocol.rows import SweepRow
 WATCHED_VIEWS = 12
 _HOLD_SECONDS = 10.0
 _PACE_SECONDS = 0.5
+# Every running sweep wakes the watches of all the others.
+_RESTING_PACE_SECONDS = 2.0
 _RETRY_SECONDS = 5.0
 _RETRIES = 6
 _FIRST_GAP_SECONDS = 2.0
@@ -75,7 +77,7 @@ class SweepWatch:
                     self.refresh()
                     row, gap = None, min(2 * gap, _LONGEST_GAP_SECONDS)
                     due = time.monotonic() + gap
-            time.sleep(_PACE_SECONDS)
+            time.sleep(_PACE_SECONDS if self._is_running() else _RESTING_PACE_SECONDS)
 
     def _is_running(self) -> bool:
         return self._shown is not None and self._shown.sweep["state"] == "running"
