@@ -22,11 +22,15 @@ const REDRAW_MILLISECONDS = 400;
 
 // Figures are built one at a time, each in a task of its own, so that the page stays responsive.
 let building: Promise<unknown> = Promise.resolve();
+// Bokeh paints in the next frame, and each plot gets a frame of its own.
+let painting: Promise<unknown> = Promise.resolve();
+const frameEnd = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
 
 export function Plot({ label, layout, drawing, describe, onPick, children }: Props) {
   const { source, dark, visible } = useView();
   const canvas = useRef<HTMLDivElement>(null);
   const drawnAt = useRef(0);
+  const due = useRef<(() => void) | null>(null);
   const pressed = useRef(0);
   const seen = useRef(false);
   seen.current ||= visible;
@@ -51,6 +55,7 @@ export function Plot({ label, layout, drawing, describe, onPick, children }: Pro
     building = building.then(build).catch((error) => setFailure(String(error.message)));
     return () => {
       current = false;
+      due.current = null;
       remove?.();
       setFigure(null);
     };
@@ -62,12 +67,19 @@ export function Plot({ label, layout, drawing, describe, onPick, children }: Pro
     const timer = setTimeout(
       () => {
         drawnAt.current = performance.now();
-        figure.draw(drawing);
+        if (!due.current) painting = painting.then(frameEnd).then(paint).catch(reportError);
+        due.current = () => figure.draw(drawing);
       },
       Math.max(wait, 0),
     );
     return () => clearTimeout(timer);
   }, [figure, drawing, visible]);
+
+  function paint() {
+    const draw = due.current;
+    due.current = null;
+    draw?.();
+  }
 
   function locate(event: MouseEvent) {
     const box = (event.currentTarget as HTMLElement).getBoundingClientRect();

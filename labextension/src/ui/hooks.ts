@@ -35,7 +35,10 @@ export function useRows<Name extends keyof Tables>(
   const redraw = useRedraw();
   useLayoutEffect(() => {
     if (!visible) return;
-    const unsubscribe = source.store.subscribe((changed) => changed.has(name) && redraw());
+    // In a task of its own, so that one answer about many large tables does not block the page.
+    const unsubscribe = source.store.subscribe(
+      (changed) => changed.has(name) && setTimeout(redraw),
+    );
     const release = source.watch([name]);
     return () => {
       unsubscribe();

@@ -10,7 +10,7 @@ from ipyray_runtime.engine.failures import EngineError
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.protocol import SILENCE_SECONDS
 
-SURVEY_SECONDS = 0.5
+SURVEY_SECONDS = 1.0
 
 
 class Nodes:
