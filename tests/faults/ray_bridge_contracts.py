@@ -1,7 +1,10 @@
 """One contract for each private API of Ray's outside the probes; run by test_ray_contracts.py."""
 
+import json
 import os
 import platform
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +20,7 @@ from ipyray_runtime.engine import (
     private_exports,
     private_preflight,
     private_rllib,
+    private_setup_worker,
     private_tune_registry,
     private_tune_session,
 )
@@ -49,6 +53,25 @@ def test_tunes_functions_read_the_session_that_stands_in():
         assert (tune.get_checkpoint(), tune.get_context().get_trial_id()) == ("the checkpoint", "7")
     assert reports == [{"loss": 1}]
     assert private_tune_session.installed() is None
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        {"env_vars": {"A": "it's $HOME", "B": "$A, $ABSENT"}, "py_executable": sys.executable},
+        {"env_vars": {"A": "${ABSENT}:${HOME}"}},
+        {"command_prefix": ["export A=prefixed", "&&"]},
+    ],
+)
+def test_a_worker_gets_the_variables_and_arguments_that_rays_script_gives(context):
+    def started_by(script):
+        show = "import os, sys; print(sys.argv, os.getenv('A'), os.getenv('B'))"
+        given = "--language=PYTHON", f"--serialized-runtime-env-context={json.dumps(context)}"
+        command = sys.executable, script, "-c", show, "--name=two words", *given
+        return subprocess.check_output(command, text=True)
+
+    rays = Path(ray.__file__).parent / "_private/workers/setup_worker.py"
+    assert started_by(private_setup_worker.__file__) == started_by(rays)
 
 
 @pytest.fixture(scope="module")

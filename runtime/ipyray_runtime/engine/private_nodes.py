@@ -15,6 +15,7 @@ from ray import _raylet
 from ray._private import node, parameter, ray_constants, services, utils
 
 from ipyray_runtime.cluster.registry import ClusterOptions
+from ipyray_runtime.engine import private_setup_worker
 
 _SYSTEM_CONFIG = {
     # Each kernel has workers of its own, so Ray's general ones would never be used.
@@ -110,6 +111,7 @@ class LocalRay:
             temp_dir=str(self._scratch),
             min_worker_port=0,
             max_worker_port=0,
+            setup_worker_path=private_setup_worker.__file__,
             no_monitor=True,
             include_log_monitor=False,
             _system_config=_system_config(cpus) if is_head else None,
