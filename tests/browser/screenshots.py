@@ -25,7 +25,7 @@ SWEEP = """%%tune sweep --metric accuracy --mode max --samples 60 --scheduler me
 model = MLPClassifier(tune.choice([16, 32, 64, 128]), activation=tune.choice(["relu", "tanh"]),
                       alpha=tune.loguniform(1e-5, 1), learning_rate_init=tune.loguniform(2e-4, 2e-2))
 for epoch in range(30):
-    model.partial_fit(X_train, y_train, range(10))
+    model.partial_fit(X_train, y_train, classes=range(10))
     tune.report(accuracy=model.score(X_test, y_test), loss=model.loss_)"""  # noqa: E501
 ACTOR = """%%actor {} --node {} --restarts {}
 import os
