@@ -150,7 +150,13 @@ def main() -> None:
             print(row("Loading the extension, and `import ray`", time_imports(), names))
             starts, rejoining = time_starts([one for one in peers if one.name != LOCAL], home)
             print(row("Start to first result", starts, names))
-            print(row("Rejoining after a kernel restart, against those starts", starts | {"ipyray": rejoining}, names))
+            print(
+                row(
+                    "Rejoining after a kernel restart, against those starts",
+                    starts | {"ipyray": rejoining},
+                    names,
+                )
+            )
         if "cells" not in arguments.parts:
             return
         kernels = {peer: stack.enter_context(kernel_for(peer, home)) for peer in peers}

@@ -135,7 +135,7 @@ class Bench:
             victim.signal(signal.SIGKILL)
             wait_for(lambda: not victim.is_alive())
             self.node = ""
-        elif role == "gcs":
+        elif role == "gcs" or "spilling" in fault.words:  # a node warns once for each spell
             stop_clusters(self._home)
             return
         elif role == "gateway":
