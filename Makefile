@@ -10,7 +10,7 @@ lab: $(VENV)/.lab
 
 install: $(VENV)/.dev
 
-test: install compiled
+test: compiled
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 # As an installed wheel is. With PYTHONDONTWRITEBYTECODE, each process would compile it anew.
@@ -27,7 +27,7 @@ lint: install
 	$(BIN)/lint-imports
 	npm run lint
 
-bench: install compiled
+bench: compiled
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks
 

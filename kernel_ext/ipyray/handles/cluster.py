@@ -12,6 +12,7 @@ from ipyray_runtime.protocol import rows
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ipyray.connection import Connection
     from ipyray_runtime.protocol.client import Client
 
 _TIMES = ("time", "started", "ended", "submitted", "last_heard")
@@ -56,7 +57,7 @@ class Cluster:
     def logs(self, name: str = "", lines: int = 40) -> str:
         """The end of the gateway's logs, or of a node's or an actor's."""
         lines = checked("lines", quantities.positive_count, lines)
-        joined = session.current().connection_to(self._id, f"`{self._name}`")
+        joined = self._connection()
         text = joined.client.act("cluster.logs", name=name, lines=lines, notebook=joined.notebook)
         return str(text)
 
@@ -81,7 +82,10 @@ class Cluster:
         return f"<Cluster `{self._name}`>"
 
     def _client(self) -> "Client":
-        return session.current().connection_to(self._id, f"`{self._name}`").client
+        return self._connection().client
+
+    def _connection(self) -> "Connection":
+        return session.current().connection_to(self._id, f"`{self._name}`")
 
 
 def _frame(found: Sequence[Mapping[str, Any]], shape: type | None) -> "pd.DataFrame":
