@@ -253,3 +253,12 @@ def test_help_has_an_example_and_the_flags(notebook):
         text = notebook.value(f"get_ipython().object_inspect_text({magic!r})")
         assert "For example" in text
         assert flag in text
+
+
+def test_none_of_many_ray_references_is_freed_early(notebook):
+    # Ray frees what a yielded value refers to if its owner asks before the yield is known.
+    for _ in range(5):
+        notebook.run("%%remote -o refs\nimport ray\nrefs = [ray.put(n) for n in range(300)]")
+        notebook.run("%%remote\n__import__('gc').collect()")
+        total = notebook.run("%%remote\nsum(__import__('ray').get(refs, timeout=20))")
+        assert total.result == str(sum(range(300)))

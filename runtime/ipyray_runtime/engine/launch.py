@@ -64,6 +64,8 @@ class Task:
             if error := future.exception():
                 loop.call_soon_threadsafe(on_failure, RayFailure.of(error))
 
+        # This makes the first item ours before it exists, which `Baggage.to_yield` relies on.
+        generator.next_ready()
         self._completion = generator.completed().future()
         self._completion.add_done_callback(completed)
 

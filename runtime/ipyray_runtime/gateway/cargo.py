@@ -80,7 +80,12 @@ class Cargo:
             return
         assert run.task and run.started
         count = sum(chunk_count(piece.size) for piece in pieces) + len(ending.ray_references)
-        yielded = iter(await run.task.yielded(count))
+        escort = 1 if ending.ray_references else 0  # see Baggage.to_yield
+        yielded = iter((await run.task.yielded(escort + count))[escort:])
+        references = [
+            Reference(left.key, left.description, next(yielded), run.started.worker, origin.kernel)
+            for left in ending.ray_references
+        ]
         made = [
             gateway.blobs.adopt(
                 piece,
@@ -89,10 +94,6 @@ class Cargo:
                 run.started.node,
             )
             for piece in pieces
-        ]
-        references = [
-            Reference(left.key, left.description, next(yielded), run.started.worker, origin.kernel)
-            for left in ending.ray_references
         ]
         for reference in references:
             gateway.values.add_reference(reference)

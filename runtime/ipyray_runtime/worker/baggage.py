@@ -52,10 +52,15 @@ class Baggage:
 
     def to_yield(self, ending: pb.Ending) -> Iterator[object]:
         """In the order in which the gateway takes them."""
+        leaving = [self._leaving[left.key][1] for left in ending.ray_references]
+        if leaving:
+            # Ray may free a reference inside an item that the gateway has not yet heard of
+            # (Ray issue 58080). It knows the first item in advance, so that one carries them all.
+            yield leaving
+        for reference in leaving:
+            yield [reference]
         for piece in large_pieces(parcels_of(ending)):
             yield from self._chunks(piece.digest)
-        for left in ending.ray_references:
-            yield [self._leaving[left.key][1]]
 
     def to_pass(self) -> Beside:
         """The same things, as an argument or a result of a call between workers."""
