@@ -210,7 +210,9 @@ class Conductor:
         return bool(self._waiting or (self.ledger.undrawn and not self._search.exhausted))
 
     def wants_more(self) -> bool:
-        return self.goal == "running" and len(self.out) < self._window() and self.has_more()
+        if self.goal != "running" or len(self.out) >= self._window():
+            return False
+        return bool(self._waiting) or (self.has_more() and not failures.in_doubt(self.ledger))
 
     # ------------------------------------------------------------ inside
 

@@ -50,6 +50,18 @@ def hopeless(ledger: Ledger, config: int) -> str:
     return f"{opening} failed with {first[0].error}\n\n{first[0].traceback}".rstrip()
 
 
+def in_doubt(ledger: Ledger) -> bool:
+    """Whether enough has failed alike that the slowest of the first trials is worth waiting for."""
+    counts, wanted = ledger.counts, FIRST_CONFIGS * ledger.size
+    if ledger.status.forgiven or counts["failed"] < wanted or counts["done"]:
+        return False
+    first = ledger.trials[:wanted]
+    failed = [trial for trial in first if trial.state == "failed"]
+    undecided = [trial for trial in first if not (trial.finished or trial.values)]
+    alike = len({trial.cause for trial in failed}) <= 1
+    return bool(undecided) and alike and len(failed) + len(undecided) == wanted
+
+
 def _missing(metric: str, seen: list[str]) -> str:
     if not seen:
         return (

@@ -117,6 +117,25 @@ def test_five_equal_failures_stop_the_sweep(rig):
     assert "KeyError" in swept.ledger.status.fault[1]
 
 
+def test_a_slow_first_trial_does_not_let_a_hopeless_sweep_run_on(rig):
+    swept = rig("raise KeyError", samples=40, slots=2)
+    for _ in range(40):
+        swept.round()
+        for number in set(swept.launched) - {0}:
+            swept.perform(number)
+    assert swept.states == ["pending"] + ["failed"] * 5
+    assert swept.finish().ledger.status.fault[0] == "SweepFailed"
+
+
+def test_the_sweep_goes_on_once_the_slow_first_trial_succeeds(rig):
+    swept = rig(f"{NUMBER}1 / (n == 0)", samples=12, slots=2)
+    for _ in range(12):
+        swept.round()
+        for number in set(swept.launched) - {0}:
+            swept.perform(number)
+    assert swept.finish().states == ["done"] + ["failed"] * 11
+
+
 def test_unlike_or_later_failures_do_not(rig):
     assert rig(f"{NUMBER}raise KeyError(n)", samples=7).finish().states == ["failed"] * 7
     later = rig(f"{NUMBER}1 / (n == 4)", samples=12, slots=3).finish()
