@@ -7,7 +7,8 @@ import psutil
 
 CONTEXTS = ("cell", "actor call", "sweep")
 STORE_BYTES = 100 * 2**20
-_MEMORY_MARGIN = min(1.5e9, psutil.virtual_memory().available / 4)
+# More than the tests that run beside this one may take meanwhile.
+_MEMORY_MARGIN = min(5e9, psutil.virtual_memory().available / 4)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Fault:
 
 
 def memory_threshold() -> float:
-    """A little above what the machine uses now, so that running out takes little."""
+    """Above what the machine uses now, and far below what it has."""
     memory = psutil.virtual_memory()
     return (memory.total - memory.available + _MEMORY_MARGIN) / memory.total
 
@@ -31,8 +32,8 @@ def memory_threshold() -> float:
 _HOG = f"""\
 import time
 hog = []
-for _ in range({int(3 * _MEMORY_MARGIN / 25e6)}):
-    hog.append(b"x" * 25_000_000)
+for _ in range({int(2 * _MEMORY_MARGIN / 100e6)}):
+    hog.append(b"x" * 100_000_000)
     time.sleep(0.05)"""
 
 _LEAK = """\

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime.diagnosis import events as ev
+from ipyray_runtime.diagnosis import logs
 from ipyray_runtime.diagnosis.actor_watch import ActorWatch
 from ipyray_runtime.diagnosis.autopsy import Autopsies
 from ipyray_runtime.diagnosis.cluster_watch import ClusterWatch
@@ -137,6 +138,8 @@ class Deaths:
     async def _examine(self, started: pb.Started, failure: RayFailure | None) -> dict[str, Any]:
         """Gathers the evidence, and returns the fields of the loss."""
         kind = failure.kind if failure else ""
+        if failure and kind == "out of memory" and not started.node:  # killed before it began
+            started = pb.Started(node=logs.node_out_of_memory(failure.text))
         node = self._cluster.nodes.get(started.node)
         reason: ev.Reason = "store" if kind == "store full" else ""
         if kind in _NO_DEATH:

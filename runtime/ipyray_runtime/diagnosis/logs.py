@@ -119,6 +119,12 @@ class MemoryReport(NamedTuple):
     processes: tuple[Process, ...]
 
 
+def node_out_of_memory(text: str) -> str:
+    """The id of the node that the message of Ray's memory monitor is about."""
+    found = re.search(r"Memory on the node \(IP: [^,]*, ID: (\w+)\)", text)
+    return found[1] if found else ""
+
+
 def memory_report(text: str) -> MemoryReport:
     """The figures in the message of Ray's memory monitor."""
     used = total = threshold = None

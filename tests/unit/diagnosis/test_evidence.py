@@ -73,6 +73,7 @@ def test_the_memory_monitors_figures_are_read_without_anyones_arguments():
         (9635, "ray::A.do"),
         (8836, "mysql"),
     ]
+    assert logs.node_out_of_memory(MEMORY) == "dbf8"
     assert logs.memory_report("reworded") == (None, None, None, ())
 
 

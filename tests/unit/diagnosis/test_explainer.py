@@ -139,6 +139,13 @@ def test_a_memory_kill_sets_the_process_against_the_node_and_the_others():
     assert "`cache` (pid 9) 12 GB" in text and "free what `cache` holds" in text
 
 
+def test_a_memory_kill_before_the_run_began_blames_what_fills_the_node():
+    kill = ev.MemoryKill(time=T, **NODE, worker="w", pid=0, others=(ev.Process(9, "mysql", 10**9),))
+    text = str(why(kill, run_lost()))
+    assert "killed its worker before any of its code ran" in text
+    assert "free what mysql holds, which is the most on worker-2" in text
+
+
 def test_with_no_evidence_it_says_unknown_and_leaves_out_rays_guesses():
     for events in ([worker(), run_lost()], [run_lost(detail="the lease was lost")]):
         explanation = why(*events)

@@ -108,17 +108,20 @@ def out_of_files(history: History, node: str, pid: int, moment: float) -> str:
 
 
 def _memory_kill(kill: ev.MemoryKill) -> Cause:
-    node = kill.node_name
+    node = kill.node_name or "its node"
     share = f"its process used {size(kill.process_memory)}" if kill.process_memory else ""
     whole = "Ray gave no figures"
     if kill.used and kill.total:
         whole = f"{node} was using {size(kill.used)} of {size(kill.total)}"
     limit = f", past Ray's limit of {size(kill.threshold)}" if kill.threshold else ""
-    steps = [Step("because", f"Ray's memory monitor killed process {kill.pid}: {whole}{limit}")]
+    victim = f"process {kill.pid}" if kill.pid else "its worker before any of its code ran"
+    steps = [Step("because", f"Ray's memory monitor killed {victim}: {whole}{limit}")]
     if kill.others:
         steps.append(Step("others", processes(kill.others[:4])))
     advice = "work in smaller pieces, or ask for --memory so that less shares the node"
-    if kill.others and kill.process_memory and kill.others[0].memory > kill.process_memory:
+    if kill.others and not kill.pid:
+        advice = f"free what {kill.others[0].name} holds, which is the most on {node}"
+    elif kill.others and kill.process_memory and kill.others[0].memory > kill.process_memory:
         advice = f"free what {kill.others[0].name} holds, which is more than this process used"
     return Cause(
         key=f"memory/{kill.node}/{kill.used or kill.worker}",
