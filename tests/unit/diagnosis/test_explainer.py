@@ -140,7 +140,9 @@ def test_a_memory_kill_sets_the_process_against_the_node_and_the_others():
 
 
 def test_a_memory_kill_before_the_run_began_blames_what_fills_the_node():
-    kill = ev.MemoryKill(time=T, **NODE, worker="w", pid=0, others=(ev.Process(9, "mysql", 10**9),))
+    figures = dict.fromkeys(("process_memory", "used", "total", "threshold"))
+    others = (ev.Process(9, "mysql", 10**9),)
+    kill = ev.MemoryKill(time=T, **NODE, worker="w", pid=0, others=others, **figures)
     text = str(why(kill, run_lost()))
     assert "killed its worker before any of its code ran" in text
     assert "free what mysql holds, which is the most on worker-2" in text
@@ -157,6 +159,17 @@ def test_a_crash_before_its_node_died_keeps_its_own_cause():
     events = [worker(time=T - 1.5, returncode=-11), run_lost(time=T - 1.4), raylet_ended(-9)]
     assert why(*events).cause == "node"  # the last failure
     assert [one.cause.kind for one in incidents(History(events)).values()] == ["crash", "node"]
+
+
+@pytest.mark.parametrize(
+    ("fatal", "answered", "cause"),
+    [("SIGABRT", T + 0.02, "crash"), ("SIGABRT", T - 0.02, "node"), ("SIGTERM", T + 0.02, "node")],
+)
+def test_a_crash_an_instant_before_its_node_died_is_told_by_the_last_answer(fatal, answered, cause):
+    silent = ev.NodeSilent(time=T + 0.6, **NODE, since=answered, refused=True, state="gone")
+    lost = ev.ActorEnded(time=T, **NODE, key="k", subject=SIMULATOR, worker="w")
+    events = [worker(fatal=fatal), lost, raylet_ended(-9, time=T + 0.4), silent]
+    assert why(*events, name="simulator").cause == cause
 
 
 def test_a_worker_that_follows_its_raylet_is_the_nodes_casualty():

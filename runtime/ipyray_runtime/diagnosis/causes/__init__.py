@@ -45,8 +45,18 @@ def _process_cause(history: History, worker: str, node: str, moment: float) -> C
         return own
     if own and own.kind != "unknown" and (own.kind == "memory" or own.time < shared.time - 0.5):
         return own
+    if _crashed_while_its_node_answered(history, worker, node):
+        return own
     # A node that is merely silent explains nothing that has evidence of its own.
     return own if own and not shared.settled and own.kind != "unknown" else shared
+
+
+def _crashed_while_its_node_answered(history: History, worker: str, node: str) -> bool:
+    """Not for SIGTERM, which a raylet that is stopping sends to its workers."""
+    ended = history.last(ev.WorkerEnded, worker=worker)
+    silent = history.last(ev.NodeSilent, node=node)
+    crashed = ended and ended.fatal not in ("", "SIGTERM")
+    return bool(ended and silent and crashed and ended.time < silent.since)
 
 
 def _asked_for(loss: ev.Loss) -> Cause:
