@@ -27,7 +27,8 @@ def identify(
 ) -> dict[str, str]:
     """`given`: variables that a trial gets from the sweep, whatever the notebook has."""
     identity = {
-        "the cell": _digest(ast.dump(ast.parse(code.source)).encode()),
+        # Not `ast.dump`, whose text changes with Python's version.
+        "the cell": _digest(ast.unparse(ast.parse(code.source)).encode()),
         "--metric": str(options.metric),
         "--mode": str(options.mode),
         "--seed": str(options.seed),
