@@ -115,6 +115,17 @@ def test_a_fully_loaded_machine_loses_no_node_and_gets_no_false_warning(bench):
     assert (cell.stderr, {row["state"] for row in bench.rows("nodes")}) == ("", {"alive"})
 
 
+def test_a_value_goes_with_its_node_and_is_no_longer_listed(bench):
+    notebook = bench.notebook
+    notebook.run(f"%%remote --keep replay {ON_TARGET}\nreplay = bytes(2_000_000)")
+    assert "replay" in notebook.value("list(ipyray.cluster().objects().name)")
+    lost, bench.node = bench.node, ""
+    notebook.run(f"%cluster kill-node {lost}")
+    notebook.eventually("'replay' not in list(ipyray.cluster().objects().name)")
+    assert lost in notebook.fails("replay.get()", "ObjectLost").message
+    assert "ended on request" in notebook.run("%why replay").stdout
+
+
 def test_a_value_goes_with_its_gateway_and_says_so(bench):
     notebook = bench.notebook
     notebook.run("%%remote --keep table\ntable = bytes(200_000)")

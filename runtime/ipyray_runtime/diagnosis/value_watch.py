@@ -47,7 +47,8 @@ class ValueWatch:
             chunks = [chunk for blob in value.blobs if blob.node == node for chunk in blob.chunks]
             places = await gateway.engine.call(nodes_holding, chunks) if chunks else []
             lost = any(all(map(is_gone, holders)) for holders in places)
-            if lost and not self._recorder.history().all(
+            value.lost |= lost
+            if lost and not self._recorder.history().has(
                 ev.ValueLost, key=value.kept.key, node=node
             ):
                 self._recorder.add(

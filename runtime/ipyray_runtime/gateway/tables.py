@@ -120,6 +120,8 @@ def _objects(gateway: Gateway) -> dict[str, ObjectRow]:
         return row
 
     for key, value in gateway.values.by_key.items():
+        if value.lost:
+            continue
         row = add(key, value.kept.name, "kept", value.origin, value.blobs)
         row["type_name"], row["size"] = value.kept.type_name, size_of(value.kept.parcel)
     for job in gateway.jobs.held.values():

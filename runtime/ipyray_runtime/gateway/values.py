@@ -29,6 +29,7 @@ class Value:
     references: list[Reference]
     node: str
     kernel: str  # the one whose variable holds it
+    lost: bool = False  # with its node; it stays known, so that its use can be explained
 
 
 class Values:
