@@ -19,8 +19,8 @@ def test_the_comparison_notices_each_kind_of_difference(notebook, open_notebook)
         "import os",
         "os.getpid()",
         "'ray' in os.sys.modules",
-        "g = (i for i in [1])",
-        "next(g)",
+        "g = __import__('threading').Lock()",
+        "g.locked()",
     )
     report = compare([Example("planted", "pass", statements)], notebook, open_notebook())
     assert (report.repeatable, report.unrepeatable) == (4, 1)

@@ -1,5 +1,6 @@
 """Writes a reply: the value, the variables and the patches, leaving behind what cannot travel."""
 
+import contextlib
 import gc
 import os
 import types
@@ -39,6 +40,17 @@ class LeftBehind:
 
     def __repr__(self) -> str:
         return self._text
+
+
+def _as_shown(value: Any) -> str:
+    """As a notebook prints it, if this node has IPython."""
+    with contextlib.suppress(Exception):
+        from IPython.lib.pretty import pretty
+
+        return str(pretty(value))
+    with contextlib.suppress(Exception):
+        return repr(value)
+    return object.__repr__(value)
 
 
 def _is_built_from(value: Any, kept: set[int]) -> bool:
@@ -130,11 +142,7 @@ class ReplyWriter:
     def _leave_behind(self, name: str, value: Any, error: Untransportable) -> None:
         self.notes.append(left_behind_note(name, error))
         if name == VALUE:
-            try:
-                text = repr(value)[:_MAX_REPR]
-            except Exception:
-                text = object.__repr__(value)
-            self.writer.add(self.writer.pickle(name, LeftBehind(text)))
+            self.writer.add(self.writer.pickle(name, LeftBehind(_as_shown(value)[:_MAX_REPR])))
 
     def add_patches(self, changes: Changes, name_of: Callable[[int], str]) -> None:
         writes = [(None, number, windows) for number, windows in changes.blocks.items()]

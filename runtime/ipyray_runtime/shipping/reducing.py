@@ -120,7 +120,7 @@ def _reduce_class(cls: type, sender: Sender) -> Reduction | None:
     return None if name is None else (find_global, ("types", name))
 
 
-def _reduce_generator(generator: Any, sender: Sender) -> None:
+def _note_random_generator(generator: Any, sender: Sender) -> None:
     sender.has_generator = True
 
 
@@ -159,7 +159,7 @@ def _reducer_for(cls: type) -> Reducer | None:
         (loaded_type("torch", "TypedStorage"), tensors.reduce_storage),
         (loaded_type("pandas._libs.internals", "Block"), frames.reduce_block),
         (loaded_type("sympy", "Basic"), expressions.reduce_expression),
-        (tuple(loaded_type(*name) for name in _GENERATORS), _reduce_generator),
+        (tuple(loaded_type(*name) for name in _GENERATORS), _note_random_generator),
     ]
     for base, reducer in by_base:
         if issubclass(cls, base):

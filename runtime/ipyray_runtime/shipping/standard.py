@@ -16,7 +16,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from ipyray_runtime.shipping import functions
+from ipyray_runtime.shipping import functions, generators
 from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
 from ipyray_runtime.shipping.lookup import is_importable
 from ipyray_runtime.shipping.memory import address_of
@@ -209,6 +209,7 @@ REDUCERS: dict[type, Reducer] = {
     types.MappingProxyType: _mapping_proxy,
     types.MethodType: _method,
     types.FunctionType: functions.reduce_function,
+    types.GeneratorType: generators.reduce_generator,
     types.CodeType: functions.reduce_code,
     types.CellType: functions.reduce_cell,
     type(functools.cache(len)): functions.reduce_cached,

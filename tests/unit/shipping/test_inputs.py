@@ -54,7 +54,7 @@ def test_only_what_the_cell_reaches_is_sent():
         ("class A: pass\nx = [1, A()]; x[1].held = (Lock(),)", "x[1].held[0]"),
         ("class A: guard = Lock()\nx = A()", "x -> A.guard"),
         ("x = (lambda guard: lambda: guard)(Lock())", "x -> guard"),
-        ("x = {'rows': (i for i in [])}", 'x["rows"]'),
+        ("x = {'rows': (i for i in [1, 2])}; next(x['rows'])", 'x["rows"]'),
     ],
 )
 def test_a_refusal_gives_the_path_and_a_fix(setup, path):

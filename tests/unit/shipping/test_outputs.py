@@ -229,3 +229,18 @@ def test_rays_pickler_takes_along_the_globals_of_a_stored_function():
     first = Notebook("offset = 3\ndef shift(n): return n + offset")
     stored = shipping.loads(carry(shipping.dumps(first["shift"], first.names, label="f")), {})
     assert cloudpickle.loads(cloudpickle.dumps(stored))(1) == 4
+
+
+def test_a_generator_that_is_left_part_of_the_way_never_repeats_its_items_remotely():
+    notebook = Notebook("def count():\n    yield from range(9)\nnumbers = count()")
+    assert notebook.remote("next(numbers)") == 0
+    assert "`numbers`" in notebook.notes[0] and "part of the way through" in notebook.notes[0]
+    with pytest.raises(NotSerializable, match="generator that has begun"):
+        notebook.remote("next(numbers)")
+    notebook.remote("begun = count()\nnext(begun)")
+    assert "`begun` was left behind" in notebook.notes[0]
+
+
+def test_a_result_that_is_left_behind_shows_as_it_would_in_the_notebook():
+    source = "import threading\nclass Guard:\n    def __init__(self): self.lock = threading.Lock()"
+    assert repr(Notebook(source).remote("Guard()")).startswith("<__main__.Guard at 0x")

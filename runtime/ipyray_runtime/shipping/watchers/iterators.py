@@ -1,12 +1,14 @@
 """Watchers for iterators, whose change is to be moved on."""
 
 import contextlib
+import inspect
 import itertools
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
-from ipyray_runtime.shipping import patches
+from ipyray_runtime.shipping import generators, patches
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.patches import STATE, Patch
 from ipyray_runtime.shipping.watchers.direct import Change, Snapshot, Watcher
@@ -34,6 +36,17 @@ class BroadcastWatcher(IteratorWatcher):
         return [rewind, Patch(STATE, patches.advance, (obj.index,))]
 
 
+class GeneratorWatcher(Watcher):
+    """Moving the notebook's own on would run its code again, so it can only be ended."""
+
+    def snapshot(self, obj: Any, hasher: Hasher) -> Snapshot:
+        return Snapshot([], facts=inspect.getgeneratorstate(obj))
+
+    def patches(self, obj: Any, change: Change, hasher: Hasher) -> list[Patch] | None:
+        ended = change.after.facts == inspect.GEN_CLOSED
+        return [Patch(STATE, patches.close if ended else generators.mark_overtaken, ())]
+
+
 def _sequence_position(iterator: Any) -> int | None:
     """The index of a list's iterator, which may have been appended to; None once it has ended."""
     reduction = iterator.__reduce__()
@@ -59,5 +72,6 @@ def iterator_watchers() -> dict[type, Watcher]:
     return {
         **dict.fromkeys(map(type, iterators), IteratorWatcher(_countdown_position)),
         type(iter([])): IteratorWatcher(_sequence_position),
+        types.GeneratorType: GeneratorWatcher(),
         itertools.count: IteratorWatcher(_count_position),
     }
