@@ -4,7 +4,7 @@ import signal
 import time
 
 from benchmarks.faults.ours import ON_TARGET, shown
-from tests.harness import run_notebook_file
+from tests.harness import run_notebook_file, wait_for
 
 WRAPPER = """
 class Wrapper:
@@ -43,6 +43,7 @@ def test_36375_a_forwarding_wrapper_is_refused_by_name_and_handles_are_safe(benc
         "nested = pickle.loads(pickle.dumps(copy.deepcopy({'in': [counter]})))"
     )
     assert notebook.run("%%remote\nnested['in'][0].add(1)").result == "2"
+    notebook.run("%actor kill counter")  # It may be on the node that the next test loses.
 
 
 def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(bench):
@@ -73,9 +74,12 @@ def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(b
     assert "SIGSEGV" in notebook.fails("replay.get()", "ObjectLost").message
     assert "SIGSEGV" in notebook.fails("%%remote\nlen(replay)", "ObjectLost").message
 
-    [incident] = [row for row in bench.rows("incidents") if not row["normal"]]
-    names = sorted(one["name"] for one in incident["casualties"])
-    assert names == ["Runner", "Runner", "replay", "simulator", node]
+    def casualties():
+        [incident] = [row for row in bench.rows("incidents") if not row["normal"]]
+        return sorted(one["name"] for one in incident["casualties"])
+
+    wait_for(lambda: len(casualties()) >= 5)  # The table follows the record.
+    assert casualties() == ["Runner", "Runner", "replay", "simulator", node]
     [dead] = [row for row in bench.rows("nodes") if row["state"] == "dead"]
     assert (dead["name"], dead["cause"]) == (node, "its raylet crashed with SIGSEGV")
 
