@@ -1,7 +1,7 @@
 """An explanation: a chain from a symptom to its root cause, with evidence and a next step."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _ONLY_IN_WHY = ("before", "also", "since", "last log")
 
@@ -47,7 +47,3 @@ def as_message(explanation: Explanation) -> str:
     """For the raised error: the chain, without the surroundings that only `%why` shows."""
     steps = tuple(step for step in explanation.steps if step.label not in _ONLY_IN_WHY)
     return Explanation(explanation.summary, steps=steps)._text()
-
-
-def from_json(stored: dict[str, Any]) -> Explanation:
-    return Explanation(**{**stored, "steps": tuple(Step(*step) for step in stored["steps"])})
