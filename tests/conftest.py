@@ -7,10 +7,21 @@ import sys
 import textwrap
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.harness import ROOT, Notebook, command, stop_clusters
 
 _numbers = itertools.count()
+
+# The same examples in each run, and no verdict on speed: other tests share the machine.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

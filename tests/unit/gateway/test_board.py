@@ -14,7 +14,7 @@ STEPS = st.lists(
 )
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(STEPS)
 def test_a_reader_that_applies_the_changes_has_the_table(steps):
     async def play():

@@ -99,7 +99,7 @@ WORDS = [name for flag in CELL.flags for name in flag.names.split()] + [
 ]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(WORDS) | st.text("-a1=,'{}$#. ", max_size=5), max_size=6))
 def test_any_line_is_read_or_refused_in_one_line(words):
     try:

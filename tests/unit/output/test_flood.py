@@ -29,7 +29,7 @@ class Screen:
         return "".join(item.text for item in self.items if item.kind == STDOUT)
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(max_examples=40)
 @given(
     rows=st.integers(1, 6_000),
     cuts=st.lists(st.integers(1, 9_000), min_size=1, max_size=6),

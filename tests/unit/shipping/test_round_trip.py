@@ -93,7 +93,7 @@ values = st.recursive(
     lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(scalars, inner),
     max_leaves=12,
 )
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
+seeded = settings(max_examples=50)
 
 
 @seeded

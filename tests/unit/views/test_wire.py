@@ -20,7 +20,7 @@ _tables = st.dictionaries(
 )
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(max_examples=40)
 @given(_tables, st.booleans())
 def test_pages_add_up_to_the_answer(tables, reset):
     with mock.patch.object(wire, "PAGE_BYTES", 30):

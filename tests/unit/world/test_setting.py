@@ -7,7 +7,7 @@ from ipyray_runtime.world.process import PACKAGES, STDLIB
 members = st.lists(st.integers(0, 9), unique=True).map(tuple)
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(max_examples=300)
 @given(members, members)
 def test_an_edit_turns_the_old_list_into_the_new(old, new):
     assert process.PATH.patch(old, process.PATH.diff(old, new)) == new
