@@ -200,7 +200,7 @@ def run(lab: Lab, meter: Meter, gateway: StandIn) -> bool:
     print(f"\nFrom a changed row to the page: median {latency * 1000:.0f} ms")
     print(f"The peer's longest task is {peer.longest_ms / shown.longest_ms:.0f} times an update's")
     print(f"and it sends {peer.bytes / (shown.bytes / ROUNDS):.0f} times as much for each update")
-    return max(shown.longest_cpu_ms, used.longest_cpu_ms) <= LONGEST_BLOCK_MS
+    return max(shown.longest_ms, used.longest_ms) <= LONGEST_BLOCK_MS
 
 
 def _centre(element: Any) -> tuple[float, float]:

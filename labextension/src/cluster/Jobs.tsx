@@ -57,6 +57,7 @@ function Job({ job }: { job: JobRow }) {
         <span class="ir-gap" />
         {isActive(job) && (
           <Action
+            key={job.id}
             label="Cancel"
             target={`job ${name}`}
             action="job.cancel"

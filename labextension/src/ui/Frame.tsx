@@ -1,4 +1,4 @@
-import type { ComponentChildren } from "preact";
+import { type ComponentChildren, options } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
 import { Surrounding, type Surroundings, useVisible, useWidth } from "./hooks";
@@ -7,6 +7,9 @@ import { useDark } from "./theme";
 
 const NARROW_PIXELS = 620;
 const SLOW_SECONDS = 1.5;
+
+// Apart from the click or key that caused it, on which JupyterLab spends time of its own.
+options.debounceRendering = (render) => setTimeout(render);
 
 interface Props {
   source: Source;

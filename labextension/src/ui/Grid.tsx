@@ -47,6 +47,7 @@ export function Grid<Row>(props: Props<Row>) {
   const id = useMemo(() => `ir-${Math.random().toString(36).slice(2)}`, []);
   const first = Math.max(0, Math.min(top, rows.length - maxRows) - SPARE_ROWS);
   const drawn = rows.slice(first, first + maxRows + 2 * SPARE_ROWS);
+  const slots = useSlots(drawn.map(rowKey));
   const selectedIndex = () => rows.findIndex((row) => rowKey(row) === selected);
 
   // New rows must not move the scroll.
@@ -112,7 +113,7 @@ export function Grid<Row>(props: Props<Row>) {
           return (
             // biome-ignore lint/a11y/useKeyWithClickEvents: the grid handles the keys
             <div
-              key={key}
+              key={slots.get(key)}
               id={`${id}-${key}`}
               class="ir-row"
               role="row"
@@ -124,9 +125,11 @@ export function Grid<Row>(props: Props<Row>) {
               {columns.map((column) => {
                 const span = column.span?.(row) ?? 1;
                 const style = span > 1 ? `grid-column: span ${span}` : "";
+                // A button that awaits its second press must not pass to another row.
+                const identity = column.pinned ? `${column.id}/${key}` : column.id;
                 return (
                   span > 0 && (
-                    <div key={column.id} role="gridcell" class={cellClass(column)} style={style}>
+                    <div key={identity} role="gridcell" class={cellClass(column)} style={style}>
                       {column.cell(row)}
                     </div>
                   )
@@ -138,6 +141,19 @@ export function Grid<Row>(props: Props<Row>) {
       </div>
     </div>
   );
+}
+
+/** A row keeps its elements while in sight, and then hands them on: new ones are slow to style. */
+function useSlots(keys: string[]): ReadonlyMap<string, number> {
+  const slots = useRef(new Map<string, number>()).current;
+  for (const key of slots.keys()) if (!keys.includes(key)) slots.delete(key);
+  const taken = new Set(slots.values());
+  let free = 0;
+  for (const key of keys.filter((key) => !slots.has(key))) {
+    while (taken.has(free)) free++;
+    slots.set(key, free++);
+  }
+  return slots;
 }
 
 type HeadingProps<Row> = { column: Column<Row> } & Pick<Props<Row>, "sort" | "onSort">;
