@@ -181,13 +181,17 @@ class NodeWatch:
             self._spill_folders = spill.spill_folders(settings, self.id) if local else []
         # Apart, because each can wait for seconds on something that the others do not need.
         await asyncio.gather(
-            self._repeat("raylet", self.ping, 1),
-            self._repeat("usage", self._measure, 1),
-            self._repeat("object store", self._read_stats, 2),
+            self._repeat("raylet", self.ping, lambda: 1),
+            self._repeat("usage", self._measure, self._usage_periods),
+            self._repeat("object store", self._read_stats, lambda: 2),
         )
 
+    def _usage_periods(self) -> float:
+        at_rest = self.stats and not any(one.busy or one.actor for one in self.stats.workers)
+        return SAMPLE_SECONDS / 2 if at_rest else 1
+
     async def _repeat(
-        self, probe: str, step: Callable[[], Awaitable[object]], periods: int
+        self, probe: str, step: Callable[[], Awaitable[object]], periods: Callable[[], float]
     ) -> None:
         while True:
             try:
@@ -196,7 +200,7 @@ class NodeWatch:
                 # Trouble with the node itself is recorded as such.
                 if self.state == "alive" and await self.ping():
                     self._recorder.probe_failed(probe, error, self.id)
-            await asyncio.sleep(periods * self.period)
+            await asyncio.sleep(periods() * self.period)
 
     async def _measure(self) -> None:
         try:
