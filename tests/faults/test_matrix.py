@@ -25,6 +25,15 @@ CASES = {
 }
 
 
+def test_a_second_loss_of_the_gateway_is_not_taken_for_a_repeat_of_the_first(module_bench):
+    fault = BY_NAME["gateway killed"]
+    for _ in range(2):
+        module_bench.ready()
+        gateway = module_bench.notebook.cluster().gateway
+        answer = module_bench.inject(fault, "cell")
+        assert not answer.problems(fault) and f"process {gateway.pid} " in answer.why
+
+
 def test_no_fault_is_left_out():
     assert CASES.keys() == BY_NAME.keys()
 

@@ -2,7 +2,7 @@
 
 from ipyray_runtime.cluster.processes import ProcessId
 from ipyray_runtime.cluster.registry import ClusterRecord
-from ipyray_runtime.diagnosis.events import ContactLost
+from ipyray_runtime.diagnosis.events import ContactLost, ProcessEnded
 from ipyray_runtime.diagnosis.explainer import explain_cluster
 from ipyray_runtime.diagnosis.explanation import as_message
 from ipyray_runtime.diagnosis.history import History
@@ -25,9 +25,9 @@ def explain_loss(cluster: ClusterRecord, symptom: str) -> str:
     history = History([*notes, *Journal(cluster.record_dir, "events")])
     # A panel that keeps asking must not fill the record.
     last = history.last(ContactLost, symptom=symptom)
-    if not (
-        last and last.processes == contact.processes and contact.time - last.time < _REPEAT_SECONDS
-    ):
+    ended = history.last(ProcessEnded)
+    since = max(contact.time - _REPEAT_SECONDS, ended.time if ended else 0)
+    if not (last and last.processes == contact.processes and last.time > since):
         notes.append(contact)
     explanation = explain_cluster(history, contact)
     return as_message(explanation) if explanation else symptom

@@ -108,8 +108,9 @@ def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any
         try:
             gateway.nodes.check_health()
             async for reply in replies:
-                await context.write(reply)
+                # First, since the reply may be a mere effect of the loss, such as a cancellation.
                 gateway.nodes.check_health()
+                await context.write(reply)
         except (grpc.aio.InternalError, grpc.aio.UsageError, BrokenPipeError):
             pass  # the client has gone
         except Exception as error:
