@@ -92,7 +92,8 @@ def pytest_collection_modifyitems(items):
     """Two lanes for `make test`, since tests mostly wait. A folder shares its fixtures."""
     for item in items:
         folder = item.path.relative_to(ROOT / "tests").parts[0]
-        item.add_marker(pytest.mark.xdist_group(str(folder in ("browser", "network", "rl"))))
+        second_lane = folder in ("actors", "browser", "network", "rl")
+        item.add_marker(pytest.mark.xdist_group(str(second_lane)))
 
 
 def pytest_addoption(parser):
