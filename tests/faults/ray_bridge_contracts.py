@@ -14,6 +14,7 @@ import psutil
 import pytest
 import ray
 from ray import tune
+from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from ipyray_runtime.cluster.registry import ClusterOptions
 from ipyray_runtime.engine import (
@@ -23,6 +24,7 @@ from ipyray_runtime.engine import (
     private_setup_worker,
     private_tune_registry,
     private_tune_session,
+    private_tuner,
 )
 from ipyray_runtime.engine.private_autoscaler import Growth, find_growth
 from ipyray_runtime.engine.private_nodes import LocalRay
@@ -119,3 +121,27 @@ def test_functions_and_actor_classes_are_exported_through_the_hook(local):
     assert ray.get(Echo.remote().say.remote()) == "from the class"
     assert any(b"from the function" in pickled for pickled in exported)
     assert any(b"from the class" in pickled for pickled in exported)
+
+
+def test_a_trainable_makes_its_folder_where_it_is_told(local, tmp_path):
+    with private_rllib.logging_in(str(tmp_path)):
+        assert Path(tune.Trainable().logdir).parent == tmp_path
+
+
+def test_an_observation_filter_can_be_frozen():
+    connector = MeanStdFilter()
+    assert connector._update_stats
+    private_rllib.freeze_filters(SimpleNamespace(connectors=[connector]))
+    assert not connector._update_stats
+
+
+def test_a_tuners_parts_are_what_it_runs_and_its_controller_is_watched(local, tmp_path):
+    private_tuner.store_by_default_in(tmp_path)
+    tuner = tune.Tuner(lambda config: {"share": 1 / config["n"]}, param_space={"n": 4})
+    private_tuner.parts_of(tuner).param_space["n"] = 0
+    watched = []
+    private_tuner.fit(tuner, SimpleNamespace(began=watched.append, stepped=lambda: None))
+    [controls] = watched
+    [trial] = controls.trials
+    assert controls.total == 1 and isinstance(controls.error_of(trial), ZeroDivisionError)
+    assert Path(trial.path).is_relative_to(tmp_path)

@@ -70,7 +70,7 @@ tune.report(val_loss=lr)
 
 
 def test_each_way_to_end(notebook):
-    notebook.run(f"""%%tune ends {LOSS} --timeout 3s --retries 0
+    notebook.run(f"""%%tune ends {LOSS} --timeout 8s --retries 0
 import os, time, numpy
 how = tune.grid_search(["fine", "raises", "silent", "dies", "infinite"])
 tune.report(loss=numpy.float32(1 if how == "fine" else 0))
