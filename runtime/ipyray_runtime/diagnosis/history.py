@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import TypeVar
 
-from ipyray_runtime.diagnosis.events import Event
+from ipyray_runtime.diagnosis.events import ClusterStopped, ControlSilent, Event, NodeEvent
 
 E = TypeVar("E", bound=Event)
 _time = attrgetter("time")
@@ -16,7 +16,12 @@ class History:
     def __init__(self, events: Iterable[Event]) -> None:
         self._by_kind: dict[type, list[Event]] = defaultdict(list)
         self._indexes: dict[tuple[type, str], dict[object, list[Event]]] = {}
+        stopped = False
         for event in sorted(events, key=_time):
+            # A gateway can outlive the stop by a moment, and takes what it sees for deaths.
+            stopped |= isinstance(event, ClusterStopped)
+            if stopped and isinstance(event, NodeEvent | ControlSilent):
+                continue
             for kind in type(event).__mro__[:-1]:
                 self._by_kind[kind].append(event)
 

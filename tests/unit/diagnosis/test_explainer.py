@@ -172,6 +172,15 @@ def test_a_crash_an_instant_before_its_node_died_is_told_by_the_last_answer(fata
     assert why(*events, name="simulator").cause == cause
 
 
+def test_what_the_gateway_sees_while_the_cluster_is_being_stopped_is_no_failure():
+    stop = ev.ClusterStopped(time=T + 5, reason="it was stopped on request")
+    head = {"node": "n0", "node_name": "head"}
+    joined = ev.NodeJoined(time=T - 9, **head, address="127.0.0.1")
+    silent = ev.NodeSilent(time=T + 5.02, **head, since=T + 4, refused=True, state="gone")
+    assert "exit code 5" in why(joined, worker(returncode=5), run_lost(), stop, silent).summary
+    assert "stopped on request" in why(joined, stop, silent).summary
+
+
 def test_a_worker_that_follows_its_raylet_is_the_nodes_casualty():
     assert why(raylet_ended(-9), worker(time=T + 0.2, returncode=1), run_lost()).cause == "node"
 
