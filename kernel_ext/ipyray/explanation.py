@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from ipyray import session
 from ipyray_runtime.diagnosis.explainer import explain
-from ipyray_runtime.diagnosis.explanation import Explanation, Step
+from ipyray_runtime.diagnosis.explanation import Explanation, steps_of_message
 from ipyray_runtime.diagnosis.history import History
 from ipyray_runtime.diagnosis.inquiry import gather, gather_folder, last_record
 from ipyray_runtime.diagnosis.report import write_report
@@ -74,7 +74,7 @@ def _with_last_error(
 ) -> Explanation:
     """Some errors never reach a gateway, and a job's old error can be raised again."""
     kind = type(error).__name__
-    first, *rest = str(error).splitlines() or [""]
+    first = str(error).partition("\n")[0]
     age = moment - (recorded.time or 0)
     if age < 0 or type(error) is IpyrayError:
         return recorded
@@ -86,5 +86,5 @@ def _with_last_error(
             root = candidate.summary.partition(" because ")[2]
             if root and root in first:
                 return candidate
-    steps = (Step("because", "\n".join(line.strip() for line in rest)),) if rest else ()
+    steps = steps_of_message(str(error))
     return Explanation(first, CAUSE_OF_ERROR.get(kind, "exception"), kind, steps, moment)

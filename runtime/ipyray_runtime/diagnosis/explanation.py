@@ -1,9 +1,11 @@
 """An explanation: a chain from a symptom to its root cause, with evidence and a next step."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 _ONLY_IN_WHY = ("before", "also", "since", "last log")
+_STEP = re.compile(r"^  (\S.{7}) (.*(?:\n {11}.*)*)", re.MULTILINE)
 
 
 class Step(NamedTuple):
@@ -47,3 +49,12 @@ def as_message(explanation: Explanation) -> str:
     """For the raised error: the chain, without the surroundings that only `%why` shows."""
     steps = tuple(step for step in explanation.steps if step.label not in _ONLY_IN_WHY)
     return Explanation(explanation.summary, steps=steps)._text()
+
+
+def steps_of_message(message: str) -> tuple[Step, ...]:
+    """The reverse of `as_message`. Any other message's later lines are taken as its cause."""
+    rest = message.partition("\n")[2]
+    if _STEP.sub("", rest).strip():
+        return (Step("because", "\n".join(line.strip() for line in rest.splitlines())),)
+    steps = _STEP.findall(rest)
+    return tuple(Step(label.strip(), text.replace("\n" + " " * 11, "\n")) for label, text in steps)
