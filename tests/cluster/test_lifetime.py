@@ -79,6 +79,9 @@ def test_a_cluster_stays_on_this_machine_and_leaves_nothing_behind(open_notebook
     notebook.run("%%remote homes --each-node\nimport os\nos.environ['HOME']")
     notebook.run("%%actor box\nx = 1")
     assert notebook.value("homes") == [os.environ["HOME"]] * 2
+    notebook.run("%%remote\nprofile = get_ipython().profile_dir.location")
+    workers_folder = Path(notebook.value("profile"))
+    assert workers_folder.exists()
 
     cluster = notebook.cluster()
     processes = processes_of(cluster.id)
@@ -99,6 +102,7 @@ def test_a_cluster_stays_on_this_machine_and_leaves_nothing_behind(open_notebook
     assert "127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert not Path(cluster.scratch).exists()
+    assert not workers_folder.exists()
     assert not list((home / "clusters").iterdir())
     notebook.fails("%%remote\nx = 1", "ClusterLost")
 

@@ -1,7 +1,5 @@
 """One trial of a sweep."""
 
-import functools
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
 from ipyray_runtime.sweeps import entries, retention, space, tables, transcripts
 from ipyray_runtime.sweeps.brief import HIDDEN_FILES, SPACE
@@ -81,7 +80,9 @@ class Trial:
         for _ in range(3):  # A running trial may replace it while it is being read.
             if not (saved := self._record().checkpoint):
                 return None
-            folder = Path(_scratch().name, self._source.id, saved["file"].removesuffix(".tar"))
+            # Unpacked apart from the run, where a better trial would displace it.
+            unpacked = scratch_directory("checkpoints")
+            folder = Path(unpacked, self._source.id, saved["file"].removesuffix(".tar"))
             if folder.exists():
                 return Checkpoint(folder)
             try:
@@ -206,9 +207,3 @@ class _Transcript(str):
         for output in self._outputs:
             cell.show(output)
         cell.close()
-
-
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Checkpoints are unpacked here, where a better trial does not displace them, until exit."""
-    return tempfile.TemporaryDirectory(prefix="ipyray-checkpoints-")

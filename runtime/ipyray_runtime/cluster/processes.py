@@ -56,8 +56,11 @@ def processes_of(cluster_id: str) -> list[psutil.Process]:
 def end_processes_of(cluster_id: str, seconds: float = 10) -> None:
     # Repeated, because a process may start another just before it is killed.
     deadline = time.monotonic() + seconds
-    while (remaining := processes_of(cluster_id)) and time.monotonic() < deadline:
+    dying: set[ProcessId] = set()  # These lose their environment some time before they end.
+    while ((remaining := processes_of(cluster_id)) or dying) and time.monotonic() < deadline:
         for process in remaining:
             with contextlib.suppress(psutil.Error):
                 process.kill()
+                dying.add(ProcessId.of(process.pid))
         time.sleep(0.02)
+        dying = set(filter(ProcessId.is_alive, dying))

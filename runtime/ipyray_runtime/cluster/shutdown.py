@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 
+from ipyray_runtime import scratch
 from ipyray_runtime.cluster.processes import end_processes_of
 from ipyray_runtime.cluster.registry import ClusterRecord
 from ipyray_runtime.diagnosis.keeper_notes import cluster_stopped
@@ -19,4 +20,5 @@ def shut_down(record: ClusterRecord, reason: str) -> None:
         if record.keeper and record.keeper.pid != os.getpid():
             record.keeper.signal(signal.SIGKILL)  # first, or it would replace the gateway
         end_processes_of(record.id)
+        scratch.remove_abandoned()
     record.remove_files()

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import NotSerializable, ObjectLost
+from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
 from ipyray_runtime.sweeps import metrics, parcel_files
 from ipyray_runtime.sweeps.brief import CHUNK_BYTES, Brief
@@ -83,7 +84,9 @@ class RunningTrial:
         """The latest checkpoint, of this attempt or an earlier one."""
         if not self._checkpoint_file:
             return None
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="ipyray-trial-")
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(
+            dir=scratch_directory("trials")
+        )
         folder = Path(self._scratch.name, self._checkpoint_file)
         if not folder.exists():
             with self._fetched(self._checkpoint_file) as file:
@@ -96,7 +99,7 @@ class RunningTrial:
     def trial_dir(self) -> str:
         run = Path(self.brief.folder)
         if not (self.brief.folder and run.is_dir()):  # This node does not share the gateway's disk.
-            run = Path(tempfile.mkdtemp(prefix="ipyray-"))
+            run = Path(tempfile.mkdtemp(dir=scratch_directory("trials")))
         folder = run / "trials" / str(self.brief.number)
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)

@@ -8,8 +8,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.worker import output
-from ipyray_runtime.world.files import scratch_directory
 
 # A widget's model lives in this process, where the browser cannot reach it.
 _WIDGET = "application/vnd.jupyter.widget-view+json"

@@ -1,23 +1,19 @@
 """The working directory, and the files that are sent to a worker that cannot see it."""
 
-import atexit
 import contextlib
-import functools
 import glob
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.shipping import Piece
 from ipyray_runtime.world.pieces import digest_of
 
 MAX_FILES = 10_000
 MAX_BYTES = 2 << 30
-_SCRATCH_PREFIX = "ipyray-worker-"
 
 
 class SentFile(NamedTuple):
@@ -54,33 +50,6 @@ def collect(patterns: Sequence[str]) -> list[SentFile]:
                     f"{MAX_BYTES >> 30} GiB. Put larger data on storage that the cluster can reach."
                 )
     return [SentFile(str(path), status.st_mode & 0o777) for path, status in sorted(found.items())]
-
-
-@functools.cache
-def _scratch() -> Path:
-    import psutil
-
-    # A worker that was killed could not clean up after itself.
-    for left in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}[0-9]*-*"):
-        owner = left.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(left, ignore_errors=True)
-    root = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-")).resolve()
-    pid = os.getpid()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == pid:  # and not a forked child
-            shutil.rmtree(root, ignore_errors=True)
-
-    return root
-
-
-def scratch_directory(name: str) -> Path:
-    """A directory that is this worker's alone, and goes with it."""
-    directory = _scratch() / name
-    directory.mkdir(parents=True, exist_ok=True)
-    return directory
 
 
 class Mirror:

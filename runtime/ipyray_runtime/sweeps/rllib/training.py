@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from ipyray_runtime.engine import private_rllib
+from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import space
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
 from ipyray_runtime.sweeps.rllib import environments, results
@@ -39,7 +40,7 @@ def train(trial: RunningTrial, written: Any, creators: Mapping[str, bytes]) -> N
         why = needs.refusal(ray.cluster_resources())
         trial.reserve(needs.bundles, why and f"a trial of `{brief.sweep}` {why}")
     with (
-        tempfile.TemporaryDirectory(prefix="ipyray-rllib-") as scratch,
+        tempfile.TemporaryDirectory(dir=scratch_directory("trials")) as scratch,
         _built(config, scratch) as algorithm,
     ):
         if saved := trial.loaded_checkpoint:
