@@ -1,5 +1,6 @@
 """Runs examples as plain cells and with `%%remote` on each statement, and compares the two."""
 
+import ast
 import re
 from dataclasses import dataclass, field
 
@@ -113,7 +114,7 @@ def classify(statements, local, remote):
     # So is a variable whose assignment failed for want of one of those.
     for statement, shown in zip(statements[:-1], remote, strict=False):
         if shown.error == "NameError" and missing & set(re.findall(r"\w+", statement)):
-            missing.update(re.findall(r"\w+", statement.partition("=")[0]))
+            missing |= _assigned(statement)
     if used := missing & set(re.findall(r"\w+", statements[-1])):
         return TOLD, f"{min(used)} was left behind"
     for limit, pattern in _LIMITS.items():
@@ -123,6 +124,11 @@ def classify(statements, local, remote):
     if "{" in texts[0] and sorted(texts[0]) == sorted(texts[1]):
         return LIMIT, "set order"
     return SILENT, "unexplained"
+
+
+def _assigned(statement):
+    names = (node for node in ast.walk(ast.parse(statement)) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _run(notebook, example, magic=""):

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.differential.comparison import SILENT, TOLD, compare
+from tests.differential.comparison import SILENT, TOLD, Shown, classify, compare
 from tests.differential.corpus import Example, examples
 
 
@@ -25,3 +25,15 @@ def test_the_comparison_notices_each_kind_of_difference(notebook, open_notebook)
     report = compare([Example("planted", "pass", statements)], notebook, open_notebook())
     assert (report.repeatable, report.unrepeatable) == (4, 1)
     assert [difference.kind for difference in report.differences] == [SILENT, TOLD]
+
+
+def test_a_value_left_behind_excuses_only_what_depends_on_it():
+    noted = Shown("", None, None, "", "`file` was left behind")
+    failed = Shown("", None, "NameError", "name 'file' is not defined", "")
+    one, two = (Shown("", result, None, "", "") for result in "12")
+    before = ["file = open('a')", "np.save(file, x)", "y = np.load(file)"]
+    kinds = [
+        classify([*before, last], one, [noted, failed, failed, two])[0]
+        for last in ("y", "np.sum(x)")
+    ]
+    assert kinds == [TOLD, SILENT]
