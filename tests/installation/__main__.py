@@ -41,7 +41,8 @@ def install_and_try(source, folder, options, extras=()):
         run(*pip, "wheel", "--no-deps", "./clone")
         requirement = f"{next(folder.glob('ipyray-*.whl'))}[lab]"
     else:
-        requirement = f"ipyray[lab] @ git+{ROOT.as_uri()}"
+        # The pip that comes with Python 3.11 refuses a named requirement whose URL has no host.
+        requirement = f"ipyray[lab] @ git+{ROOT.as_uri().replace('://', '://localhost', 1)}"
     run(*pip, "install", requirement, *FRONT_ENDS, *extras)
     print(f"From a {source}:", flush=True)
     # The checkout's top folder has the tests, and none of ipyray's packages.
