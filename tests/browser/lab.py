@@ -18,6 +18,8 @@ from ipyray_runtime.cluster import registry
 BASE_URL = "/team/lab/user/demo/"
 PASSWORD = "only for this test"
 PATIENCE_SECONDS = 60
+# After a reload, ipywidgets logs this when it loses its own race for a model.
+_LATE_MODEL = "widget model not found"
 
 _QUIET_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -138,6 +140,8 @@ class Lab:
         self.server = server
         self.url = server.url
         self.complaints = []
+        self.model_was_late = False
+        self._reloaded = False
         self.context = browser.new_context(
             viewport={"width": width, "height": height}, device_scale_factor=scale
         )
@@ -183,11 +187,9 @@ class Lab:
         return self.server.root / path
 
     def reload(self):
+        self._reloaded, self.model_was_late = True, False
         self.page.reload()
         self._wait_for_lab()
-
-    def forgive(self, words):
-        self.complaints = [one for one in self.complaints if words not in one]
 
     def set_theme(self, name):
         if self.page.evaluate("document.body.dataset.jpThemeName") == f"JupyterLab {name}":
@@ -252,7 +254,9 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def _note_message(self, message):
-        if message.type == "error":
+        if self._reloaded and _LATE_MODEL in message.text:
+            self.model_was_late = True
+        elif message.type == "error":
             self.complaints.append(f"console: {message.text} ({message.location.get('url')})")
 
     def _note_address(self, url):

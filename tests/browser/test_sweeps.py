@@ -11,10 +11,7 @@ from PIL import Image
 
 from tests.browser.lab import expect, wait_until
 
-# A trial reports each time that the test makes a file, so the test knows when it did.
-# ipywidgets logs this when it loses its own race for a model, before the extension redraws.
-LATE_MODEL = "widget model not found"
-# Stretches its polls past its deadline, as a busy page does.
+# Stretches ipywidgets' polls for a model past its deadline, as a busy page does.
 SLOW_POLLS = """
 if (sessionStorage.slowPolls) {
     delete sessionStorage.slowPolls;
@@ -23,6 +20,7 @@ if (sessionStorage.slowPolls) {
     window.setTimeout = (run, delay, ...rest) =>
         later(run, delay === 100 && isPoll() ? 2500 : delay, ...rest);
 }"""
+# A trial reports each time that the test makes a file, so the test knows when it did.
 GATED = """%%tune {name} --metric loss --mode min --concurrency 2 {flags}
 import pathlib, time
 rate = tune.grid_search([1, 2, 3])
@@ -108,7 +106,6 @@ def test_a_background_sweep_is_live_after_a_reload_and_saved_as_it_ended(noteboo
     cell.find_again()
     expect(notebook.section("Sweeps")).to_contain_text(f"{name}running")
     expect(cell.row(0)).to_be_visible()
-    notebook.forgive(LATE_MODEL)
     print(f"Seconds from a restored page to live views: {time.monotonic() - began:.2f}")
     notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
     allow(notebook, name, 2)
@@ -134,7 +131,6 @@ def test_a_widget_whose_model_comes_between_two_polls_is_drawn_all_the_same(note
     notebook.reload()
     cell.find_again()
     expect(cell.widget.get_by_role("grid", name="Nodes")).to_contain_text("head")
-    notebook.forgive(LATE_MODEL)
 
 
 def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
@@ -151,7 +147,6 @@ def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
     allow(notebook, "held", 7)
     expect(sweeps.get_by_role("button", name="3 done")).to_be_visible()
     sweeps.get_by_label("Trials of held").click()
-    notebook.forgive(LATE_MODEL)
 
 
 def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebook, tmp_path):

@@ -29,6 +29,17 @@ def bare(browser, tmp_path):
         gateway.stop()
 
 
+def reload_until_live(lab, cell):
+    """Only the extension can redraw a widget that ipywidgets gave up on; see docs/views.md."""
+    for _ in range(4):
+        lab.reload()
+        cell.find_again()
+        wait_until(lambda: cell.widget.count() or lab.model_was_late, "the widget's model")
+        if not lab.model_was_late:
+            return
+        expect(cell.saved_view).to_be_visible()
+
+
 def test_widgets_are_live_and_a_button_says_what_it_waits_for(bare):
     lab, gateway = bare
     expect(lab.page.get_by_title("Ray cluster")).to_have_count(0)
@@ -49,7 +60,6 @@ def test_widgets_are_live_and_a_button_says_what_it_waits_for(bare):
 
     cell.wait()
     lab.save()
-    lab.reload()
-    cell.find_again()
+    reload_until_live(lab, cell)
     expect(cell.row(0)).to_contain_text("0.2500")
     expect(cell.widget.locator(".ir-plot[aria-busy=false]")).to_have_count(2)
