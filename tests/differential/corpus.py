@@ -53,7 +53,7 @@ MODULES = (*NUMPY, *STANDARD_LIBRARY)
 # Examples that use the network or a terminal, draw, time themselves, or show uninitialised memory.
 _UNSUITABLE = re.compile(
     r"://|DataSource|fetch_|datasets|download|\binput\(|\bhelp\(|matplotlib|\bplt\b|\.plot\b"
-    r"|timeit|\bempty(_like)?\(|ndarray\(|recarray\(|masked_all|\.test\("
+    r"|timeit|\bmeasure\(|\bempty(_like)?\(|ndarray\(|recarray\(|masked_all|\.test\("
 )
 _ALIASES = {"numpy": "np", "pandas": "pd", "networkx": "nx"}
 
