@@ -50,6 +50,7 @@ def shared_lab(browser, server):
 def lab(shared_lab):
     """Fails the test on any console error, and on any request outside the base URL."""
     yield shared_lab
+    shared_lab.reloaded = False  # a late model is excused only in the test that reloads
     complaints, shared_lab.complaints = shared_lab.complaints, []
     assert not complaints
 

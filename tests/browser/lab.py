@@ -141,7 +141,7 @@ class Lab:
         self.url = server.url
         self.complaints = []
         self.model_was_late = False
-        self._reloaded = False
+        self.reloaded = False
         self.context = browser.new_context(
             viewport={"width": width, "height": height}, device_scale_factor=scale
         )
@@ -187,7 +187,7 @@ class Lab:
         return self.server.root / path
 
     def reload(self):
-        self._reloaded, self.model_was_late = True, False
+        self.reloaded, self.model_was_late = True, False
         self.page.reload()
         self._wait_for_lab()
 
@@ -254,7 +254,7 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def _note_message(self, message):
-        if self._reloaded and _LATE_MODEL in message.text:
+        if self.reloaded and _LATE_MODEL in message.text:
             self.model_was_late = True
         elif message.type == "error":
             self.complaints.append(f"console: {message.text} ({message.location.get('url')})")
