@@ -283,6 +283,7 @@ class Cell:
     @property
     def trials(self):
         """The numbers of the table's rows, from the top."""
+        self._page.evaluate("new Promise(done => setTimeout(done))")  # a view draws on a timer
         keys = self.widget.locator("[data-key]").evaluate_all(
             "rows => rows.map(r => r.dataset.key)"
         )

@@ -84,6 +84,18 @@ def test_the_table_works_by_keyboard(lab, stand_in, mixed):
     wait_until(lambda: ("trial.stop", {"sweep": "sweep", "trial": 4}) in stand_in.actions, "a stop")
 
 
+def test_keys_and_clicks_that_come_faster_than_the_drawing_all_count(mixed):
+    mixed.widget.get_by_role("grid").evaluate(
+        """grid => {
+            const down = {key: "ArrowDown", bubbles: true};
+            for (const _ of [1, 2, 3]) grid.dispatchEvent(new KeyboardEvent("keydown", down));
+            for (const _ of [1, 2]) grid.querySelector("[title=trial] button").click();
+        }"""
+    )
+    assert mixed.trials == [4, 3, 2, 1, 0]
+    assert mixed.row(0).get_attribute("aria-selected") == "true"
+
+
 def test_seeds_are_ranked_by_their_mean_with_an_interval(lab, stand_in):
     scores = [0.99, 0.2, 0.31, 0.6, 0.7, 0.8]
     trials = [made_up.trial(n, group=n // 3, score=score) for n, score in enumerate(scores)]

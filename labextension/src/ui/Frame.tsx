@@ -1,15 +1,13 @@
-import { type ComponentChildren, options } from "preact";
+import type { ComponentChildren } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
 import { Surrounding, type Surroundings, useVisible, useWidth } from "./hooks";
 import { Notice } from "./Notice";
+import { finishRendering } from "./rendering";
 import { useDark } from "./theme";
 
 const NARROW_PIXELS = 620;
 const SLOW_SECONDS = 1.5;
-
-// Apart from the click or key that caused it, on which JupyterLab spends time of its own.
-options.debounceRendering = (render) => setTimeout(render);
 
 interface Props {
   source: Source;
@@ -53,6 +51,8 @@ export function Frame({ source, class: name, children }: Props) {
       ref={element}
       class={`ipyray ${name}${narrow ? " ir-narrow" : ""}${dark ? " ir-dark" : ""}`}
       data-lm-suppress-shortcuts="true"
+      onKeyDownCapture={finishRendering}
+      onClickCapture={finishRendering}
     >
       <Surrounding.Provider value={view}>
         <div class="ir-notices">
