@@ -92,6 +92,7 @@ def test_a_cluster_stays_on_this_machine_and_leaves_nothing_behind(open_notebook
         for connection in process.net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
+    assert not any("log_monitor" in " ".join(process.cmdline()) for process in processes)
     assert listeners
     assert listeners <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 

@@ -2,6 +2,12 @@
 
 import pytest
 
+PLAIN_RAY_PRINTS = """
+import os, time
+ray.get(ray.remote(lambda: print("from a plain task")).remote())
+while not os.path.exists("seen"): time.sleep(0.05)
+"""
+
 
 @pytest.mark.parametrize("kill", [True, False], ids=["SIGKILL", "clean restart"])
 def test_a_new_kernel_finds_the_actor_the_job_and_the_array(shared_home, open_notebook, kill):
@@ -107,5 +113,9 @@ def test_a_ray_init_in_the_notebook_joins_the_cluster_and_is_disconnected_first(
         assert notebook.value("ray.cluster_resources()['mine']") == 7
         notebook.run("ref = ray.put([1, 2])")
         assert notebook.run("%%remote\nray.get(ref)").result == "[1, 2]"
+    printing = notebook.submit(PLAIN_RAY_PRINTS)
+    notebook.wait_until(lambda: "from a plain task" in printing.stdout)
+    (notebook.folder / "seen").touch()
+    assert notebook.finish(printing).error is None
     notebook.run("%cluster stop")
     assert notebook.value("ray.is_initialized()") is False

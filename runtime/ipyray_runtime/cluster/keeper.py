@@ -10,7 +10,6 @@ import secrets
 import signal
 import subprocess
 import sys
-import time
 import traceback
 from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe, wait
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from ipyray_runtime.engine.private_nodes import LocalRay
 
 GATEWAY_ATTEMPTS = 3
-LOG_MONITOR_DELAY = 3.0
 
 
 class Stop(Exception):
@@ -39,6 +37,7 @@ class Keeper:
         self._raylets: dict[str, subprocess.Popen[bytes]] = {}
         self._killed_on_request: set[str] = set()
         self._failed_gateways = 0
+        self._gateway_pids: set[int] = set()
         self._gateway, self._pipe = self._start_gateway()
 
     def run(self) -> None:
@@ -46,15 +45,13 @@ class Keeper:
         if self._record.kind == "local":
             self._start_ray()
         self._publish()
-        log_monitor_due = time.monotonic() + LOG_MONITOR_DELAY
         while True:
             if wait([self._pipe], timeout=0.2):
                 self._serve_gateway()
             self._check_ray()
             self._check_gateway()
-            if self._ray and time.monotonic() > log_monitor_due:
-                self._ray.start_log_monitor()
-                log_monitor_due = float("inf")
+            if self._ray:
+                self._ray.forward_prints_if_wanted(self._gateway_pids)
 
     def _start_ray(self) -> None:
         from ipyray_runtime.engine.private_nodes import LocalRay
@@ -88,6 +85,7 @@ class Keeper:
                 stdout=log,
                 stderr=log,
             )
+        self._gateway_pids.add(gateway.pid)
         self._record.gateway = ProcessId.of(gateway.pid)
         return gateway, ours
 

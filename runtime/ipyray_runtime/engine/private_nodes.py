@@ -4,8 +4,11 @@
 addresses, and an agent on each node, for which the raylet waits for seconds.
 """
 
+import contextlib
 import os
+import re
 import subprocess
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,6 +28,8 @@ _SYSTEM_CONFIG = {
     # Both report to the agent or the dashboard.
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
+    # Ray frees once a second, and meanwhile each new value takes new pages, which are slow.
+    "free_objects_period_milliseconds": 50,
     # A killed node is noticed in about 4 s and a frozen one in 12. A false death is for ever.
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 1000,
@@ -36,6 +41,7 @@ _AGENT_PORTS = (
     _raylet.METRICS_EXPORT_PORT_NAME,
     _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
 )
+_DRIVER_LOG = re.compile(r"python-core-driver-\w+_(?P<pid>\d+)\.log")
 _AGENT_FLAG = "--dashboard_agent_command="
 # The raylet insists on a command, and adds arguments to it.
 _NO_AGENT = _AGENT_FLAG + 'sh -c "exec sleep 2000000000"'
@@ -75,6 +81,7 @@ class LocalRay:
         self._spill = spill
         self._sharers = options.nodes or 1
         self._nodes: list[_QuietNode] = []
+        self._logs_changed = 0
 
     @property
     def address(self) -> str:
@@ -124,9 +131,18 @@ class LocalRay:
             started.raylet_log,
         )
 
-    def start_log_monitor(self) -> None:
-        """It forwards prints to a notebook that has called `ray.init()`; ipyray needs none."""
-        self._nodes[0].start_log_monitor()
+    def forward_prints_if_wanted(self, gateways: Container[int]) -> None:
+        """Ray's log monitor polls all day, and only a `ray.init()` of the user's own needs it."""
+        head = self._nodes[0]
+        if ray_constants.PROCESS_TYPE_LOG_MONITOR in head.all_processes:
+            return
+        logs = Path(head.get_logs_dir_path())
+        with contextlib.suppress(OSError):
+            if self._logs_changed != (changed := logs.stat().st_mtime_ns):
+                self._logs_changed = changed
+                drivers = filter(None, map(_DRIVER_LOG.fullmatch, os.listdir(logs)))  # noqa: PTH208
+                if any(int(driver["pid"]) not in gateways for driver in drivers):
+                    head.start_log_monitor()
 
 
 def _system_config(cpus: int) -> dict[str, object]:
