@@ -84,6 +84,8 @@ class Session:
         """For a handle, which belongs to the cluster that made it."""
         with self._lock:
             known = self._connections.get(cluster_id)
+            if known and known.presence.is_fresh():  # quicker than looking for its process
+                return self._join(known.cluster)
             records = [known.cluster] if known else registry.all_clusters()
             for record in records:
                 if record.id == cluster_id and record.is_running():

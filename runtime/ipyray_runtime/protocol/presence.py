@@ -43,13 +43,16 @@ class Presence:
         self._take(next(self._stream))
         threading.Thread(target=self._listen, name="ipyray-presence", daemon=True).start()
 
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._last_heard <= _FRESH_SECONDS
+
     def latest(self) -> pb.Pulse:
         """A pulse of the gateway that answers now; waits out a short outage, or raises."""
         with self._heard:
             # The thread is trying again, and the network may have healed just now.
             patience = (2 if self._client.local else 5) * HEARTBEAT_SECONDS if self._failure else 0
             deadline = time.monotonic() + patience
-            while time.monotonic() - self._last_heard > _FRESH_SECONDS:
+            while not self.is_fresh():
                 if self._closed or not self._client.cluster.is_running():
                     raise self._client.lost("its processes have ended")
                 if (failure := self._failure) and time.monotonic() >= deadline:
