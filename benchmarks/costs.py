@@ -1,5 +1,6 @@
 """Where a cell's time goes, by process, and what its bytes cost: `python -m benchmarks.costs`."""
 
+import contextlib
 import statistics
 import tempfile
 import timeit
@@ -17,14 +18,34 @@ from tests.harness import Notebook, stop_clusters
 
 ROLES = ("Kernel", "Gateway", "Workers", "Ray's own")
 CALLS = 100
+# The two legs of a call's way, with none of ipyray's work on them.
+PLAIN_RAY = f"""%%actor plain
+import ray
+nothing = ray.remote(lambda: None)
+idler = ray.remote(type("Idler", (), dict(nothing=lambda self: None))).remote()
+def tasks():
+    for _ in range({CALLS}): ray.get(nothing.remote())
+def calls():
+    for _ in range({CALLS}): ray.get(idler.nothing.remote())"""
+PINGS = f"""client = ipyray.session.current().connection().client
+for _ in range({CALLS}): client.act("cluster.ping")"""
 
 
-def cpu_by_role(notebook: Notebook) -> np.ndarray:
-    cluster, seconds = notebook.cluster(), np.zeros(len(ROLES))
+def cpu_so_far(notebook: Notebook) -> dict[int, tuple[int, float]]:
+    """Each process's role and seconds."""
+    cluster, found = notebook.cluster(), {}
     known = {notebook.pid: 0, cluster.gateway.pid: 1}
     for process in (psutil.Process(notebook.pid), *processes_of(cluster.id)):
-        role = known.get(process.pid, 2 if process.name().startswith("ray::") else 3)
-        seconds[role] += sum(process.cpu_times()[:2])
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends workers that are idle
+            role = known.get(process.pid, 2 if process.name().startswith("ray::") else 3)
+            found[process.pid] = role, sum(process.cpu_times()[:2])
+    return found
+
+
+def cpu_by_role_since(notebook: Notebook, began: dict[int, tuple[int, float]]) -> np.ndarray:
+    seconds = np.zeros(len(ROLES))
+    for pid, (role, total) in cpu_so_far(notebook).items():
+        seconds[role] += total - began.get(pid, (role, 0))[1]
     return seconds
 
 
@@ -32,9 +53,9 @@ def row(notebook: Notebook, title: str, cell: str, rounds: int, before: str, eac
     times, cpu = [], []
     for _ in range(4 + rounds):
         notebook.run(before or "pass")
-        began = cpu_by_role(notebook)
+        began = cpu_so_far(notebook)
         times.append(notebook.run(cell).seconds)
-        cpu.append(cpu_by_role(notebook) - began)
+        cpu.append(cpu_by_role_since(notebook, began))
     figures = [statistics.mean(times[4:]), *np.mean(cpu[4:], axis=0)]
     return f"| {title} | {' | '.join(f'{1000 * one / each:.1f}' for one in figures)} |"
 
@@ -73,6 +94,13 @@ def main() -> None:
                 print(row(notebook, title, ours.cells[kind], max(rounds, 20), before))
             calls = f"for _ in range({CALLS}): {ours.actor_call}"
             print(row(notebook, "Actor call", calls, 10, "", CALLS))
+            notebook.run(PLAIN_RAY)
+            for title, cell in {
+                "An empty call to the gateway": PINGS,
+                "An empty Ray task, from a worker": "plain.tasks()",
+                "An empty Ray actor call, from a worker": "plain.calls()",
+            }.items():
+                print(row(notebook, title, cell, 10, "", CALLS))
         finally:
             notebook.close()
             stop_clusters(folder)
