@@ -89,11 +89,21 @@ def open_notebook(tmp_path, home):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes for `make test`, since tests mostly wait. A folder shares its fixtures."""
+    """Two lanes for `make test`. Unit tests go to the one that ends first.
+
+    An idle cluster costs CPU, so one lane has the shared one, and starts it after the browser's
+    tests. The other's tests have clusters of their own, and may take much of the machine's memory.
+    """
+    items.sort(key=lambda item: _folder_of(item) != "browser")
     for item in items:
-        folder = item.path.relative_to(ROOT / "tests").parts[0]
-        second_lane = folder in ("actors", "browser", "network", "rl")
-        item.add_marker(pytest.mark.xdist_group(str(second_lane)))
+        if _folder_of(item) == "browser" or "shared_home" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("shared"))
+        elif _folder_of(item) != "unit":
+            item.add_marker(pytest.mark.xdist_group("own"))
+
+
+def _folder_of(item):
+    return item.path.relative_to(ROOT / "tests").parts[0]
 
 
 def pytest_addoption(parser):
