@@ -4,6 +4,7 @@ Run it when a stored format gets a new version. A sample that was released is ne
 """
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 from tests.harness import ROOT, Notebook, stop_clusters
 
 NOTEBOOK = "sample.ipynb"
+# Ends a sample's name, since a run's inputs open only on the Python that stored them.
+PYTHON = "-python{}.{}".format(*sys.version_info)
 SETUP = "goal = 0.3"
 SWEEP = """%%tune fit --metric loss --mode min --samples {} --seed 7 --scheduler asha --keep model \
 --concurrency 1
@@ -40,23 +43,23 @@ def work(notebook):
 
 
 def without_this_machine(sample, scratch):
-    for file in (*sample.rglob("*.jsonl"), *sample.rglob("journal.log")):
-        text = file.read_text()
-        for place in (sys.prefix, sys.base_prefix, ROOT, scratch):
-            text = text.replace(str(place), "/somewhere")
-        file.write_text(text)
+    for file in (*sample.rglob("*.jsonl"), *sample.rglob("journal.log"), *sample.rglob("job")):
+        data = file.read_bytes()
+        for place in map(os.fsencode, (sys.prefix, sys.base_prefix, ROOT, scratch)):
+            data = data.replace(place, b"/".ljust(len(place), b"x"))  # a pickle holds its length
+        file.write_bytes(data)
 
 
 def main(name):
-    sample = Path(__file__).parent / name
+    sample = Path(__file__).parent / f"{name}{PYTHON}"
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         home = scratch / "home"
         home.mkdir()
         stack.callback(stop_clusters, home)
         work(stack.enter_context(contextlib.closing(Notebook(home, scratch, path=NOTEBOOK))))
-        # A run's inputs and the processes' logs describe the machine, and neither is needed.
-        shutil.copytree(home / "sweeps", sample / "sweeps", ignore=shutil.ignore_patterns("inputs"))
+        shutil.copytree(home / "sweeps", sample / "sweeps")
+        # The processes' logs describe the machine, and nothing reads them.
         shutil.copytree(
             home / "records", sample / "records", ignore=shutil.ignore_patterns("*.log")
         )

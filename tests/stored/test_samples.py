@@ -7,7 +7,7 @@ import pytest
 
 from ipyray_runtime.diagnosis.record import read_record
 from tests.harness import command
-from tests.stored.sample import NOTEBOOK, SETUP, SWEEP
+from tests.stored.sample import NOTEBOOK, PYTHON, SETUP, SWEEP
 
 SAMPLES = sorted(folder.parent for folder in Path(__file__).parent.glob("*/sweeps"))
 STATES = ["done", "done", "failed", "pruned", "pruned", "pruned", "pruned", "pruned"]
@@ -47,6 +47,21 @@ def test_its_cell_continues_it_and_draws_what_a_new_run_draws(stored_home, open_
     continued = notebook.value("list(fit.trials.x)")
     notebook.run(SWEEP.format("10 --fresh"))
     assert notebook.value("list(fit.trials.x)") == continued
+
+
+@pytest.mark.parametrize(
+    "stored_home",
+    [sample for sample in SAMPLES if sample.name.endswith(PYTHON)],
+    ids=lambda sample: sample.name,
+    indirect=True,
+)
+def test_it_resumes_with_its_stored_code_and_inputs(stored_home, open_notebook):
+    notebook = open_notebook(stored_home, path=NOTEBOOK)
+    notebook.run("%%tune fit --resume --samples 10\nraise ValueError('new code')")
+    assert notebook.value("list(fit.trials.state)")[:8] == STATES
+    for number in (8, 9):
+        x, metrics = notebook.value(f"[fit[{number}].config['x'], fit[{number}].metrics]")
+        assert metrics["loss"] == pytest.approx(abs(x - 0.3) + 1 / metrics["epoch"])
 
 
 def test_a_stored_record_loses_no_event_and_still_explains(stored_home):
