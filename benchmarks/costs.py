@@ -11,12 +11,13 @@ import psutil
 
 from benchmarks.cells import ARRAY, WORK
 from benchmarks.peers import PEERS
+from benchmarks.sweeps import DATA, OUR_MLPS
 from ipyray_runtime.cluster.processes import processes_of
 from ipyray_runtime.protocol.wire import fresh_memory
 from ipyray_runtime.shipping.parcel import digest_of
 from tests.harness import Notebook, stop_clusters
 
-ROLES = ("Kernel", "Gateway", "Workers", "Ray's own")
+ROLES = ("Kernel", "Gateway", "Workers", "Sweep loop", "Ray's own")
 CALLS = 100
 # The two legs of a call's way, with none of ipyray's work on them.
 PLAIN_RAY = f"""%%actor plain
@@ -37,7 +38,8 @@ def cpu_so_far(notebook: Notebook) -> dict[int, tuple[int, float]]:
     known = {notebook.pid: 0, cluster.gateway.pid: 1}
     for process in (psutil.Process(notebook.pid), *processes_of(cluster.id)):
         with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends workers that are idle
-            role = known.get(process.pid, 2 if process.name().startswith("ray::") else 3)
+            other = 3 if "ipyray_runtime.sweeps.host" in process.cmdline() else 4
+            role = known.get(process.pid, 2 if process.name().startswith("ray::") else other)
             found[process.pid] = role, sum(process.cpu_times()[:2])
     return found
 
@@ -101,6 +103,8 @@ def main() -> None:
                 "An empty Ray actor call, from a worker": "plain.calls()",
             }.items():
                 print(row(notebook, title, cell, 10, "", CALLS))
+            notebook.run(f"%actor kill plain\n{DATA}")
+            print(row(notebook, "A sweep of 24 small MLPs", OUR_MLPS, 6, ""))
         finally:
             notebook.close()
             stop_clusters(folder)
