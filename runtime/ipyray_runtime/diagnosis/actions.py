@@ -48,8 +48,8 @@ class RecordActions:
         """Brings the record up to date for `%why`."""
         self.values.note_releases()
         for node in list(self.cluster.nodes.values()):
-            if node.ended and node.state != "dead":  # Ray takes some seconds more to say so
-                await self.values.note_losses(node.id)
+            if node.ended:
+                await self.values.note_losses_early(node.id)
         await self.jobs.look(name, notebook)
         await self.recorder.settle(("worker", "actor", "values", "raylet log"))
 

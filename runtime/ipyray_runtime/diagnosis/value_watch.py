@@ -36,6 +36,11 @@ class ValueWatch:
                     ev.ValueReleased(key=key, subject=subject._replace(name="")), routine=True
                 )
 
+    async def note_losses_early(self, node: str) -> None:
+        """For the seconds between a raylet's end and the gateway's hearing of it from Ray."""
+        if not self._gateway.nodes.is_dead(node):
+            await self.note_losses(node)
+
     async def note_losses(self, node: str) -> None:
         """A value survives its node if another had fetched a copy."""
         gateway = self._gateway
