@@ -6,23 +6,19 @@ from ipyray_runtime.diagnosis.record import read_record
 from tests.harness import wait_for
 
 BREAK_THE_GATEWAYS_PROBES = """
-import sys
+from ipyray_runtime.engine.private_machine import LocalMachine
+from ipyray_runtime.engine.private_probes import Control, Raylet
 
-if "ipyray_runtime.gateway" in sys.orig_argv:
-    from ipyray_runtime.engine.private_machine import LocalMachine
-    from ipyray_runtime.engine.private_probes import Control, Raylet
+async def changed(*_, **__):
+    raise AttributeError("Ray has changed")
 
-    async def changed(*_, **__):
-        raise AttributeError("Ray has changed")
-
-    Control.actors = Control.actor = Control.worker_exit = Control.unmet_demand = changed
-    Raylet.stats = LocalMachine.usage = LocalMachine.stacks = changed
+Control.actors = Control.actor = Control.worker_exit = Control.unmet_demand = changed
+Raylet.stats = LocalMachine.usage = LocalMachine.stacks = changed
 """
 
 
-def test_failing_probes_empty_their_figures_and_touch_no_run(open_notebook, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(BREAK_THE_GATEWAYS_PROBES)
-    notebook = open_notebook(env={"PYTHONPATH": str(tmp_path)})
+def test_failing_probes_empty_their_figures_and_touch_no_run(open_with_patched_gateway):
+    notebook = open_with_patched_gateway(BREAK_THE_GATEWAYS_PROBES)
     notebook.run("%cluster start --cpus 1")
 
     def failed():

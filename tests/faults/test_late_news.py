@@ -8,22 +8,19 @@ from ipyray_runtime.diagnosis.record import read_record
 from tests.harness import wait_for
 
 NEVER_TELL_THE_GATEWAY = """
-import dataclasses, sys
+import dataclasses
+from ipyray_runtime.engine import driver
 
-if "ipyray_runtime.gateway" in sys.orig_argv:
-    from ipyray_runtime.engine import driver
+def all_alive(survey=driver._survey):
+    nodes, free = survey()
+    return [dataclasses.replace(node, alive=True) for node in nodes], free
 
-    def all_alive(survey=driver._survey):
-        nodes, free = survey()
-        return [dataclasses.replace(node, alive=True) for node in nodes], free
-
-    driver._survey = all_alive
+driver._survey = all_alive
 """
 
 
-def test_a_value_is_known_to_be_lost_as_soon_as_its_node_is(open_notebook, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(NEVER_TELL_THE_GATEWAY)
-    notebook = open_notebook(env={"PYTHONPATH": str(tmp_path)})
+def test_a_value_is_known_to_be_lost_as_soon_as_its_node_is(open_with_patched_gateway):
+    notebook = open_with_patched_gateway(NEVER_TELL_THE_GATEWAY)
     notebook.run("%cluster start --nodes 2 --cpus 1")
     notebook.run("%%remote --node worker-1 --keep replay\nreplay = bytes(1_000_000)")
     cluster = notebook.cluster()
