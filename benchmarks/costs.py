@@ -32,23 +32,28 @@ PINGS = f"""client = ipyray.session.current().connection().client
 for _ in range({CALLS}): client.act("cluster.ping")"""
 
 
-def cpu_so_far(notebook: Notebook) -> dict[int, tuple[int, float]]:
+def role_of(process: psutil.Process) -> str:
+    if process.name().startswith("ray::"):
+        return "Workers"
+    return "Sweep loop" if "ipyray_runtime.sweeps.host" in process.cmdline() else "Ray's own"
+
+
+def cpu_so_far(notebook: Notebook) -> dict[int, tuple[str, float]]:
     """Each process's role and seconds."""
     cluster, found = notebook.cluster(), {}
-    known = {notebook.pid: 0, cluster.gateway.pid: 1}
+    known = {notebook.pid: "Kernel", cluster.gateway.pid: "Gateway"}
     for process in (psutil.Process(notebook.pid), *processes_of(cluster.id)):
         with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends workers that are idle
-            other = 3 if "ipyray_runtime.sweeps.host" in process.cmdline() else 4
-            role = known.get(process.pid, 2 if process.name().startswith("ray::") else other)
+            role = known.get(process.pid) or role_of(process)
             found[process.pid] = role, sum(process.cpu_times()[:2])
     return found
 
 
-def cpu_by_role_since(notebook: Notebook, began: dict[int, tuple[int, float]]) -> np.ndarray:
-    seconds = np.zeros(len(ROLES))
+def cpu_by_role_since(notebook: Notebook, began: dict[int, tuple[str, float]]) -> list[float]:
+    seconds = dict.fromkeys(ROLES, 0.0)
     for pid, (role, total) in cpu_so_far(notebook).items():
         seconds[role] += total - began.get(pid, (role, 0))[1]
-    return seconds
+    return list(seconds.values())
 
 
 def row(notebook: Notebook, title: str, cell: str, rounds: int, before: str, each: int = 1) -> str:
