@@ -12,9 +12,9 @@ import psutil
 from benchmarks.cells import ARRAY, WORK
 from benchmarks.peers import PEERS
 from benchmarks.sweeps import DATA, OUR_MLPS
-from ipyray_runtime.cluster.processes import processes_of
-from ipyray_runtime.protocol.wire import fresh_memory
-from ipyray_runtime.shipping.parcel import digest_of
+from ipyray_runtime.registry.processes import processes_of
+from ipyray_runtime.shipping.payload import digest_of
+from ipyray_runtime.shipping.wire import fresh_memory
 from tests.harness import Notebook, stop_clusters
 
 ROLES = ("Kernel", "Gateway", "Workers", "Sweep loop", "Ray's own")
@@ -29,13 +29,16 @@ def tasks():
 def calls():
     for _ in range({CALLS}): ray.get(idler.nothing.remote())"""
 PINGS = f"""client = ipyray.session.current().connection().client
-for _ in range({CALLS}): client.act("cluster.ping")"""
+from ipyray_runtime.protocol import actions
+for _ in range({CALLS}): client.act(actions.ping())"""
 
 
 def role_of(process: psutil.Process) -> str:
     if process.name().startswith("ray::"):
         return "Workers"
-    return "Sweep loop" if "ipyray_runtime.sweeps.host" in process.cmdline() else "Ray's own"
+    return (
+        "Sweep loop" if "ipyray_runtime.sweeps.loop.process" in process.cmdline() else "Ray's own"
+    )
 
 
 def cpu_so_far(notebook: Notebook) -> dict[int, tuple[str, float]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from ipyray_runtime.cluster.processes import processes_of
+from ipyray_runtime.registry.processes import processes_of
 from tests.harness import Notebook, stop_clusters
 
 SECONDS = 30

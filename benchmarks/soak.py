@@ -18,10 +18,10 @@ import psutil
 
 from benchmarks.faults.catalog import BY_NAME
 from benchmarks.faults.ours import shown
-from ipyray_runtime.diagnosis import events as ev
-from ipyray_runtime.diagnosis.history import History
-from ipyray_runtime.diagnosis.incidents import incidents
-from ipyray_runtime.diagnosis.record import read_record
+from ipyray_runtime.explain.history import History
+from ipyray_runtime.explain.incidents import incidents
+from ipyray_runtime.record import events as ev
+from ipyray_runtime.record.files import read_record
 from tests.harness import Notebook, stop_clusters
 
 ACTORS_A_MINUTE = 27

@@ -17,9 +17,9 @@ from typing import Any
 
 from playwright.sync_api import sync_playwright
 
-from tests.browser import made_up
-from tests.browser.lab import Lab, Server, chromium_path
-from tests.browser.stand_in import StandIn
+from tests.end_to_end.browser import made_up
+from tests.end_to_end.browser.lab import Lab, Server, chromium_path
+from tests.end_to_end.browser.stand_in import StandIn
 
 TRIALS, REPORTS, NODES, SAMPLES, ACTORS = 10_000, 30, 200, 120, 5_000
 RUNNING = 16

@@ -54,12 +54,13 @@ def notebook(module_notebook):
 
 _TIDY = """
 from ipyray import session as _session
+from ipyray_runtime.protocol import actions as _actions
 _connection = _session.current().connection()
 for _held in _connection.find():
     if _held.kind == _held.ACTOR and _held.state != "dead":
-        _connection.client.act("actor.kill", actor=_held.name, notebook=_connection.notebook)
+        _connection.client.act(_actions.kill_actor(actor=_held.name, notebook=_connection.notebook))
     elif _held.kind == _held.JOB:
-        _connection.client.act("job.cancel", job=_held.key)
+        _connection.client.act(_actions.cancel_job(job=_held.key))
 %reset -f
 import ipyray
 __import__("os").chdir({folder!r})

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from jupyter_client.manager import KernelManager
 
-from ipyray_runtime.cluster import registry
+from ipyray_runtime import registry
 from ipyray_runtime.cluster.shutdown import shut_down
 
 ROOT = Path(__file__).parent.parent

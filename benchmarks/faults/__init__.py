@@ -1,1 +1,1 @@
-"""The fault matrix: `python -m benchmarks.faults`. CI runs a part of it, in tests/faults."""
+"""The fault matrix: `python -m benchmarks.faults`. The tests run a part of it."""

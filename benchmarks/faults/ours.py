@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.faults.catalog import STORE_BYTES, Fault, marked, memory_threshold
-from ipyray_runtime.protocol.client import Client
+from ipyray_runtime.client.gateway import Client
 from tests.harness import Cell, Notebook, stop_clusters, wait_for
 
 PATIENCE = 60

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 
-from ipyray_runtime.cluster.processes import MARKER, end_processes_of
+from ipyray_runtime.registry.processes import MARKER, end_processes_of
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ipyray.api.clusters import attach, cluster, clusters, detach, restart, start, stop
     from ipyray.api.functions import RemoteFunction, remote
     from ipyray.api.names import get
-    from ipyray.explanation import Explanation, why
+    from ipyray.cells.explanation import Explanation, why
     from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
     from ipyray.handles.cluster import Cluster
     from ipyray.handles.job import Job
@@ -58,7 +58,7 @@ _HOMES = {
     "api.clusters": ("attach", "cluster", "clusters", "detach", "restart", "start", "stop"),
     "api.functions": ("RemoteFunction", "remote"),
     "api.names": ("get",),
-    "explanation": ("Explanation", "why"),
+    "cells.explanation": ("Explanation", "why"),
     "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),
     "handles.cluster": ("Cluster",),
     "handles.job": ("Job",),

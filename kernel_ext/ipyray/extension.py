@@ -2,7 +2,7 @@
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
-from ipyray import plain_ray, session
+from ipyray import session
 from ipyray.cells import raised
 from ipyray.handles import lifetime
 from ipyray.magics import completion
@@ -11,7 +11,8 @@ from ipyray.magics.cluster import ClusterMagics
 from ipyray.magics.remote import RemoteMagics
 from ipyray.magics.tune import TuneMagics
 from ipyray.magics.why import WhyMagics
-from ipyray_runtime import world
+from ipyray.session import plain_ray
+from ipyray_runtime import process_state
 
 _MAGICS = (ClusterMagics, RemoteMagics, ActorMagics, TuneMagics, WhyMagics)
 
@@ -26,7 +27,7 @@ def load(shell: InteractiveShell) -> None:
     shell.events.register("post_run_cell", _after_cell)
     shell.Completer.custom_matchers.append(completion.complete)
     raised.install(shell)
-    world.remember_start()
+    process_state.remember_start()
 
 
 def unload(shell: InteractiveShell) -> None:

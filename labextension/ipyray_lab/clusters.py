@@ -10,29 +10,28 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ipyray_runtime.cluster import registry
-from ipyray_runtime.cluster.registry import ClusterRecord
+from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.registry import ClusterRecord
 
 if TYPE_CHECKING:
-    from ipyray_runtime.protocol.client import Client
+    from ipyray_runtime.client.gateway import Client
 
 Result = TypeVar("Result")
 
 ENDED_KEPT = 20
 _ANSWER_SECONDS = 1.0
 _DOUBT_SECONDS = 4.0
-_ORDINARY_ENDS = ("it was stopped on request", "it was idle", "it did not start")
 
 
 class ClusterGone(IpyrayError):
     """The cluster was stopped, and will not be back."""
 
 
-class Connection:
+class ClusterConnection:
     def __init__(self, record: ClusterRecord) -> None:
         # gRPC is imported only once there is a cluster: most Jupyter servers never see one.
-        from ipyray_runtime.protocol.client import Client
+        from ipyray_runtime.client.gateway import Client
 
         self.record = record
         self.client = Client(record)
@@ -58,7 +57,7 @@ class Connection:
         except OSError:
             self.dismissed = self.record.kind == "remote"
         self.ended = self.ended or ("it was detached" if self.dismissed else "its processes ended")
-        self.dismissed |= self.ended.startswith(_ORDINARY_ENDS)
+        self.dismissed |= self.record.normal_end_file.exists()
         self.kernels = []
         self.client.close()
 
@@ -86,7 +85,7 @@ class Connection:
 
 class Clusters:
     def __init__(self) -> None:
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, ClusterConnection] = {}
         # Apart, so that requests held open for changes never keep a button waiting.
         self._watching = ThreadPoolExecutor(64, "ipyray-watch")
         self._acting = ThreadPoolExecutor(16, "ipyray-act")
@@ -107,7 +106,7 @@ class Clusters:
             for one in sorted(listed, key=lambda one: one.record.name)
         ]
 
-    def find(self, cluster: str) -> Connection:
+    def find(self, cluster: str) -> ClusterConnection:
         if cluster not in self._connections:
             self._survey()
         if cluster not in self._connections:
@@ -128,7 +127,7 @@ class Clusters:
                 if not connection.ended:
                     raise
         name, why = connection.record.name, connection.ended
-        if why.startswith(_ORDINARY_ENDS) or connection.record.kind == "remote":
+        if connection.record.normal_end_file.exists() or connection.record.kind == "remote":
             raise ClusterGone(f"cluster {name} has ended: {why}")
         raise ClusterLost(f"cluster {name} was lost: {why}")
 
@@ -152,11 +151,11 @@ class Clusters:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _survey(self) -> None:
-        # A record is saved a moment before its keeper exists.
-        records = {r.id: r for r in registry.all_clusters() if r.keeper or r.kind == "remote"}
+        # A record is saved a moment before its supervisor exists.
+        records = {r.id: r for r in registry.all_clusters() if r.supervisor or r.kind == "remote"}
         for record in records.values():
             if record.id not in self._connections:
-                self._connections[record.id] = Connection(record)
+                self._connections[record.id] = ClusterConnection(record)
             self._connections[record.id].record = record
         names = {record.name for record in records.values()}
         for cluster, connection in self._connections.items():

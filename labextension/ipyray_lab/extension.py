@@ -7,7 +7,7 @@ from jupyter_server.extension.application import ExtensionApp
 from ipyray.widgets.wire import SERVED_HOME
 from ipyray_lab import handlers
 from ipyray_lab.clusters import Clusters
-from ipyray_runtime.cluster import registry
+from ipyray_runtime import registry
 
 # labextension/src/data/source.ts has the same number, and uses the routes only if they agree.
 ROUTE_VERSION = 1

@@ -18,6 +18,7 @@ from ipyray.widgets import wire
 from ipyray_lab import starting
 from ipyray_lab.clusters import ClusterGone, Clusters
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
 
 _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
@@ -106,7 +107,7 @@ class ChangesHandler(_Handler):
         if not re.fullmatch(r"[0-9]{1,6}", wait) or len(tables) > _MAX_TABLES:
             raise web.HTTPError(400, f"Give at most {_MAX_TABLES} tables, and a wait in seconds.")
         seconds = min(int(wait), _LONGEST_WAIT_SECONDS)
-        with self.reporting_problems(), contextlib.suppress(StreamClosedError):
+        with self.reporting_problems(), suppress(StreamClosedError):
             pages = await self.clusters.call(
                 cluster,
                 lambda client: list(wire.pages(client.changes(tables, since, seconds))),

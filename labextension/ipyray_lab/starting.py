@@ -7,7 +7,7 @@ import sys
 from string import Template
 from typing import Any
 
-from ipyray_runtime.cluster import registry
+from ipyray_runtime import registry
 from ipyray_runtime.errors import IpyrayError
 
 # Longer than the command's own deadlines, whose messages say more.

@@ -1,8 +1,25 @@
 """The errors that users see. They are public as `ipyray.errors`, and workers raise them too."""
 
+import enum
+from typing import Self
+
+
+class Code(enum.StrEnum):
+    """What a program must tell apart within one class of error. It never reads the message."""
+
+    OTHERS_HAVE_WORK = "others_have_work"
+    NOT_LOADED = "not_loaded"  # a value arrived, and could not be unpickled
+    INPUT_GONE = "input_gone"  # the message is only its key, since the kernel knows its name
+
 
 class IpyrayError(Exception):
     """The base of every error that ipyray raises."""
+
+    _code = ""
+
+    def _with_code(self, code: str) -> Self:
+        self._code = code
+        return self
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows these lines in place of a traceback, whose frames would all be ours.

@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 import ipyray
-from tests.browser.lab import Lab, Server, chromium_path
+from tests.end_to_end.browser.lab import Lab, Server, chromium_path
 from tests.harness import ROOT, command, stop_clusters
 
 QUICKSTART = ROOT / "notebooks" / "01-quickstart.ipynb"

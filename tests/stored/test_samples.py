@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ipyray_runtime.diagnosis.record import read_record
+from ipyray_runtime.record.files import read_record
 from tests.harness import command
 from tests.stored.sample import NOTEBOOK, PYTHON, SETUP, SWEEP
 

@@ -5,18 +5,19 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec
 
-from ipyray import quantities, session
-from ipyray.api.options import placing_of
+from ipyray import session
+from ipyray.api.options import run_options_of
 from ipyray.cells.output import CellOutput
-from ipyray.cells.request import Code, Placing
+from ipyray.cells.request import Code, RunOptions
 from ipyray.cells.results import Results
 from ipyray.cells.running import Dispatch, Spread
 from ipyray.cells.waiting import wait_for
-from ipyray.connection import Connection
 from ipyray.handles import actor as handles
 from ipyray.handles.actor import Actor, Address
+from ipyray.session.connection import Connection
+from ipyray.text import quantities
 from ipyray_runtime.errors import ActorDied
-from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION
+from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 Parameters = ParamSpec("Parameters")
@@ -49,7 +50,9 @@ def actor(
     >>> counter.add(2)
     12
     """
-    placing = placing_of(cpus, gpus, memory, resources, timeout, 0, node, False, pip, env, files)
+    run_options = run_options_of(
+        cpus, gpus, memory, resources, timeout, 0, node, False, pip, env, files
+    )
     shape = pb.ActorSpec(
         replicas=0 if replicas is None else quantities.positive_count(replicas),
         restarts=quantities.count(restarts),
@@ -59,7 +62,7 @@ def actor(
 
     def create(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Actor:
         code = Code(call=pb.Call(), hidden={CALL_FUNCTION: factory, CALL_ARGUMENTS: (args, kwargs)})
-        return define(name or getattr(factory, "__name__", "actor"), code, placing, shape)
+        return define(name or getattr(factory, "__name__", "actor"), code, run_options, shape)
 
     return create
 
@@ -67,13 +70,13 @@ def actor(
 def kill_actor(actor: Actor | str) -> None:
     """End an actor, given its handle or its name."""
     connection, target = _locate(actor)
-    connection.client.act("actor.kill", **target)
+    connection.client.act(actions.kill_actor(**target))
 
 
 def restart_actor(actor: Actor | str) -> None:
     """Run an actor's cell again in a new process, with the inputs that it first had."""
     connection, target = _locate(actor)
-    job = connection.client.act("actor.restart", **target)
+    job = connection.client.act(actions.restart_actor(**target))
     with contextlib.closing(CellOutput()) as output:
         progress = wait_for(connection.client, job, connection.client.watch(job), output)
         if error := Results(connection, progress, output).failure():
@@ -83,15 +86,15 @@ def restart_actor(actor: Actor | str) -> None:
 def actor_logs(actor: Actor | str) -> str:
     """The last 2,000 lines that an actor has printed."""
     connection, target = _locate(actor)
-    return str(connection.client.act("actor.logs", **target))
+    return str(connection.client.act(actions.actor_logs(**target)))
 
 
-def define(name: str, code: Code, placing: Placing, shape: pb.ActorSpec) -> Actor:
+def define(name: str, code: Code, run_options: RunOptions, shape: pb.ActorSpec) -> Actor:
     connection = session.current().connection()
     address = handles.address_of(connection.cluster.id, connection.notebook, name, shape.replicas)
-    placing = dataclasses.replace(placing, cpus=placing.cpus or 0)
+    run_options = dataclasses.replace(run_options, cpus=run_options.cpus or 0)
     spread = Spread(defines=shape, group=address.group)
-    outcome = Dispatch(connection, code, placing, spread, name=name).wait()
+    outcome = Dispatch(connection, code, run_options, spread, name=name).wait()
     outcome.unwrap()
     handles.learn(address, outcome.endings[0].interface)
     return handles.handle_to(address)
@@ -104,7 +107,7 @@ def spread_on(target: Actor | str, ranks: Sequence[int] = ()) -> tuple[Connectio
     found = connection.client.call("Gateway/Find", lookup, pb.Holdings).holdings
     holding = next((holding for holding in found if holding.kind == pb.Holding.ACTOR), None)
     if holding is None:
-        connection.client.act("actor.logs", **located)  # raises, with the nearest name
+        connection.client.act(actions.actor_logs(**located))  # raises, with the nearest name
         raise ActorDied(f"`{lookup.name}` has gone")
     address = handles.address_of(
         connection.cluster.id, lookup.notebook, lookup.name, holding.replicas

@@ -4,13 +4,16 @@ import contextlib
 import os
 from collections.abc import Mapping
 
-from ipyray import cluster_text, plain_ray, quantities, session
+from ipyray import session
 from ipyray.api.names import describe_holdings
 from ipyray.api.options import cluster_options
 from ipyray.handles.cluster import Cluster
-from ipyray_runtime.cluster import control, registry
-from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord
+from ipyray.session import plain_ray
+from ipyray.text import cluster_status, quantities
+from ipyray_runtime import registry
+from ipyray_runtime.cluster import control
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 
 
 def start(
@@ -49,19 +52,19 @@ def attach(
 
     >>> ipyray.attach("auto")
     """
-    from ipyray import reaching
     from ipyray.cells.output import CellOutput
+    from ipyray.session import attaching
 
     options = cluster_options(None, None, None, None, None, None, idle_timeout)
     with plain_ray.users_own_settings():
-        record = reaching.reach(address, name, options, fingerprint, token_file, tls=tls)
+        record = attaching.reach(address, name, options, fingerprint, token_file, tls=tls)
     current = session.current()
-    if (old := current.joined(record.id)) and not reaching.is_same_way(old.cluster, record):
+    if (old := current.joined(record.id)) and not attaching.is_same_way(old.cluster, record):
         current.leave(old.cluster)
     joined = join(record, "Attached to")
     connection = current.connection()
     with contextlib.closing(CellOutput()) as output:
-        notes = connection.surroundings.refresh(connection.presence.pulse, output.status)
+        notes = connection.node_survey.refresh(connection.presence.heartbeat, output.status)
         output.clear_status()
     for note in notes:
         print(note)
@@ -102,7 +105,7 @@ def stop(name: str | None = None, *, force: bool = False) -> None:
         print(f"No cluster named `{name}` is running.")
         return
     _stop(record, force)
-    print(cluster_text.stopped(record))
+    print(cluster_status.stopped(record))
 
 
 def detach() -> None:
@@ -132,7 +135,7 @@ def join(record: ClusterRecord, verb: str) -> Cluster:
     if current.cluster and current.cluster.id != record.id:
         plain_ray.disconnect(current.cluster)
     connection = current.choose(record)
-    print(cluster_text.headline(verb, connection.client))
+    print(cluster_status.headline(verb, connection.client))
     if holdings := describe_holdings(connection):
         print(holdings)
     return Cluster(record)
@@ -141,7 +144,7 @@ def join(record: ClusterRecord, verb: str) -> Cluster:
 def _start(name: str, options: ClusterOptions) -> Cluster:
     record, started = control.start(name, options)
     joined = join(record, "Started" if started else "Rejoined")
-    if not started and (differences := cluster_text.differences(record, options)):
+    if not started and (differences := cluster_status.differences(record, options)):
         print(f"{differences} `%cluster restart` with these options applies them.")
     return joined
 

@@ -4,14 +4,15 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ipyray import quantities, session
+from ipyray import session
 from ipyray.api.actors import spread_on
-from ipyray.api.options import placing_of
-from ipyray.cells.request import Code, Placing
+from ipyray.api.options import run_options_of
+from ipyray.cells.request import Code, RunOptions
 from ipyray.cells.running import Dispatch, Spread
 from ipyray.handles.actor import Actor
 from ipyray.handles.job import Job
 from ipyray.handles.ref import Ref, ref_to
+from ipyray.text import quantities
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -25,13 +26,13 @@ class RemoteFunction(Generic[Parameters, Result]):
     def __init__(
         self,
         function: Callable[Parameters, Result],
-        placing: Placing,
+        run_options: RunOptions,
         name: str,
         on: Actor | str | None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._placing = placing
+        self._run_options = run_options
         self._name = name
         self._on = on
 
@@ -91,7 +92,7 @@ class RemoteFunction(Generic[Parameters, Result]):
         return Dispatch(
             connection,
             code,
-            self._placing,
+            self._run_options,
             spread or Spread(),
             name=self._name,
             background=background,
@@ -125,9 +126,11 @@ def remote(
     """
     if not callable(function):
         raise TypeError(f"ipyray.remote needs a function, not {type(function).__name__}")
-    placing = placing_of(
+    run_options = run_options_of(
         cpus, gpus, memory, resources, timeout, retries, node, isolate, pip, env, files
     )
-    if on is not None and placing != Placing(timeout=placing.timeout, files=placing.files):
+    if on is not None and run_options != RunOptions(
+        timeout=run_options.timeout, files=run_options.files
+    ):
         raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")
-    return RemoteFunction(function, placing, name, on)
+    return RemoteFunction(function, run_options, name, on)

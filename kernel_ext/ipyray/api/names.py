@@ -5,10 +5,10 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
-from ipyray.connection import Connection
 from ipyray.handles import actor, lifetime
-from ipyray.handles.gateway_job import GatewayJob, follow
+from ipyray.handles.background_job import BackgroundJob, follow
 from ipyray.handles.ref import ref_to
+from ipyray.session.connection import Connection
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -61,7 +61,7 @@ def _handle(connection: Connection, holding: pb.Holding) -> Any:
         actor.learn(address, holding.interface)
         return actor.handle_to(address)
     if holding.kind == pb.Holding.SWEEP:
-        from ipyray.sweeps.shelf import held
+        from ipyray.sweeps.stored import held
 
         return held(connection.client, holding.key)
     if (known := lifetime.find(holding.key)) is not None:
@@ -70,4 +70,4 @@ def _handle(connection: Connection, holding: pb.Holding) -> Any:
     following = follow(
         connection, spec, CellOutput(), holding.replicas if spec.mapped else None, submit=False
     )
-    return GatewayJob(following, spec, many=spec.mapped or any(following.progress.labels))
+    return BackgroundJob(following, spec, many=spec.mapped or any(following.progress.labels))

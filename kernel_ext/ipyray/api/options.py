@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from ipyray import quantities
-from ipyray.cells.request import Placing
-from ipyray_runtime.cluster.registry import ClusterOptions
+from ipyray.cells.request import RunOptions
+from ipyray.text import quantities
+from ipyray_runtime.registry import ClusterOptions
 
 Read = TypeVar("Read")
 
@@ -17,7 +17,7 @@ def checked(name: str, read: Callable[[object], Read], value: object) -> Read:
         raise ValueError(f"{name}: {error}") from None
 
 
-def placing_of(
+def run_options_of(
     cpus: float | None,
     gpus: float,
     memory: quantities.Size,
@@ -29,8 +29,8 @@ def placing_of(
     pip: Sequence[str],
     env: Mapping[str, str] | None,
     files: Sequence[str],
-) -> Placing:
-    return Placing(
+) -> RunOptions:
+    return RunOptions(
         cpus=None if cpus is None else checked("cpus", quantities.share, cpus),
         gpus=checked("gpus", quantities.gpus, gpus),
         memory=checked("memory", quantities.size, memory),

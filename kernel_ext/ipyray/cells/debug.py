@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, TracebackType
 from typing import Any
 
-from ipyray_runtime.worker.raised_frames import Frame, Local, Unsent, chain
+from ipyray_runtime.tracebacks.frames import Local, TracebackFrame, Unsent, chain
 
 Load = Callable[[tuple[int, int]], object]
 
@@ -36,7 +36,7 @@ class RemoteLocals(UserDict[str, Any]):
 
 
 def traceback_of(
-    frames: list[Frame], load: Load, namespace: dict[str, Any]
+    frames: list[TracebackFrame], load: Load, namespace: dict[str, Any]
 ) -> TracebackType | None:
     entries = []
     for frame in frames:
@@ -75,7 +75,7 @@ def _failing_code(
     return compile(tree, filename, "eval").replace(co_name=function, co_qualname=function)
 
 
-def _lend_source(frame: Frame) -> None:
+def _lend_source(frame: TracebackFrame) -> None:
     """Give `linecache` the worker's lines for a file that this machine does not have."""
     lines = linecache.getlines(frame.filename)
     if not frame.lines or (lines and not isinstance(lines, _Lent)):

@@ -1,6 +1,5 @@
 """Shows a job's output, notes and status under the cell that started it."""
 
-import contextlib
 import html
 import json
 import threading
@@ -9,9 +8,10 @@ import uuid
 
 from ipyray.cells.output_labels import Labels
 from ipyray.cells.output_targets import current_target
+from ipyray_runtime.log import suppress
+from ipyray_runtime.output.flood import STREAMS, Item
+from ipyray_runtime.output.outbox import Outbox
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker.output_flood import STREAMS, Item
-from ipyray_runtime.worker.output_outbox import Outbox
 
 # More than one worker lets through, so that only many parts together are cut here.
 _HEAD_BYTES = 720_000
@@ -74,7 +74,7 @@ class CellOutput:
             self._outbox.finish()
             self._status_due = 0.0
             self._draw_status()
-            with contextlib.suppress(Exception):
+            with suppress(Exception):
                 self._target.settle()
 
     def _display(self, output: pb.Output, label: str) -> None:
@@ -98,7 +98,7 @@ class CellOutput:
         if item.kind != pb.Output.UPDATE_DISPLAY:
             self._mid_line = item.kind in STREAMS and not item.text.endswith("\n")
         # A closed socket or stream must not cost the job its result.
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             self._target.send(item)
 
     def _draw_status(self) -> None:

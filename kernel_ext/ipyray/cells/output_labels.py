@@ -4,9 +4,9 @@ import json
 import uuid
 from dataclasses import dataclass
 
+from ipyray_runtime.output.flood import Item
+from ipyray_runtime.output.outbox import Outbox
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker.output_flood import Item
-from ipyray_runtime.worker.output_outbox import Outbox
 
 _OPEN_LINES = 256
 _LINE_CHARACTERS = 10_000

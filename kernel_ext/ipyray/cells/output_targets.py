@@ -4,8 +4,8 @@ import json
 import sys
 from typing import Any, Protocol, TextIO
 
+from ipyray_runtime.output.flood import STREAMS, Item
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker.output_flood import STREAMS, Item
 
 _MESSAGE_TYPES = {
     pb.Output.DISPLAY: "display_data",

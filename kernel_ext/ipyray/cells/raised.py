@@ -1,7 +1,6 @@
 """Raises a worker's exception in the kernel, with the traceback that a local cell would show."""
 
 import builtins
-import contextlib
 import hashlib
 import linecache
 import pickle
@@ -14,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 from ipyray.cells import debug
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker import raised_frames
-from ipyray_runtime.worker.raised_frames import Link, package_of
-from ipyray_runtime.worker.raised_values import Parts
+from ipyray_runtime.tracebacks import frames
+from ipyray_runtime.tracebacks.frames import ChainedError, package_of
+from ipyray_runtime.tracebacks.values import ExceptionParts
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -47,17 +47,19 @@ def register_cell(shell: "InteractiveShell | None", source: str, raw: str) -> st
     return shell.compile.cache(source, number, raw_code=f"%%remote\n{raw}")
 
 
-def rebuild(raised: pb.Raised, parcel: shipping.Parcel, namespace: dict[str, Any]) -> BaseException:
+def rebuild(
+    raised: pb.Raised, payload: shipping.Payload, namespace: dict[str, Any]
+) -> BaseException:
     """The exception that the worker described, ready to be raised."""
     try:
-        links: list[Link] = pickle.loads(parcel[0].data)
+        links: list[ChainedError] = pickle.loads(payload[0].data)
     except Exception:
         error = _stand_in("", raised.type_name, raised.type_name, raised.message)
         error.add_note(raised.traceback.rstrip())
         return error
 
     def load(span: tuple[int, int]) -> object:
-        return shipping.loads(parcel[span[0] : span[1]], namespace)
+        return shipping.loads(payload[span[0] : span[1]], namespace)
 
     errors: dict[int, BaseException] = {}
 
@@ -82,10 +84,10 @@ def rebuild(raised: pb.Raised, parcel: shipping.Parcel, namespace: dict[str, Any
 _set = object.__setattr__
 
 
-def _exception(link: Link, load: debug.Load, members: list[BaseException]) -> BaseException:
-    with contextlib.suppress(Exception):
+def _exception(link: ChainedError, load: debug.Load, members: list[BaseException]) -> BaseException:
+    with suppress(Exception):
         loaded = None if link.pieces is None else load(link.pieces)
-        if isinstance(loaded, Parts):
+        if isinstance(loaded, ExceptionParts):
             loaded = (
                 loaded._replace(arguments=(link.message, members)) if members else loaded
             ).assemble()
@@ -120,7 +122,7 @@ def missing_file_notes(error: BaseException) -> list[str]:
         [error.filename] if error.filename else [text.removesuffix(" not found."), *text.split()]
     )
     for name in names:
-        with contextlib.suppress(OSError, TypeError, ValueError):
+        with suppress(OSError, TypeError, ValueError):
             path = Path(name.strip("'\":,") if isinstance(name, str) else name)
             if path.name and path.exists() and (error.filename or path.is_file()):
                 where = "" if not path.is_absolute() else " and use a relative path"
@@ -149,7 +151,7 @@ class _Trimmed:
     def __call__(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
         if isinstance(error, BaseException):
-            for each in raised_frames.related(error, limit=1000):
+            for each in frames.related(error, limit=1000):
                 _set(each, "__traceback__", _trim(each))
             exc_tuple = exc_tuple and (type(error), error, error.__traceback__)
         self.original(exc_tuple, *args, **kwargs)
@@ -160,11 +162,11 @@ def _is_remote(entry: TracebackType) -> bool:
 
 
 def _trim(error: BaseException) -> TracebackType | None:
-    entries = list(raised_frames.walk(error.__traceback__))
+    entries = list(frames.walk(error.__traceback__))
     ours = [entry for entry in entries if package_of(entry.tb_frame) in _OURS]
     if not ours:
         return error.__traceback__
-    kept = raised_frames.users_entries(error.__traceback__)
+    kept = frames.users_entries(error.__traceback__)
     if entries[-1] not in kept and _is_our_bug(error, ours[-1]):
         return error.__traceback__
     remote = next((entry for entry in entries if _is_remote(entry)), None)
@@ -177,7 +179,7 @@ def _trim(error: BaseException) -> TracebackType | None:
             shown.append(entry)
         elif entry.tb_frame.f_code.co_name == "run_cell_magic" and remote is not None:
             del shown[-1:]  # the whole cell as one call, which the remote frame shows better
-    return raised_frames.chain(first + shown + [entry for entry in entries if _is_remote(entry)])
+    return frames.chain(first + shown + [entry for entry in entries if _is_remote(entry)])
 
 
 def _is_our_bug(error: BaseException, innermost: TracebackType) -> bool:

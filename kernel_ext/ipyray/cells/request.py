@@ -1,4 +1,4 @@
-"""A job on its way out: its code, its inputs and the notebook's world."""
+"""A job on its way out: its code, its inputs and the notebook's process state."""
 
 import itertools
 import uuid
@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 
 from humanfriendly import format_size
 
-from ipyray import plain_ray, session
+from ipyray import session
 from ipyray.cells import raised, seeds
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
-from ipyray.connection import Connection
 from ipyray.handles import lifetime
 from ipyray.handles.ref import Ref
-from ipyray_runtime import references, shipping, world
+from ipyray.session import plain_ray
+from ipyray.session.connection import Connection
+from ipyray_runtime import process_state, references, shipping
+from ipyray_runtime.client.transfer import upload
 from ipyray_runtime.errors import IpyrayError, NotSerializable
 from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.transfer import upload
-from ipyray_runtime.protocol.wire import Outgoing
+from ipyray_runtime.shipping.wire import Outgoing
 
 MAX_ITEMS = 1_000_000
 
@@ -62,7 +63,7 @@ class Code:
             raise error.with_traceback(None) from None
         return cls(source, filename, also=also)
 
-    def pack(self, without: Collection[str] = ()) -> shipping.Shipment:
+    def pack(self, without: Collection[str] = ()) -> shipping.SentInputs:
         namespace = session.current().namespace
         if missing := [name for name in self.also if name not in namespace]:
             raise NameError(f"name {missing[0]!r}, given with -i, is not defined")
@@ -78,7 +79,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Placing:
+class RunOptions:
     """Where and how work runs. Without `cpus`, the settings decide."""
 
     cpus: float | None = None
@@ -105,7 +106,7 @@ class Request:
         self,
         connection: Connection,
         code: Code,
-        placing: Placing,
+        run_options: RunOptions,
         *,
         without: Collection[str] = (),
     ) -> None:
@@ -114,50 +115,50 @@ class Request:
         self.namespace = session.current().namespace
         self.outgoing = Outgoing()
         self.output = CellOutput()
-        self._placing = placing
+        self._run_options = run_options
         with references.noting_sent() as self.stand_ins:
-            self.shipment = code.pack(without)
-        self.modules = set(self.shipment.modules)
+            self.sent = code.pack(without)
+        self.modules = set(self.sent.modules)
         self.spec = pb.JobSpec(
             id=uuid.uuid4().hex,
             origin=session.current().origin(connection),
-            gateway=connection.presence.pulse.gateway,
+            gateway=connection.presence.heartbeat.gateway,
             work=pb.Work(
                 source=code.source,
                 filename=code.filename,
                 call=code.call,
-                inputs=self.outgoing.add(self.shipment.parcel),
+                inputs=self.outgoing.add(self.sent.payload),
             ),
-            resources=placing.as_resources(),
-            timeout=placing.timeout,
-            retries=placing.retries,
-            isolate=placing.isolate,
-            node=placing.node,
-            pip=placing.pip,
-            env=placing.env,
+            resources=run_options.as_resources(),
+            timeout=run_options.timeout,
+            retries=run_options.retries,
+            isolate=run_options.isolate,
+            node=run_options.node,
+            pip=run_options.pip,
+            env=run_options.env,
         )
-        self._need([*self.shipment.kept_keys, *self.stand_ins])
-        for note in self.shipment.notes:
+        self._need([*self.sent.kept_keys, *self.stand_ins])
+        for note in self.sent.notes:
             self.output.note(note)
 
-    def add_world(self, *, random: bool) -> None:
+    def add_process_state(self, *, random: bool) -> None:
         """With `random`, the global generators go along."""
-        nodes = self.connection.surroundings
-        notes = nodes.refresh(self.connection.presence.pulse, self.output.status)
-        if not self._placing.pip:
+        nodes = self.connection.node_survey
+        notes = nodes.refresh(self.connection.presence.heartbeat, self.output.status)
+        if not self._run_options.pip:
             notes += nodes.warnings(self.modules, self.spec.work.source)
         for note in notes:
             self.output.note(note)
-        parcel = world.capture(
+        payload = process_state.capture(
             self.namespace,
             modules=self.modules,
             source=self.spec.work.source,
             random=random,
             shared_disk=nodes.shared_disk,
-            files=self._placing.files,
-            pinned=self._placing.env,
+            files=self._run_options.files,
+            pinned=self._run_options.env,
         )
-        self.spec.work.world.CopyFrom(self.outgoing.add(parcel))
+        self.spec.work.process_state.CopyFrom(self.outgoing.add(payload))
 
     def add_part(self, *, seeded: bool) -> None:
         self.spec.parts.add(seed=seeds.derive() if seeded else None)
@@ -170,18 +171,18 @@ class Request:
         seed, reducers, kept = seeds.derive(), plain_ray.reducers(), set()
         with references.noting_sent() as stand_ins:
             for index, item in enumerate(listed):
-                parcel = shipping.dumps(
+                payload = shipping.dumps(
                     item, self.namespace, label=f"item {index}", reducers=reducers
                 )
-                kept |= shipping.kept_keys(parcel)
+                kept |= shipping.kept_keys(payload)
                 self.modules.add(type(item).__module__)
-                self.spec.parts.add(index=index, item=self.outgoing.add(parcel), seed=seed + index)
+                self.spec.parts.add(index=index, item=self.outgoing.add(payload), seed=seed + index)
         self.stand_ins |= stand_ins
         self._need([*kept, *stand_ins])
         return listed
 
     def note_shared_generators(self) -> None:
-        for name in self.shipment.generators:
+        for name in self.sent.generators:
             self.output.note(
                 f"Each run gets its own copy of the generator in `{name}`, so all draw the same "
                 "numbers. Make the generator in the cell, or use the global ones."

@@ -9,13 +9,14 @@ from ipyray import session
 from ipyray.cells import raised
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress, Transfer
-from ipyray.connection import Connection
 from ipyray.handles import lifetime
 from ipyray.handles.ref import Ref, ref_maker
+from ipyray.session.connection import Connection
 from ipyray_runtime import shipping
-from ipyray_runtime.errors import BY_NAME, IpyrayError, ObjectLost
+from ipyray_runtime.client.transfer import download
+from ipyray_runtime.errors import Code, IpyrayError, ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.transfer import download
+from ipyray_runtime.protocol.faults import to_error
 
 Cancelled = concurrent.futures.CancelledError
 
@@ -38,9 +39,9 @@ class Results:
         self.namespace = session.current().namespace
         self.make_ref = ref_maker(connection.cluster.id)
 
-    def open(self, parcel: pb.Parcel) -> shipping.Parcel:
+    def open(self, payload: pb.Payload) -> shipping.Payload:
         with Transfer(self.output, "fetching") as progress:
-            return download(self._connection.client, parcel, progress)
+            return download(self._connection.client, payload, progress)
 
     def tell(self, notes: Sequence[str]) -> None:
         """Each note once, however many parts give it."""
@@ -113,7 +114,7 @@ class Results:
         return error
 
     def raised(self, ending: pb.Ending) -> BaseException:
-        return raised.rebuild(ending.raised, self.open(ending.raised.parcel), self.namespace)
+        return raised.rebuild(ending.raised, self.open(ending.raised.payload), self.namespace)
 
     def _name(self, part: int) -> str:
         if self._progress.items is None:
@@ -134,15 +135,15 @@ class Results:
         return f"{len(failed)} items failed: {listed}.{rest}"
 
     def _fault(self, fault: pb.Fault, *more: str) -> IpyrayError:
-        if fault.error == ObjectLost.__name__ and fault.message.isalnum():
-            # The gateway knows only the key of an input that it no longer has.
+        if fault.code == Code.INPUT_GONE:
             if isinstance(ref := lifetime.find(fault.message), Ref):
                 return ref._lost(self._connection)
             return ObjectLost("a Ray reference among the inputs belongs to an earlier gateway")
-        from ipyray.explanation import with_notebook_lines
+        from ipyray.cells.explanation import with_notebook_lines
 
-        message = " ".join([with_notebook_lines(fault.message), *more])
-        error = BY_NAME.get(fault.error, IpyrayError)(self._connection.surroundings.blame(message))
+        error = to_error(fault)
+        error.args = (" ".join([with_notebook_lines(fault.message), *more]),)
+        self._connection.node_survey.blame(error)
         session.current().note_error(error)
         return error
 

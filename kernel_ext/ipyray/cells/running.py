@@ -5,17 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ipyray import quantities, session
-from ipyray.cells.request import Code, Placing, Request
+from ipyray import session
+from ipyray.cells.request import Code, Request, RunOptions
 from ipyray.cells.results import Cancelled, Results
 from ipyray.cells.waiting import wait_for
-from ipyray.connection import Connection
-from ipyray.handles.gateway_job import GatewayJob, follow
+from ipyray.handles.background_job import BackgroundJob, follow
 from ipyray.handles.job import Job
-from ipyray_runtime import shipping, world
+from ipyray.session.connection import Connection
+from ipyray.text import quantities
+from ipyray_runtime import process_state, shipping
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.parcels import large_pieces, parcels_of
+from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Dispatch:
         self,
         connection: Connection,
         code: Code,
-        placing: Placing,
+        run_options: RunOptions,
         spread: Spread,
         *,
         name: str = "",
@@ -68,12 +69,12 @@ class Dispatch:
         keep: Sequence[str] = (),
     ) -> None:
         request = self.request = Request(
-            connection, code, placing, without={*spread.owned, spread.item_name}
+            connection, code, run_options, without={*spread.owned, spread.item_name}
         )
         spec, self._spread = request.spec, spread
         self._items: list[object] = []
         spec.name, spec.each_node = name, spread.each_node
-        if spread.each_node and placing.cpus is None:
+        if spread.each_node and run_options.cpus is None:
             spec.resources.cpus = 0  # a head usually has none to reserve
         spec.kind = pb.JobSpec.BACKGROUND if background else pb.JobSpec.WAITED
         alone = not (spread.many or spread.on or spread.defines)
@@ -88,7 +89,7 @@ class Dispatch:
         if spread.many:
             request.note_shared_generators()
         if not (code.call and _is_method_call(code.call)):
-            request.add_world(random=alone and not background)
+            request.add_process_state(random=alone and not background)
         returns = spec.work.returns
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.
@@ -113,11 +114,11 @@ class Dispatch:
                 Results(request.connection, following.progress, request.output).failure()
                 or Cancelled()
             )
-        return GatewayJob(
+        return BackgroundJob(
             following,
             request.spec,
             many=self._spread.many,
-            shipment=request.shipment,
+            sent=request.sent,
             items=self._items,
         )
 
@@ -139,25 +140,27 @@ class Dispatch:
                 if isinstance(error, Cancelled):
                     error = _interruption(results, error, endings, progress.interrupted)
             except NotSerializable as unloadable:
-                unloadable.args = (request.connection.surroundings.blame(str(unloadable)),)
+                request.connection.node_survey.blame(unloadable)
                 raise
             finally:
-                if any(large_pieces(parcels_of(ending)) for ending in endings):
+                if any(large_pieces(payloads_of(ending)) for ending in endings):
                     request.connection.release([spec.id])
         return Outcome(value, error, endings)
 
     def _apply(self, results: Results, ending: pb.Ending) -> Any:
         value = None
         if ending.result.pieces:
-            parcel = results.open(ending.result)
+            payload = results.open(ending.result)
             if self.request.spec.work.returns.detached:
-                applied = shipping.open_detached(parcel, results.namespace, results.make_ref).bind()
+                applied = shipping.open_detached(
+                    payload, results.namespace, results.make_ref
+                ).bind()
             else:
-                applied = self.request.shipment.apply(parcel, results.make_ref)
+                applied = self.request.sent.apply(payload, results.make_ref)
             results.tell(applied.notes)
             value = applied.value
-        if ending.world.pieces:
-            world.apply_changes(results.open(ending.world), results.namespace)
+        if ending.process_state.pieces:
+            process_state.apply_changes(results.open(ending.process_state), results.namespace)
         if ending.kind == pb.Ending.DONE:
             results.tell(ending.notes)
         return value

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
+from ipyray_runtime.client.gateway import Client, Events
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.client import Client, Events
 
 _CANCEL_SECONDS = 1.5
 

@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ipyray import quantities, session
+from ipyray import session
 from ipyray.api.options import checked, cluster_options
 from ipyray.handles import lifetime
-from ipyray_runtime.cluster.registry import ClusterRecord
-from ipyray_runtime.protocol import rows
+from ipyray.text import quantities
+from ipyray_runtime.protocol import actions, rows
+from ipyray_runtime.registry import ClusterRecord
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ipyray.connection import Connection
-    from ipyray_runtime.protocol.client import Client
+    from ipyray.session.connection import Connection
+    from ipyray_runtime.client.gateway import Client
 
 _TIMES = ("time", "started", "ended", "submitted", "last_heard")
 _NODE_SECONDS = 60
@@ -46,19 +47,21 @@ class Cluster:
         """What is in the object store, by variable and cell, the largest first."""
         lifetime.flush()
         client = self._client()
-        client.act("objects.refresh")
+        client.act(actions.refresh_objects())
         found = client.rows("objects") + client.rows("ray_objects")
         return _frame(sorted(found, key=lambda row: -row["size"]), rows.ObjectRow)
 
     def events(self) -> "pd.DataFrame":
         """The event record, oldest first."""
-        return _frame(self._client().act("events"), None)
+        return _frame(self._client().act(actions.list_events()), None)
 
     def logs(self, name: str = "", lines: int = 40) -> str:
         """The end of the gateway's logs, or of a node's or an actor's."""
         lines = checked("lines", quantities.positive_count, lines)
         joined = self._connection()
-        text = joined.client.act("cluster.logs", name=name, lines=lines, notebook=joined.notebook)
+        text = joined.client.act(
+            actions.cluster_logs(name=name, lines=lines, notebook=joined.notebook)
+        )
         return str(text)
 
     def add_node(
@@ -72,11 +75,11 @@ class Cluster:
     ) -> str:
         """Add a node to a local cluster, like the others but for what is given; return its name."""
         options = cluster_options(None, cpus, gpus, memory, resources, object_store).given()
-        return str(self._client().act("node.add", _NODE_SECONDS, options=options))
+        return str(self._client().act(actions.add_node(options), _NODE_SECONDS))
 
     def kill_node(self, node: str) -> str:
         """Kill a local cluster's node, by name or id, as a crash would; return its name."""
-        return str(self._client().act("node.kill", _NODE_SECONDS, node=node))
+        return str(self._client().act(actions.kill_node(node), _NODE_SECONDS))
 
     def __repr__(self) -> str:
         return f"<Cluster `{self._name}`>"

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator
 from typing import Any, Generic, TypeVar
 
-from ipyray import quantities
+from ipyray.text import quantities
 
 Result_co = TypeVar("Result_co", covariant=True)
 

@@ -3,14 +3,14 @@
 from typing import Any
 
 from ipyray import session
-from ipyray.cells.request import Code, Placing
+from ipyray.cells.request import Code, RunOptions
 from ipyray.cells.running import Dispatch, Spread
 from ipyray.handles.actor import METHOD, Address, Arguments
 from ipyray.handles.job import Job
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
-_ANYWHERE = Placing(cpus=0)
+_ANYWHERE = RunOptions(cpus=0)
 
 
 def call(address: Address, call: pb.Call, arguments: Arguments) -> Any:

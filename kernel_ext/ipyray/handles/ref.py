@@ -11,11 +11,13 @@ from ipyray import session
 from ipyray.handles import lifetime
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.parcels import size_of
+from ipyray_runtime.protocol.payloads import size_of
 
 if TYPE_CHECKING:
-    from ipyray.connection import Connection
+    from ipyray.session.connection import Connection
 
 Value_co = TypeVar("Value_co", covariant=True)
 
@@ -47,7 +49,7 @@ class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
         """Fetch a copy of the value."""
         from ipyray.cells.output import CellOutput
         from ipyray.cells.progress import Transfer
-        from ipyray_runtime.protocol.transfer import download
+        from ipyray_runtime.client.transfer import download
 
         current = session.current()
         connection = current.connection_to(self._cluster, f"`{self._name}`")
@@ -56,9 +58,9 @@ class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
         if not found.holdings:
             raise self._lost(connection)
         with contextlib.closing(CellOutput()) as output, Transfer(output, "fetching") as progress:
-            parcel = download(connection.client, found.holdings[0].value.parcel, progress)
+            payload = download(connection.client, found.holdings[0].value.payload, progress)
         value: Value_co = shipping.loads(
-            parcel, current.namespace, make_ref=ref_maker(self._cluster)
+            payload, current.namespace, make_ref=ref_maker(self._cluster)
         )
         return value
 
@@ -91,9 +93,9 @@ class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
 
     def _lost(self, connection: "Connection") -> ObjectLost:
         cause = ""
-        with contextlib.suppress(IpyrayError):
+        with suppress(IpyrayError):
             cause = connection.client.act(
-                "why.value", name=self._name, notebook=connection.notebook
+                actions.explain_lost_value(name=self._name, notebook=connection.notebook)
             )
         return ObjectLost(cause or f"`{self._name}` was released, and is no longer on the cluster")
 
@@ -115,4 +117,4 @@ def ref_maker(cluster: str) -> Callable[[str, str, str, int], Ref[Any]]:
 
 
 def ref_to(cluster: str, kept: pb.KeptValue) -> Ref[Any]:
-    return _find_or_make(cluster, kept.key, kept.name, kept.type_name, size_of(kept.parcel))
+    return _find_or_make(cluster, kept.key, kept.name, kept.type_name, size_of(kept.payload))

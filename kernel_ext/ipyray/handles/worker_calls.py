@@ -6,12 +6,13 @@ import sys
 import time
 from typing import Any
 
-from ipyray import quantities
 from ipyray.cells import raised
 from ipyray.handles.actor import METHOD, Address, Arguments
 from ipyray.handles.job import Job, seconds_of
-from ipyray_runtime.errors import BY_NAME, IpyrayError, RemoteTimeout
+from ipyray.text import quantities
+from ipyray_runtime.errors import IpyrayError, RemoteTimeout
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_error
 
 
 class _WorkerJob(Job[Any]):
@@ -70,10 +71,10 @@ def _outcome(call: Any) -> tuple[Any, BaseException | None]:
     if ending.kind == pb.Ending.CANCELLED:
         return None, concurrent.futures.CancelledError(ending.detail)
     if ending.kind == pb.Ending.FAULT:
-        return None, BY_NAME[ending.fault.error](ending.fault.message)
+        return None, to_error(ending.fault)
     if ending.kind == pb.Ending.RAISED:
         namespace = vars(sys.modules["__main__"])
-        return None, raised.rebuild(ending.raised, call.open(ending.raised.parcel), namespace)
+        return None, raised.rebuild(ending.raised, call.open(ending.raised.payload), namespace)
     return (METHOD if ending.is_method else call.value(ending)), None
 
 

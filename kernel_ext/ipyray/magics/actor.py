@@ -2,9 +2,11 @@
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from ipyray import quantities, session
+from ipyray import session
 from ipyray.magics.flags import Flag, Grammar, choice, described, identifier
-from ipyray.magics.placing_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, placing_from
+from ipyray.magics.run_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, run_options_from
+from ipyray.text import quantities
+from ipyray_runtime.protocol import actions
 
 VERBS = ("list", "kill", "restart", "logs")
 CELL = Grammar(
@@ -90,7 +92,7 @@ def _define(line: str, cell: str) -> None:
         keep_state="keep_state" in given,
     )
     code = Code.of_cell(cell, given.get("inputs", ()))
-    namespace[name] = define(name, code, placing_from(given), shape)
+    namespace[name] = define(name, code, run_options_from(given), shape)
 
 
 def _manage(line: str) -> None:
@@ -104,12 +106,12 @@ def _manage(line: str) -> None:
         LINE.refuse("`list` takes no name" if verb == "list" else f"`{verb}` needs an actor's name")
 
     from ipyray.api import actors
-    from ipyray.cluster_text import table
     from ipyray.handles.actor import Actor
+    from ipyray.text.cluster_status import table
 
     if verb == "list":
         connection = current.connection()
-        rows = connection.client.act("actor.list", notebook=connection.notebook)
+        rows = connection.client.act(actions.list_actors(notebook=connection.notebook))
         heads = list(rows[0]) if rows else []
         print(table(heads, [list(row.values()) for row in rows]) or "This notebook has no actors.")
         return

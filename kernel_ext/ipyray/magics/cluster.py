@@ -49,8 +49,8 @@ class ClusterMagics(Magics):
 
 
 def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
-    from ipyray import cluster_text
     from ipyray.api import clusters
+    from ipyray.text import cluster_status
 
     if verb in ("start", "restart", "stop"):
         if words and given.setdefault("name", words[0]) != words[0]:
@@ -64,7 +64,7 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
         clusters.detach()
     elif verb == "list":
         current = session.current()
-        print(cluster_text.listing(current.cluster if current.joined() else None))
+        print(cluster_status.listing(current.cluster if current.joined() else None))
     elif verb == "logs":
         print(_logs(words, given).rstrip("\n"))
     elif verb == "add-node":
@@ -79,7 +79,8 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
 
 def _logs(words: list[str], given: dict[str, Any]) -> str:
     from ipyray.api import clusters
-    from ipyray_runtime.cluster import logs, registry
+    from ipyray_runtime import registry
+    from ipyray_runtime.cluster import logs
 
     # From disk where that will do, since logs are most wanted when the gateway does not answer.
     name, current = "".join(words), session.current()
@@ -89,10 +90,10 @@ def _logs(words: list[str], given: dict[str, Any]) -> str:
 
 
 def _show(verb: str) -> None:
-    from ipyray import cluster_text
     from ipyray.api import clusters
+    from ipyray.text import cluster_status
     from ipyray.widgets import cluster_view
-    from ipyray_runtime.cluster import registry
+    from ipyray_runtime import registry
 
     current = session.current()
     if current.cluster is None:
@@ -103,6 +104,6 @@ def _show(verb: str) -> None:
         clusters.start()
     client = current.connection().client
     if verb == "status":
-        print(cluster_text.headline("On", client))
+        print(cluster_status.headline("On", client))
     sections: Any = ("nodes", "actors", "memory") if verb == "status" else (verb,)
     cluster_view(client, sections).show()

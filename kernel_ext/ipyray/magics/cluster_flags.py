@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ipyray import quantities
 from ipyray.magics.flags import Flag, Grammar
-from ipyray.magics.placing_flags import resources
+from ipyray.magics.run_flags import resources
+from ipyray.text import quantities
 
 NAME = Flag("--name", "The cluster's name.", str, "NAME")
 FORCE = Flag("-f --force", "Even while other notebooks have work there.")

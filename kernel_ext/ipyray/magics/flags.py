@@ -5,7 +5,6 @@ and `$x` must give the object and not its text.
 """
 
 import ast
-import contextlib
 import inspect
 import keyword
 import re
@@ -16,8 +15,9 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from IPython.core.error import UsageError
 
-from ipyray import quantities
 from ipyray.magics.words import Word, expand, split
+from ipyray.text import quantities
+from ipyray_runtime.log import suppress
 
 Magic = TypeVar("Magic", bound=Callable[..., Any])
 
@@ -200,7 +200,7 @@ def _take_expression(pending: list[Word], line: str) -> str:
         run.append(word)
     for length in range(len(run), 0, -1):
         text = line[run[0].start : run[length - 1].end]
-        with contextlib.suppress(SyntaxError):
+        with suppress(SyntaxError):
             ast.parse(text.replace("$", ""))
             if not re.fullmatch(r"-[a-z]", run[length - 1].text):
                 del pending[-length:]

@@ -13,9 +13,10 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from ipyray import quantities, session
+from ipyray import session
 from ipyray.magics.flags import Flag, Grammar, described, identifier, identifiers
-from ipyray.magics.placing_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, placing_from
+from ipyray.magics.run_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, run_options_from
+from ipyray.text import quantities
 
 if TYPE_CHECKING:
     from ipyray.cells.request import Code
@@ -131,7 +132,7 @@ def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: b
 def _list_inputs(code: "Code", given: dict[str, Any]) -> None:
     from humanfriendly import format_size
 
-    from ipyray.cluster_text import table
+    from ipyray.text.cluster_status import table
 
     sizes = code.pack(without=given.get("map", ())[:1]).sizes
     rows = [
@@ -179,7 +180,7 @@ def _run(
     dispatch = Dispatch(
         connection,
         code,
-        placing_from(given),
+        run_options_from(given),
         spread,
         name=name,
         background=background,

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from ipyray import quantities, session
-from ipyray.magics import placing_flags
+from ipyray import session
+from ipyray.magics import run_flags
 from ipyray.magics.flags import Flag, Grammar, described, identifier, identifiers, nearest
 from ipyray.sweeps import options as read
 from ipyray.sweeps.options import Options
+from ipyray.text import quantities
 
 if TYPE_CHECKING:
     from ipyray.cells.request import Code
@@ -66,9 +67,9 @@ CELL = Grammar(
         Flag("--resume", "Continue the last run, with the code and inputs that it had."),
         Flag("--fresh", "Start a new run although nothing has changed."),
         Flag("--isolate", "Give each trial a new process."),
-        placing_flags.INPUTS,
-        *placing_flags.RESOURCES,
-        *placing_flags.ENVIRONMENT,
+        run_flags.INPUTS,
+        *run_flags.RESOURCES,
+        *run_flags.ENVIRONMENT,
     ],
 )
 LINE = Grammar("%tune", [])
@@ -112,7 +113,7 @@ class TuneMagics(Magics):
 
 
 def _list_runs(line: str, namespace: dict[str, Any]) -> Any:
-    from ipyray.sweeps.shelf import listing
+    from ipyray.sweeps.stored import listing
 
     if "--" in line:
         LINE.refuse("it lists the runs. A sweep is a cell whose first line is %%tune NAME ...")
@@ -164,8 +165,8 @@ def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[
     from ipyray.widgets import LiveSweep, sweep_view
     from ipyray_runtime.errors import ClusterLost
 
-    placing = placing_flags.placing_from({k: v for k, v in given.items() if k != "retries"})
-    sweep = namespace[options.name] = launch(code, options, placing)
+    run_options = run_flags.run_options_from({k: v for k, v in given.items() if k != "retries"})
+    sweep = namespace[options.name] = launch(code, options, run_options)
     view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
     saved = None
     try:

@@ -47,7 +47,7 @@ class WhyMagics(Magics):
         """
         words, given, _ = LINE.parse(line, session.current().namespace)
 
-        from ipyray.explanation import why
+        from ipyray.cells.explanation import why
 
         try:
             # Messages quote names in backticks, and people paste them.

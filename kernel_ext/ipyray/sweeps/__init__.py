@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ipyray.sweeps.function import sweep
     from ipyray.sweeps.handle import Sweep
-    from ipyray.sweeps.shelf import load_sweep
+    from ipyray.sweeps.stored import load_sweep
     from ipyray.sweeps.trial import Trial
     from ipyray_runtime.sweeps import tune
 
 __all__ = ["Sweep", "Trial", "load_sweep", "sweep", "tune"]
 
-_HOMES = {"Sweep": "handle", "Trial": "trial", "load_sweep": "shelf", "sweep": "function"}
+_HOMES = {"Sweep": "handle", "Trial": "trial", "load_sweep": "stored", "sweep": "function"}
 
 
 def __getattr__(name: str) -> Any:

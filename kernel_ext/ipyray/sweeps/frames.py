@@ -6,27 +6,28 @@ from typing import Any
 
 import pandas as pd
 
-from ipyray_runtime.sweeps import entries, tables
-from ipyray_runtime.sweeps.ledger import Ledger, TrialRecord
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 
 # The 97.5% points of Student's t, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
-def trials(ledger: Ledger, live: bool) -> pd.DataFrame:
-    records = list(ledger.trials)
+def trials(run_state: RunState, live: bool) -> pd.DataFrame:
+    records = list(run_state.trials)
     first: dict[str, list[Any]] = {"state": [tables.trial_state(t, live) for t in records]}
     last: dict[str, list[Any]] = {
         "reports": [t.reports for t in records],
-        "seconds": [tables.seconds_of(t, ledger, live) for t in records],
+        "seconds": [tables.seconds_of(t, run_state, live) for t in records],
         "error": [t.error or None for t in records],
     }
-    metric = ledger.manifest.metric
+    metric = run_state.manifest.metric
     columns = first | _dimensions(records, taken={*first, metric})
-    if ledger.manifest.seeds:
-        columns["config"] = [t.number // ledger.size for t in records]
-        columns["seed"] = [t.number % ledger.size for t in records]
-    for name in dict.fromkeys([metric, *ledger.metric_names]):
+    if run_state.manifest.seeds:
+        columns["config"] = [t.number // run_state.size for t in records]
+        columns["seed"] = [t.number % run_state.size for t in records]
+    for name in dict.fromkeys([metric, *run_state.metric_names]):
         column = f"metrics/{name}" if name in columns else name
         columns[column] = [t.metrics.get(name, math.nan) for t in records]
     # What the user has named comes first: ours give way.
@@ -34,28 +35,28 @@ def trials(ledger: Ledger, live: bool) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(len(records), name="trial"))
 
 
-def history(ledger: Ledger) -> pd.DataFrame:
+def history(run_state: RunState) -> pd.DataFrame:
     rows = [
         {"trial": trial.number, "training_iteration": count}
         | {"metrics/trial" if key == "trial" else key: value for key, value in report.items()}
-        for trial in list(ledger.trials)
+        for trial in list(run_state.trials)
         for count, report in enumerate(trial.history, 1)
     ]
-    first = ["trial", "training_iteration", ledger.manifest.metric]
+    first = ["trial", "training_iteration", run_state.manifest.metric]
     return pd.DataFrame(rows, columns=None if rows else first)
 
 
-def configs(ledger: Ledger) -> pd.DataFrame:
-    ranking = ledger.ranking()
-    means = [ledger.mean(config) for config in ranking]
-    margins = [margin([t.values[-1] for t in ledger.trials_of(config)]) for config in ranking]
+def configs(run_state: RunState) -> pd.DataFrame:
+    ranking = run_state.ranking()
+    means = [run_state.mean(config) for config in ranking]
+    margins = [margin([t.values[-1] for t in run_state.trials_of(config)]) for config in ranking]
     summary: dict[str, list[Any]] = {
         "mean": means,
         "low": [mean - half for mean, half in zip(means, margins, strict=True)],
         "high": [mean + half for mean, half in zip(means, margins, strict=True)],
-        "seeds": [ledger.size] * len(ranking),
+        "seeds": [run_state.size] * len(ranking),
     }
-    firsts = [ledger.trials_of(config)[0] for config in ranking]
+    firsts = [run_state.trials_of(config)[0] for config in ranking]
     columns = summary | _dimensions(firsts, taken=set(summary))
     return pd.DataFrame(columns, index=pd.Index(ranking, name="config", dtype=int))
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from ipyray import quantities
 from ipyray.sweeps import options as read
 from ipyray.sweeps.handle import Sweep
-from ipyray_runtime.sweeps.brief import FUNCTION
+from ipyray.text import quantities
+from ipyray_runtime.sweeps.trial_spec import FUNCTION
 
 if TYPE_CHECKING:
     from optuna.pruners import BasePruner
@@ -50,7 +50,7 @@ def sweep(
 
     >>> ipyray.sweep(train, {"lr": tune.loguniform(1e-4, 1)}, metric="loss", mode="min", samples=20)
     """
-    from ipyray.api.options import checked, placing_of
+    from ipyray.api.options import checked, run_options_of
     from ipyray.cells.raised import register_cell
     from ipyray.cells.request import Code
     from ipyray.sweeps.launch import launch
@@ -81,8 +81,10 @@ def sweep(
         resume=resume,
         fresh=fresh,
     )
-    placing = placing_of(cpus, gpus, memory, resources, timeout, 0, "", isolate, pip, env, files)
+    run_options = run_options_of(
+        cpus, gpus, memory, resources, timeout, 0, "", isolate, pip, env, files
+    )
     source = f"{FUNCTION}({'dict(seed=seed) | config' if seeds else 'config'})\n"
     code = Code(source, register_cell(None, source, source), hidden={FUNCTION: function})
-    started = launch(code, options, placing)
+    started = launch(code, options, run_options)
     return started.wait() if wait else started

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ipyray import quantities
 from ipyray.handles.job import seconds_of
 from ipyray.sweeps import remote, waiting
 from ipyray.sweeps.source import Source
 from ipyray.sweeps.trial import Trial
+from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps import entries, tables
-from ipyray_runtime.sweeps.ledger import SweepState
-from ipyray_runtime.sweeps.runs import Run
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.sweeps.store.run_state import SweepState
+from ipyray_runtime.sweeps.store.runs import SweepRun
 
 if TYPE_CHECKING:
     import optuna
@@ -40,7 +41,7 @@ class Sweep:
 
     @property
     def state(self) -> SweepState:
-        return tables.sweep_state(self._source.ledger(), self._source.live)
+        return tables.sweep_state(self._source.run_state(), self._source.live)
 
     @property
     def best(self) -> Trial:
@@ -48,12 +49,12 @@ class Sweep:
 
         Raises IpyrayError while there is none.
         """
-        ledger = self._source.ledger()
-        if best := ledger.best():
+        run_state = self._source.run_state()
+        if best := run_state.best():
             return Trial(self, best.number)
-        counts = tables.sweep_row(ledger, self._source.live)["counts"]
+        counts = tables.sweep_row(run_state, self._source.live)["counts"]
         states = ", ".join(f"{count} {state}" for state, count in counts.items())
-        lack = "no config is done with every seed" if ledger.size > 1 else "none is done"
+        lack = "no config is done with every seed" if run_state.size > 1 else "none is done"
         raise IpyrayError(
             f"sweep `{self.name}` has no best trial: {lack} ({states or 'no trials'})"
         )
@@ -63,28 +64,28 @@ class Sweep:
         """A row for each trial: its `state`, its dimensions and the last value of each metric."""
         from ipyray.sweeps import frames
 
-        return frames.trials(self._source.ledger(), self._source.live)
+        return frames.trials(self._source.run_state(), self._source.live)
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each report, with its `trial` and `training_iteration`."""
         from ipyray.sweeps import frames
 
-        return frames.history(self._source.ledger())
+        return frames.history(self._source.run_state())
 
     @property
     def configs(self) -> "pd.DataFrame":
         """The finished configs, best first: the `mean` over seeds, and its 95% interval."""
         from ipyray.sweeps import frames
 
-        return frames.configs(self._source.ledger())
+        return frames.configs(self._source.run_state())
 
     @property
     def study(self) -> "optuna.Study":
         """Optuna's view of the run, for its plots and analyses. One trial there is a config."""
         from ipyray.sweeps.study import study_of
 
-        self._source.ledger()
+        self._source.run_state()
         return study_of(self._source.run)
 
     @property
@@ -125,7 +126,7 @@ class Sweep:
         return Trial(self, self._order("enqueue", config=self._entries(config)))
 
     def __len__(self) -> int:
-        return len(self._source.ledger().trials)
+        return len(self._source.run_state().trials)
 
     def __bool__(self) -> bool:
         return True
@@ -143,7 +144,7 @@ class Sweep:
         return _reopen, (str(self._source.run.folder),)
 
     def __repr__(self) -> str:
-        row = tables.sweep_row(self._source.ledger(), self._source.live)
+        row = tables.sweep_row(self._source.run_state(), self._source.live)
         facts = [row["state"], *(f"{count} {state}" for state, count in row["counts"].items())]
         best = "no best trial" if row["best"] is None else f"best {self[row['best']]!r}"
         return f"<Sweep {self.name}: {', '.join([*facts, best])}>"
@@ -162,31 +163,31 @@ class Sweep:
     def _saved(self, *, cut_off: bool = False) -> "SavedSweep":
         from ipyray.widgets import SavedSweep
 
-        ledger, live = self._source.ledger(), self._source.live and not cut_off
+        run_state, live = self._source.run_state(), self._source.live and not cut_off
         return SavedSweep(
-            tables.sweep_row(ledger, live),
-            [tables.trial_row(trial, ledger, live) for trial in ledger.trials],
-            lambda number: tables.detail(self._source.run, ledger.trials[number]),
+            tables.sweep_row(run_state, live),
+            [tables.trial_row(trial, run_state, live) for trial in run_state.trials],
+            lambda number: tables.detail(self._source.run, run_state.trials[number]),
         )
 
     def _order(self, name: str, **arguments: Any) -> Any:
         result = remote.command(remote.client(), self._source.id, name, arguments)
-        self._source.ledger(changed=True)
+        self._source.run_state(changed=True)
         self._source.follow()
         return result
 
     def _await_trial(self, number: int) -> None:
         deadline = time.monotonic() + _TRIAL_STOP_SECONDS
         while time.monotonic() < deadline:
-            if self._source.ledger().trials[number].finished or not self._source.live:
+            if self._source.run_state().trials[number].finished or not self._source.live:
                 return
             time.sleep(0.02)
 
     def _entries(self, config: Mapping[str, Any]) -> dict[str, entries.Entry]:
         """By dimension. `best.config` of a sweep with `--space` is nested, and has constants."""
-        ledger = self._source.ledger()
-        known = {*ledger.manifest.names, *ledger.dimensions}
-        constants = ledger.manifest.constants
+        run_state = self._source.run_state()
+        known = {*run_state.manifest.names, *run_state.dimensions}
+        constants = run_state.manifest.constants
         found: dict[str, entries.Entry] = {}
 
         def visit(name: str, value: Any) -> None:
@@ -194,7 +195,7 @@ class Sweep:
             if (
                 nested
                 and isinstance(value, Mapping | list | tuple)
-                and name not in ledger.dimensions
+                and name not in run_state.dimensions
             ):
                 for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
                     visit(f"{name}/{key}", child)
@@ -210,7 +211,7 @@ class Sweep:
 
 def _reopen(folder: str) -> Sweep:
     try:
-        return Sweep(Source(Run(Path(folder))))
+        return Sweep(Source(SweepRun(Path(folder))))
     except FileNotFoundError:
         raise IpyrayError(
             f"this machine cannot read the sweep in {folder}. Take what the cell needs from it "

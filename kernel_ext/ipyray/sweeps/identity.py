@@ -5,12 +5,12 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from ipyray import plain_ray
 from ipyray.cells.request import Code, Request
 from ipyray.handles.actor import Actor, ActorGroup
+from ipyray.session import plain_ray
 from ipyray.sweeps.options import Options
-from ipyray_runtime import shipping, world
-from ipyray_runtime.sweeps.brief import FUNCTION, SPACE
+from ipyray_runtime import process_state, shipping
+from ipyray_runtime.sweeps.trial_spec import FUNCTION, SPACE
 
 _SEARCH = "__ipyray_search__"
 _SCHEDULER = "__ipyray_scheduler__"
@@ -47,7 +47,7 @@ def identify(
     for name, digest in _inputs(request, hidden).items():
         if name not in given:
             identity[_TITLES.get(name, f"`{name}`")] = digest
-    for name, source in world.local_sources(request.modules, code.source).items():
+    for name, source in process_state.local_sources(request.modules, code.source).items():
         if not name.startswith("ipyray"):  # local in an editable install
             identity[f"the module `{name}`"] = _digest(source)
     return identity
@@ -62,7 +62,7 @@ def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
     # Functions are recognised as the notebook's by this very dict, so a copy would not do.
     namespace.update(hidden)
     try:
-        names = [*request.shipment.sizes, *hidden]
+        names = [*request.sent.sizes, *hidden]
         return shipping.stable_digests(
             names, namespace, reducers={**plain_ray.reducers(), **by_name}
         )

@@ -12,34 +12,35 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
-from ipyray.cells.request import Code, Placing, Request
-from ipyray.connection import Connection
-from ipyray.sweeps import identity, remote, shelf, tuner_cells, waiting
+from ipyray.cells.request import Code, Request, RunOptions
+from ipyray.session.connection import Connection
+from ipyray.sweeps import identity, remote, stored, tuner_cells, waiting
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.options import Options
 from ipyray.sweeps.source import Source
 from ipyray_runtime import shipping
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
-from ipyray_runtime.sweeps import parcel_files, sites, space, tables
-from ipyray_runtime.sweeps.brief import SPACE
+from ipyray_runtime.sweeps.search_space import sites, space
+from ipyray_runtime.sweeps.store import payload_files, tables
+from ipyray_runtime.sweeps.trial_spec import SPACE
 
-_HARNESS = "ipyray_runtime.sweeps.worker_harness"
+_HARNESS = "ipyray_runtime.sweeps.trials.worker_harness"
 
 
-def launch(code: Code, options: Options, placing: Placing) -> Sweep:
+def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
     connection = session.current().connection()
     if options.resume:
         output, request = CellOutput(), None
         fields = {"name": options.name, "notebook": connection.notebook, "identity": {}}
     else:
-        request, fields = _pack(connection, code, options, placing)
+        request, fields = _pack(connection, code, options, run_options)
         output = request.output
     search = _own_search(options) if request else b""
-    choices = spb.SweepWish
+    choices = spb.SweepRequest
     choice = choices.LATEST if options.resume else choices.NEW if options.fresh else choices.SAME
-    wish = spb.SweepWish(request=uuid.uuid4().hex, manifest=json.dumps(fields), choice=choice)
-    plan = connection.client.call("Sweeps/Plan", wish, spb.SweepPlan)
+    wanted = spb.SweepRequest(request=uuid.uuid4().hex, manifest=json.dumps(fields), choice=choice)
+    plan = connection.client.call("Sweeps/Plan", wanted, spb.SweepPlan)
     source = Source.at(connection.client, plan.run)
     with contextlib.closing(output), waiting.pausing_on_interrupt(source):
         for other in plan.superseded:
@@ -47,9 +48,9 @@ def launch(code: Code, options: Options, placing: Placing) -> Sweep:
             waiting.halt(Source.at(connection.client, other), "pause", detail=detail)
         if note := _news(plan, source, options):
             output.note(note)
-        job = request.spec if request else _changes_to_job(connection, placing)
-        settings = _settings(options, placing, job.origin)
-        was = source.ledger().status.placement
+        job = request.spec if request else _changes_to_job(connection, run_options)
+        settings = _settings(options, run_options, job.origin)
+        was = source.run_state().status.placement
         if plan.live and settings.get("placement", was) != was:
             waiting.halt(source, "pause")  # A job's resources cannot change.
         if request:
@@ -58,22 +59,22 @@ def launch(code: Code, options: Options, placing: Placing) -> Sweep:
         remote.command(
             connection.client, plan.run, "start", arguments, job.SerializeToString(), search
         )
-    source.ledger(changed=True)
+    source.run_state(changed=True)
     source.follow()
     return Sweep(source)
 
 
 def _pack(
-    connection: Connection, code: Code, options: Options, placing: Placing
+    connection: Connection, code: Code, options: Options, run_options: RunOptions
 ) -> tuple[Request, dict[str, Any]]:
     given = {"tune", *["seed"] * bool(options.seeds), *["config"] * (options.space is not None)}
     template = space.adopt(options.space or {})
     if options.space is not None:
         code = dataclasses.replace(code, hidden={**code.hidden, SPACE: template})
     # The loop retries, since it knows of checkpoints.
-    request = Request(connection, code, dataclasses.replace(placing, retries=0), without=given)
+    request = Request(connection, code, dataclasses.replace(run_options, retries=0), without=given)
     request.modules |= {type(own).__module__ for own in (options.search, options.scheduler)}
-    request.add_world(random=False)
+    request.add_process_state(random=False)
     request.note_shared_generators()
     spec = request.spec
     spec.kind, spec.name, spec.worker_pool = pb.JobSpec.OPEN, options.name, spec.origin.kernel
@@ -103,31 +104,36 @@ def _own_search(options: Options) -> bytes:
     if not own:
         return b""
     file = io.BytesIO()
-    parcel_files.write(shipping.dumps(own, remote.namespace(), label="the sampler or pruner"), file)
+    payload_files.write(
+        shipping.dumps(own, remote.namespace(), label="the sampler or pruner"), file
+    )
     return file.getvalue()
 
 
-def _changes_to_job(connection: Connection, placing: Placing) -> pb.JobSpec:
+def _changes_to_job(connection: Connection, run_options: RunOptions) -> pb.JobSpec:
     """For --resume: a job without work is merged into the stored one."""
     origin = session.current().origin(connection)
     resources = pb.Resources(
-        cpus=placing.cpus or 0, gpus=placing.gpus, memory=placing.memory, custom=placing.resources
+        cpus=run_options.cpus or 0,
+        gpus=run_options.gpus,
+        memory=run_options.memory,
+        custom=run_options.resources,
     )
     return pb.JobSpec(
-        origin=origin, worker_pool=origin.kernel, resources=resources, timeout=placing.timeout
+        origin=origin, worker_pool=origin.kernel, resources=resources, timeout=run_options.timeout
     )
 
 
-def _settings(options: Options, placing: Placing, origin: pb.Origin) -> dict[str, Any]:
+def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> dict[str, Any]:
     """With --resume only those that were given; otherwise the cell says all."""
-    placement = hashlib.blake2b(repr(placing).encode(), digest_size=8).hexdigest()
+    placement = hashlib.blake2b(repr(run_options).encode(), digest_size=8).hexdigest()
     settings: dict[str, Any] = {
         "samples": options.samples,
         "concurrency": options.concurrency,
         "budget": options.budget,
         "retries": options.retries,
         "keep": options.keep and list(options.keep),
-        "placement": None if options.resume and placing == Placing() else placement,
+        "placement": None if options.resume and run_options == RunOptions() else placement,
         "owner": {"cell_id": origin.cell_id, "cell_number": origin.cell_number},
     }
     if options.resume:
@@ -138,16 +144,16 @@ def _settings(options: Options, placing: Placing, origin: pb.Origin) -> dict[str
 def _news(plan: spb.SweepPlan, source: Source, options: Options) -> str:
     name = options.name
     if not plan.is_new:
-        ledger = source.ledger()
+        run_state = source.run_state()
         verb = "Rejoining" if plan.live else "Resuming"
         which = (
             f"`{name}`"
             if plan.run == plan.previous
-            else f"run {shelf.number_of(source.run)} of `{name}`"
+            else f"run {stored.number_of(source.run)} of `{name}`"
         )
         as_was = " with the code and inputs that it had" if options.resume else ""
-        ended = ledger.total - tables.unfinished(ledger)
-        if ended == ledger.total and (options.samples or 1) <= ledger.status.samples:
+        ended = run_state.total - tables.unfinished(run_state)
+        if ended == run_state.total and (options.samples or 1) <= run_state.status.samples:
             return f"{which} has run already. A higher --samples extends it; --fresh starts anew."
         return f"{verb} {which}{as_was}: {ended} of its trials have ended."
     if plan.previous_failed:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from ipyray import quantities
+from ipyray.text import quantities
 
 MOST_SAMPLES = 1_000_000
 MOST_SEEDS = 1_000

@@ -8,10 +8,10 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
+from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import sweeps_pb2 as spb
-from ipyray_runtime.protocol.client import Client
 
 _QUIET_SECONDS = 3.0
 

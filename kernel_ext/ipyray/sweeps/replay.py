@@ -10,9 +10,10 @@ from ipyray import session
 from ipyray.cells.raised import register_cell
 from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import IpyrayError, ObjectLost
-from ipyray_runtime.sweeps import harness
-from ipyray_runtime.sweeps.brief import HIDDEN_FILES, Brief, config_seed
-from ipyray_runtime.world.generators import GENERATORS
+from ipyray_runtime.log import suppress
+from ipyray_runtime.process_state.generators import GENERATORS
+from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, TrialSpec, config_seed
+from ipyray_runtime.sweeps.trials import harness
 
 
 class _NoLoop:
@@ -36,27 +37,27 @@ class _NoLoop:
         pass
 
     def get(self, file: str, into: IO[bytes]) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             into.write((self._source.run.files / file).read_bytes())
 
 
 def replay(source: Source, number: int) -> Any:
-    ledger, manifest, current = source.ledger(), source.run.manifest, session.current()
+    run_state, manifest, current = source.run_state(), source.run.manifest, session.current()
     if manifest.engine == "tuner":
         raise IpyrayError(
             "Ray Tune cannot replay a trial in the notebook. Call the trainable yourself, with "
             f"{manifest.name}[{number}].config."
         )
-    config, seed = divmod(number, ledger.size)
-    brief = Brief(
+    config, seed = divmod(number, run_state.size)
+    trial_spec = TrialSpec(
         sweep=manifest.name,
         number=number,
         metric=manifest.metric,
         mode=manifest.mode,
-        config_seed=config_seed(manifest.seed, config, ledger.configs[config].draw),
+        config_seed=config_seed(manifest.seed, config, run_state.configs[config].draw),
         seed=seed if manifest.seeds else None,
         stop=manifest.stop,
-        fixed=ledger.trials[number].config,
+        fixed=run_state.trials[number].config,
         stored=[file.name for file in source.run.files.iterdir()],
     )
     namespace = current.namespace
@@ -67,9 +68,9 @@ def replay(source: Source, number: int) -> Any:
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         # A library that the cell imports is seeded too.
         imports = [each for each in statements if isinstance(each, ast.Import)]
-        with contextlib.suppress(ImportError):
+        with suppress(ImportError):
             exec(compile(ast.Module([*imports], []), filename, "exec"), {})
-        with _seeded(brief.run_seed):
+        with _seeded(trial_spec.run_seed):
             exec(compile(ast.Module(statements, []), filename, "exec"), namespace)
             if isinstance(last, ast.Expr):
                 return eval(compile(ast.Expression(last.value), filename, "eval"), namespace)
@@ -78,10 +79,10 @@ def replay(source: Source, number: int) -> Any:
     own_tune = {"tune": namespace["tune"]} if "tune" in namespace else {}
     try:
         for name, file in HIDDEN_FILES.items():
-            if file in brief.stored:
+            if file in trial_spec.stored:
                 namespace[name] = source.load(file)
         return harness.run_trial(
-            brief, _NoLoop(source, number), manifest.source, namespace, execute
+            trial_spec, _NoLoop(source, number), manifest.source, namespace, execute
         )
     finally:
         for name in HIDDEN_FILES:

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from IPython.display import display
 
-from ipyray import quantities
 from ipyray.sweeps.rollout_cells import require_extra
-from ipyray.sweeps.rollout_film import Film
+from ipyray.sweeps.rollout_gif import EpisodeGif
+from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError, ObjectLost
-from ipyray_runtime.sweeps import retention
 from ipyray_runtime.sweeps.rllib import AGENT_FILE
+from ipyray_runtime.sweeps.store import retention
 
 if TYPE_CHECKING:
     from ipyray.sweeps.trial import Trial
 
 
-class Policy(Protocol):
+class PolicyFunction(Protocol):
     def __call__(self, observation: Any, reward: float = 0.0) -> Any: ...
 
     def reset(self) -> None: ...
@@ -48,9 +48,9 @@ class Episode:
         return f"<Episode: {_summary(self)}>"
 
 
-def policy(trial: "Trial", explore: bool) -> Policy:
+def policy(trial: "Trial", explore: bool) -> PolicyFunction:
     agent, folder = _agent(trial)
-    loaded: Policy = agent.policy(folder, explore)
+    loaded: PolicyFunction = agent.policy(folder, explore)
     return loaded
 
 
@@ -71,7 +71,7 @@ def rollout(
     own = env is None
     env = agent.environment(env_config) if own else env
     try:
-        film = Film(env)
+        film = EpisodeGif(env)
         episode = _play(env, act, film, seed, max_steps)
     finally:
         if own:
@@ -82,7 +82,9 @@ def rollout(
     return episode
 
 
-def _play(env: Any, act: Policy, film: Film, seed: int | None, max_steps: int) -> Episode:
+def _play(
+    env: Any, act: PolicyFunction, film: EpisodeGif, seed: int | None, max_steps: int
+) -> Episode:
     observation, _ = env.reset(seed=seed)
     episode = Episode([deepcopy(observation)])
     film.shoot(0)

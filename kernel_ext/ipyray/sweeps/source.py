@@ -6,13 +6,13 @@ from typing import Any
 
 from ipyray.sweeps import remote
 from ipyray_runtime import shipping
-from ipyray_runtime.cluster.registry import home
+from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError, ObjectLost
-from ipyray_runtime.protocol.client import Client
-from ipyray_runtime.sweeps import mirror, parcel_files, runs
-from ipyray_runtime.sweeps.journal import Reader
-from ipyray_runtime.sweeps.ledger import Ledger
-from ipyray_runtime.sweeps.runs import Run
+from ipyray_runtime.registry import home
+from ipyray_runtime.sweeps.store import mirror, payload_files, runs
+from ipyray_runtime.sweeps.store.journal import JournalReader
+from ipyray_runtime.sweeps.store.run_state import RunState
+from ipyray_runtime.sweeps.store.runs import SweepRun
 
 _FRESH_SECONDS = 0.25
 _FOLLOW_SECONDS = 2.0
@@ -21,13 +21,13 @@ _OFFLINE_SECONDS = 30.0
 
 
 class Source:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: SweepRun) -> None:
         self.run = run
         self.id = run.manifest.id
         self.name = run.manifest.name
         self.is_copy = run.mirror_mark.exists()
         self.live = False
-        self._reader = Reader(run, history=True)
+        self._reader = JournalReader(run, history=True)
         self._reading = threading.Lock()
         self._next_pull = 0.0
         self._follower: threading.Thread | None = None
@@ -40,7 +40,7 @@ class Source:
             run, _ = mirror.pull(client, home(), run_id)
         return cls(run)
 
-    def ledger(self, *, changed: bool = False) -> Ledger:
+    def run_state(self, *, changed: bool = False) -> RunState:
         """As it is now; this also sets `live`. `changed`: a copy is known to be behind."""
         if not self.is_copy:
             self.live = self.run.has_writer()
@@ -60,10 +60,10 @@ class Source:
     def load(self, file: str) -> Any:
         try:
             with (self.run.files / file).open("rb") as opened:
-                parcel = parcel_files.read(opened)
+                payload = payload_files.read(opened)
         except FileNotFoundError:
             raise ObjectLost(f"{self.run.files / file} has been deleted") from None
-        return shipping.loads(parcel, remote.namespace())
+        return shipping.loads(payload, remote.namespace())
 
     def _pull(self) -> bool:
         client = remote.existing_client()

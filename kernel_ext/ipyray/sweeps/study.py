@@ -7,12 +7,12 @@ import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps import journal
-from ipyray_runtime.sweeps.runs import Run
+from ipyray_runtime.sweeps.store import journal
+from ipyray_runtime.sweeps.store.runs import SweepRun
 
 
 class _ReadOnly(BaseJournalBackend):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: SweepRun) -> None:
         self._run = run
         self._offset = 0
         self._count = 0
@@ -33,5 +33,5 @@ class _ReadOnly(BaseJournalBackend):
         )
 
 
-def study_of(run: Run) -> optuna.Study:
+def study_of(run: SweepRun) -> optuna.Study:
     return optuna.load_study(study_name=run.manifest.name, storage=JournalStorage(_ReadOnly(run)))

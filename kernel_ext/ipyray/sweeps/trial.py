@@ -9,14 +9,15 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
-from ipyray_runtime.sweeps import entries, retention, space, tables, transcripts
-from ipyray_runtime.sweeps.brief import HIDDEN_FILES, SPACE
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
-from ipyray_runtime.sweeps.ledger import TrialRecord
+from ipyray_runtime.sweeps.search_space import entries, space
+from ipyray_runtime.sweeps.store import retention, tables, transcripts
+from ipyray_runtime.sweeps.store.run_state import TrialRecord
+from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
 
 if TYPE_CHECKING:
     from ipyray.sweeps.handle import Sweep
-    from ipyray.sweeps.rollout import Episode, Policy
+    from ipyray.sweeps.rollout import Episode, PolicyFunction
 
 
 class Trial:
@@ -90,7 +91,7 @@ class Trial:
                     draft = checkpoints.extract(file, folder.with_suffix(".draft"))
                 return Checkpoint(Path(draft.path).replace(folder))
             except FileNotFoundError:
-                self._source.ledger(changed=True)
+                self._source.run_state(changed=True)
         raise ObjectLost(f"the checkpoint of trial {self._number} has been deleted")
 
     def get(self, name: str) -> Any:
@@ -98,7 +99,7 @@ class Trial:
         record = self._record()
         if name in record.kept:
             return self._source.load(record.kept[name])
-        keep = self._source.ledger().status.keep
+        keep = self._source.run_state().status.keep
         if name not in keep:
             why = f"the sweep keeps {', '.join(keep) or 'nothing'}; name it with --keep"
         elif note := next((note for note in record.notes if name in note), ""):
@@ -121,7 +122,7 @@ class Trial:
 
         return replay(self._source, self._number)
 
-    def policy(self, *, explore: bool = False) -> "Policy":
+    def policy(self, *, explore: bool = False) -> "PolicyFunction":
         """An RLlib trial's agent, as a function from an observation to an action.
 
         It takes its best action; with `explore`, it draws one as it did in training.
@@ -164,7 +165,7 @@ class Trial:
 
     def __repr__(self) -> str:
         record = self._record()
-        metric = self._source.ledger().manifest.metric
+        metric = self._source.run_state().manifest.metric
         facts: dict[str, object] = {metric: record.score} if record.values else {}
         facts |= {name: entries.shown(entry) for name, entry in record.config.items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
@@ -174,7 +175,7 @@ class Trial:
         return self._source.id, self._number
 
     def _record(self) -> TrialRecord:
-        return self._source.ledger().trials[self._number]
+        return self._source.run_state().trials[self._number]
 
     def _value(self, entry: entries.Entry) -> Any:
         if entries.is_opaque(entry) and "file" in entry:

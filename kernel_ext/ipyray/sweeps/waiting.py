@@ -10,8 +10,9 @@ from ipyray.cells.output import CellOutput
 from ipyray.sweeps import remote
 from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import BY_NAME, ClusterLost, IpyrayError, RemoteTimeout
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import sweeps_pb2 as spb
-from ipyray_runtime.sweeps import tables
+from ipyray_runtime.sweeps.store import tables
 
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
@@ -27,10 +28,10 @@ def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False)
     finally:
         output.clear_status()
         output.close()
-    ledger = source.ledger()
-    if fault := list(status.fault) or ledger.status.fault:
+    run_state = source.run_state()
+    if fault := list(status.fault) or run_state.status.fault:
         raise BY_NAME.get(fault[0], IpyrayError)(fault[1] + _missing_file_advice(fault[1]))
-    if ledger.status.state == "running" and not source.live:
+    if run_state.status.state == "running" and not source.live:
         raise ClusterLost(
             f"sweep `{source.name}` was cut off when its cluster stopped. "
             "Running its cell again, or resume(), goes on from where it was."
@@ -48,7 +49,7 @@ def halt(source: Source, how: str, detail: str = "") -> None:
                 f"sweep `{source.name}` has been told to {how}, but a trial has been cleaning up "
                 f"for {_HALT_SECONDS:.0f} s. It is ended within a minute."
             )
-    source.ledger(changed=True)
+    source.run_state(changed=True)
 
 
 @contextlib.contextmanager
@@ -57,9 +58,9 @@ def pausing_on_interrupt(source: Source) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         # A second interrupt leaves at once; the pause goes on without this kernel.
-        with contextlib.suppress(IpyrayError, KeyboardInterrupt):
+        with suppress(IpyrayError, KeyboardInterrupt):
             halt(source, "pause")
-            if source.ledger().status.state == "paused":
+            if source.run_state().status.state == "paused":
                 print(f"Paused. Running the cell again, or {source.name}.resume(), goes on.")
         raise KeyboardInterrupt from None
 
@@ -69,7 +70,7 @@ def _until_at_rest(
 ) -> spb.SweepStatus:
     began = time.monotonic()
     told: set[str] = set()
-    ledger = source.ledger(changed=True)
+    run_state = source.run_state(changed=True)
     client = remote.client() if source.live or as_cell else remote.existing_client()
     while True:
         waited = time.monotonic() - began
@@ -79,12 +80,13 @@ def _until_at_rest(
             if as_cell and notice not in told:
                 output.note(notice)
         told = set(status.notices)
-        ledger = source.ledger(changed=True)
-        state = ledger.status
+        run_state = source.run_state(changed=True)
+        state = run_state.status
         held = as_cell and state.state == "paused" and not (state.fault or state.detail)
         if not (status.live or source.live or (held and not status.fault)):
             return status
-        done = f"{ledger.total - tables.unfinished(ledger)} of {ledger.total} trials have ended"
+        ended = run_state.total - tables.unfinished(run_state)
+        done = f"{ended} of {run_state.total} trials have ended"
         if timeout is not None and time.monotonic() - began >= timeout:
             raise RemoteTimeout(
                 f"sweep `{source.name}` is still running after {timeout:g} s: {done}"
@@ -94,7 +96,9 @@ def _until_at_rest(
         elif as_cell:
             output.clear_status()
         elif waited > _QUIET_SECONDS:
-            output.status(f"{source.name}: {done}", 1 - tables.unfinished(ledger) / ledger.total)
+            output.status(
+                f"{source.name}: {done}", 1 - tables.unfinished(run_state) / run_state.total
+            )
         if not status.live:  # It is held, or another cluster runs it.
             time.sleep(0.1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from ipyray.widgets.figures import counted, short
-from ipyray.widgets.sheet import Picture, printable
+from ipyray.widgets.static_view import Picture, printable
 from ipyray_runtime.protocol.rows import SweepRow, TrialRow
 
 MAX_CURVES = 40

@@ -13,8 +13,8 @@ import traitlets
 from IPython.core.interactiveshell import InteractiveShell
 
 from ipyray.widgets import wire
-from ipyray.widgets.sources import SavedTables, Tables
-from ipyray_runtime.cluster import registry
+from ipyray.widgets.sources import SavedTables, TableSource
+from ipyray_runtime import registry
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol.rows import Changes
 
@@ -52,7 +52,7 @@ class _Cells:
         self._ended = time.monotonic()
 
 
-class Feed:
+class RowSender:
     """Rows go as messages and never into the widget's state, which a notebook may save."""
 
     _cells: _Cells | None = None
@@ -61,11 +61,11 @@ class Feed:
     def __init__(
         self,
         shell: InteractiveShell,
-        source: Tables,
+        source: TableSource,
         tables: Sequence[str],
         subject: dict[str, Any],
     ) -> None:
-        self._listening = Feed._cells = Feed._cells or _Cells(shell)
+        self._listening = RowSender._cells = RowSender._cells or _Cells(shell)
         self._source = source
         self._tables = list(tables)
         self._context = contextvars.copy_context()
@@ -91,8 +91,8 @@ class Feed:
         served = os.environ.get(wire.SERVED_HOME)
         if isinstance(self._source, SavedTables) or served != str(registry.home()):
             self._watch(everything=True)
-        if not served and not Feed._bokeh_sent:
-            Feed._bokeh_sent = True
+        if not served and not RowSender._bokeh_sent:
+            RowSender._bokeh_sent = True
             self._send_bokeh()
 
     def close(self) -> None:

@@ -6,17 +6,17 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ipyray.widgets.sheet import Sheet, as_html, as_text
-from ipyray.widgets.sources import Tables
+from ipyray.widgets.sources import TableSource
+from ipyray.widgets.static_view import StaticView, as_html, as_text
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from ipyray.widgets.feed import Feed
+    from ipyray.widgets.feed import RowSender
 
 # A kernel cannot tell that an output was cleared. Older widgets close, and their static views show.
 LIVE_WIDGETS = 50
-_feeds: "deque[Feed]" = deque()
+_feeds: "deque[RowSender]" = deque()
 
 
 def notebook_shell() -> "InteractiveShell | None":
@@ -34,34 +34,34 @@ class Outputs:
     def __init__(
         self,
         shell: "InteractiveShell",
-        sheets: Sequence[Sheet],
-        source: Tables,
+        static_views: Sequence[StaticView],
+        source: TableSource,
         tables: Sequence[str],
         subject: dict[str, Any],
     ) -> None:
         from IPython.display import display
 
-        from ipyray.widgets.feed import Feed
+        from ipyray.widgets.feed import RowSender
 
         self._name = f"ipyray-saved-{uuid.uuid4().hex[:12]}"
         self._context = contextvars.copy_context()
-        feed = Feed(shell, source, tables, {**subject, "saved": self._name})
+        feed = RowSender(shell, source, tables, {**subject, "saved": self._name})
         display(feed.mimebundle, raw=True)
-        self._publish(sheets, update=False)
+        self._publish(static_views, update=False)
         feed.begin()
         _feeds.append(feed)
         if len(_feeds) > LIVE_WIDGETS:
             _feeds.popleft().close()
 
-    def rewrite(self, sheets: Sequence[Sheet]) -> None:
+    def rewrite(self, static_views: Sequence[StaticView]) -> None:
         """Replace the static view; any thread may call this."""
-        self._context.copy().run(self._publish, sheets, update=True)
+        self._context.copy().run(self._publish, static_views, update=True)
 
-    def _publish(self, sheets: Sequence[Sheet], update: bool) -> None:
+    def _publish(self, static_views: Sequence[StaticView], update: bool) -> None:
         from IPython.display import display
 
         display(
-            {"text/html": as_html(sheets, self._name), "text/plain": as_text(sheets)},
+            {"text/html": as_html(static_views, self._name), "text/plain": as_text(static_views)},
             raw=True,
             metadata={"ipyray_view": self._name},
             display_id=self._name,

@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol.actions import ActionCall, R, trial_detail
 from ipyray_runtime.protocol.rows import Changes, Row, SweepRow, TrialRow
 
 
-class Tables(Protocol):
+class TableSource(Protocol):
     """What views use of a gateway's client. Any thread may call it."""
 
     def changes(self, tables: Sequence[str], since: str = "", wait: float = 0) -> Changes: ...
 
-    def act(self, name: str, /, **arguments: Any) -> Any: ...
+    def act(self, call: ActionCall[R], /) -> R: ...
 
 
 @dataclass(frozen=True)
 class LiveSweep:
     """A sweep on a cluster, by its id in the table "sweeps"."""
 
-    client: Tables
+    client: TableSource
     sweep: str
 
 
@@ -53,18 +54,18 @@ class SavedTables:
             "tables": {} if since else {name: {"put": rows[name], "drop": []} for name in rows},
         }
 
-    def act(self, name: str, /, **arguments: Any) -> Any:
-        if name != "trial.detail" or self._saved.detail is None:
+    def act(self, call: ActionCall[Any], /) -> Any:
+        if call.name != trial_detail.name or self._saved.detail is None:
             raise IpyrayError("this sweep was opened from disk, and no cluster is running it")
-        return self._saved.detail(arguments["trial"])
+        return self._saved.detail(call.arguments["trial"])
 
 
-def snapshot(source: Tables, tables: Sequence[str]) -> dict[str, list[Row]]:
+def snapshot(source: TableSource, tables: Sequence[str]) -> dict[str, list[Row]]:
     found = source.changes(tables)["tables"]
     return {name: list(found[name]["put"].values()) if name in found else [] for name in tables}
 
 
-def read_sweep(source: Tables, sweep: str) -> SavedSweep | None:
+def read_sweep(source: TableSource, sweep: str) -> SavedSweep | None:
     """The sweep as it is now; None if its row has yet to appear."""
     rows = snapshot(source, ["sweeps", f"trials/{sweep}"])
     row = next((row for row in rows["sweeps"] if row["id"] == sweep), None)

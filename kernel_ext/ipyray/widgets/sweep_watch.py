@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from ipyray.widgets.sources import LiveSweep, SavedSweep, read_sweep
-from ipyray.widgets.sweep_sheet import MAX_ROWS, cut_off, rank
+from ipyray.widgets.static_sweep import MAX_ROWS, cut_off, rank
 from ipyray.widgets.wire import problem_of
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol.rows import SweepRow

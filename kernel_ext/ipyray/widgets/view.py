@@ -3,11 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from ipyray.widgets.cluster_sheets import TABLES, Section, cluster_sheets
 from ipyray.widgets.outputs import Outputs, notebook_shell
-from ipyray.widgets.sheet import Sheet, as_text, printable
-from ipyray.widgets.sources import LiveSweep, SavedSweep, SavedTables, Tables, read_sweep, snapshot
-from ipyray.widgets.sweep_sheet import progress, sweep_sheet
+from ipyray.widgets.sources import (
+    LiveSweep,
+    SavedSweep,
+    SavedTables,
+    TableSource,
+    read_sweep,
+    snapshot,
+)
+from ipyray.widgets.static_cluster import TABLES, Section, cluster_static_views
+from ipyray.widgets.static_sweep import progress, sweep_static_view
+from ipyray.widgets.static_view import StaticView, as_text, printable
 from ipyray.widgets.sweep_watch import SweepWatch
 
 
@@ -27,7 +34,7 @@ class View(ABC):
         self.show()
 
 
-def cluster_view(client: Tables, sections: Sequence[Section]) -> View:
+def cluster_view(client: TableSource, sections: Sequence[Section]) -> View:
     return _ClusterView(client, sections)
 
 
@@ -36,7 +43,7 @@ def sweep_view(source: LiveSweep | SavedSweep) -> View:
 
 
 class _ClusterView(View):
-    def __init__(self, client: Tables, sections: Sequence[Section]) -> None:
+    def __init__(self, client: TableSource, sections: Sequence[Section]) -> None:
         self._client = client
         self._sections = list(sections)
         self._tables = ["cluster", *{table: None for name in sections for table in TABLES[name]}]
@@ -48,11 +55,11 @@ class _ClusterView(View):
         rows = snapshot(self._client, self._tables)
         subject = {"cluster": rows["cluster"][0]["id"], "sweep": "", "sections": self._sections}
         history = [] if self._sections == ["actors"] else ["samples"]
-        sheets = cluster_sheets(rows, self._sections)
-        Outputs(shell, sheets, self._client, [*self._tables, *history], subject)
+        static_views = cluster_static_views(rows, self._sections)
+        Outputs(shell, static_views, self._client, [*self._tables, *history], subject)
 
     def text(self) -> str:
-        return as_text(cluster_sheets(snapshot(self._client, self._tables), self._sections))
+        return as_text(cluster_static_views(snapshot(self._client, self._tables), self._sections))
 
 
 class _SavedSweepView(View):
@@ -66,10 +73,10 @@ class _SavedSweepView(View):
         sweep = self._saved.sweep["id"]
         subject = {"cluster": "", "sweep": sweep, "sections": []}
         tables = ["sweeps", f"trials/{sweep}"]
-        Outputs(shell, _sheets(self._saved), SavedTables(self._saved), tables, subject)
+        Outputs(shell, _static_views(self._saved), SavedTables(self._saved), tables, subject)
 
     def text(self) -> str:
-        return as_text(_sheets(self._saved))
+        return as_text(_static_views(self._saved))
 
 
 class _LiveSweepView(View):
@@ -88,19 +95,21 @@ class _LiveSweepView(View):
         cluster = snapshot(client, ["cluster"])["cluster"][0]["id"]
         subject = {"cluster": cluster, "sweep": sweep, "sections": []}
         tables = ["cluster", "sweeps", f"trials/{sweep}"]
-        outputs = Outputs(shell, _sheets(now), client, tables, subject)
-        self._watch = SweepWatch(self._live, now, lambda saved: outputs.rewrite(_sheets(saved)))
+        outputs = Outputs(shell, _static_views(now), client, tables, subject)
+        self._watch = SweepWatch(
+            self._live, now, lambda saved: outputs.rewrite(_static_views(saved))
+        )
 
     def text(self) -> str:
-        return as_text(_sheets(read_sweep(self._live.client, self._live.sweep)))
+        return as_text(_static_views(read_sweep(self._live.client, self._live.sweep)))
 
     def finalise(self, saved: SavedSweep | None = None) -> None:
         if self._watch:
             self._watch.refresh(saved)
 
 
-def _sheets(saved: SavedSweep | None) -> list[Sheet]:
-    return [sweep_sheet(saved) if saved else Sheet("The sweep is starting")]
+def _static_views(saved: SavedSweep | None) -> list[StaticView]:
+    return [sweep_static_view(saved) if saved else StaticView("The sweep is starting")]
 
 
 def _print(saved: SavedSweep | None) -> None:
@@ -108,4 +117,4 @@ def _print(saved: SavedSweep | None) -> None:
     if saved and saved.sweep["state"] == "running":
         print(printable(f"Sweep {saved.sweep['name']}, {progress(saved.sweep)}"), flush=True)
     else:
-        print(as_text(_sheets(saved)), flush=True)
+        print(as_text(_static_views(saved)), flush=True)

@@ -1,13 +1,15 @@
 """What the browser is sent, in the same form by a kernel and by the Jupyter server."""
 
 import importlib.util
+import inspect
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from ipyray.widgets.sources import Tables
+from ipyray.widgets.sources import TableSource
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol.rows import Changes
 
 # The server extension sets this to its IPYRAY_HOME, and its kernels inherit it.
@@ -15,17 +17,6 @@ SERVED_HOME = "IPYRAY_LAB_HOME"
 # A page of this size is parsed in a few milliseconds.
 PAGE_BYTES = 200_000
 
-_BUTTONS: dict[str, dict[str, type]] = {
-    "job.cancel": {"job": str},
-    "object.release": {"object": str},
-    "actor.kill": {"actor": str},
-    "sweep.pause": {"sweep": str},
-    "sweep.resume": {"sweep": str},
-    "sweep.stop": {"sweep": str},
-    "sweep.add": {"sweep": str, "count": int},
-    "trial.stop": {"sweep": str, "trial": int},
-    "trial.detail": {"sweep": str, "trial": int},
-}
 _compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -42,15 +33,17 @@ def problem_of(error: IpyrayError) -> Problem:
     return {"kind": "lost" if lost else "refused", "message": sentence}
 
 
-def press(source: Tables, name: object, arguments: object) -> Any:
+def press(source: TableSource, name: object, arguments: object) -> Any:
     """Run a button's action. The gateway has others, which are not for a page to call."""
-    wanted = _BUTTONS.get(name) if isinstance(name, str) else None
-    if wanted is None:
+    action = actions.BY_NAME.get(name) if isinstance(name, str) else None
+    if action is None or not action.button:
         raise IpyrayError(f"no button is called {str(name)[:60]!r}")
+    parameters = inspect.signature(action.declaration).parameters.values()
+    wanted = {one.name: one.annotation for one in parameters if one.default is one.empty}
     if not isinstance(arguments, Mapping) or {k: type(v) for k, v in arguments.items()} != wanted:
         described = ", ".join(f"{key} ({kind.__name__})" for key, kind in wanted.items())
         raise IpyrayError(f"the action {name} takes {described}")
-    return source.act(str(name), **arguments)
+    return source.act(action(**arguments))
 
 
 def pages(changes: Changes) -> Iterator[str]:

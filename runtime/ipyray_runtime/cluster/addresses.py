@@ -49,15 +49,15 @@ class Endpoint(NamedTuple):
         raise IpyrayError(problem)
 
 
-class Address(NamedTuple):
+class AttachAddress(NamedTuple):
     endpoint: Endpoint | None  # None: the Ray cluster that runs on this machine
     is_gateway: bool = False
 
 
-def parse(text: str) -> Address:
+def parse(text: str) -> AttachAddress:
     text = text.strip().strip("'\"")
     if text.lower() == "auto":
-        return Address(None)
+        return AttachAddress(None)
     if "@" in text:  # not echoed: it may hold a secret
         raise IpyrayError(
             "an address takes no token, which would be saved with the notebook. Leave it out to "
@@ -85,4 +85,6 @@ def parse(text: str) -> Address:
     if parts.scheme not in ("", SCHEME) or parts.path.strip("/") or not is_host or port == 0:
         raise IpyrayError(f"`{text}` is no address; use {_FORMS}")
     is_gateway = parts.scheme == SCHEME
-    return Address(Endpoint(host, port or (GATEWAY_PORT if is_gateway else RAY_PORT)), is_gateway)
+    return AttachAddress(
+        Endpoint(host, port or (GATEWAY_PORT if is_gateway else RAY_PORT)), is_gateway
+    )

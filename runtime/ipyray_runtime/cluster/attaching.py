@@ -10,26 +10,29 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from ipyray_runtime.cluster import addresses, control, registry
+from ipyray_runtime import registry
+from ipyray_runtime.client.gateway import Client, TokenRefused
+from ipyray_runtime.client.presence import hello
+from ipyray_runtime.cluster import addresses, control
 from ipyray_runtime.cluster.addresses import Endpoint
-from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord, Listener
 from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.client import Client, TokenRefused
-from ipyray_runtime.protocol.presence import hello
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener
 
 _PREFLIGHT_SECONDS = 60
 _GREETING_SECONDS = 4.0
 
 
-class _Stranger(Client):
+class _FirstContact(Client):
     """A client that has not joined yet, and so has no record by which to explain a silence."""
 
     def lost(self, symptom: str) -> ClusterLost:
+        return ClusterLost(f"the gateway at {self.cluster.address} has lost its cluster: {symptom}")
+
+    def silent(self) -> ClusterLost:
         address = self.cluster.address
-        if not symptom.startswith("its gateway has not answered"):
-            return ClusterLost(f"the gateway at {address} has lost its cluster: {symptom}")
         other = "has lost its Ray cluster" if self.cluster.certificate else "wants TLS"
         return ClusterLost(
             f"what listens at {address} is no ipyray gateway, or one that {other}. Paste the "
@@ -113,11 +116,11 @@ def through_gateway(
 
 def _greet(record: ClusterRecord) -> ClusterRecord:
     """The record, completed with the cluster's id."""
-    with _Stranger(record) as client:
-        client.act("cluster.ping", _GREETING_SECONDS)
+    with _FirstContact(record) as client:
+        client.act(actions.ping(), _GREETING_SECONDS)
         greeting = hello(uuid.uuid4().hex)
-        with closing(client.stream(lambda: ("Gateway/Join", greeting), pb.Pulse)) as pulses:
-            return replace(record, id=registry.check_name(next(pulses).cluster))
+        with closing(client.stream(lambda: ("Gateway/Join", greeting), pb.Heartbeat)) as heartbeats:
+            return replace(record, id=registry.check_name(next(heartbeats).cluster))
 
 
 def _preflight(endpoint: Endpoint | None, passed_over: list[str]) -> tuple[str, str]:
@@ -154,7 +157,7 @@ def _is_sound(old: ClusterRecord, address: str) -> bool:
         return False
     try:
         with Client(old) as client:
-            client.act("cluster.ping")
+            client.act(actions.ping())
     except ClusterLost:
         return False
     return True

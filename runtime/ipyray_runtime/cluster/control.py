@@ -14,12 +14,15 @@ from typing import Literal
 
 import psutil
 
-from ipyray_runtime.cluster import registry, tokens
-from ipyray_runtime.cluster.processes import MARKER
-from ipyray_runtime.cluster.registry import ClusterOptions, ClusterRecord, Listener
+from ipyray_runtime import registry
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.cluster import tokens
 from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import ClusterLost, IpyrayError
-from ipyray_runtime.protocol.client import Client
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import actions
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener
+from ipyray_runtime.registry.processes import MARKER
 
 START_SECONDS = 120
 
@@ -74,7 +77,7 @@ def start(
         try:
             return _launch(record), True
         except BaseException:
-            shut_down(record.reloaded() or record, "it did not start")
+            shut_down(record.reloaded() or record, "it did not start", normal=True)
             raise
 
 
@@ -97,10 +100,10 @@ def stop(
         )
     with _only_one_at_a_time(record.name):
         if record.kind != "remote" and _can_answer(record):
-            with contextlib.suppress(ClusterLost), Client(record) as client:
-                client.act("cluster.prepare_stop", force=force, notebook=notebook)
+            with suppress(ClusterLost), Client(record) as client:
+                client.act(actions.prepare_stop(force=force, notebook=notebook))
         before()
-        shut_down(record.reloaded() or record, "it was stopped on request")
+        shut_down(record.reloaded() or record, "it was stopped on request", normal=True)
 
 
 @contextlib.contextmanager
@@ -136,14 +139,14 @@ def _short_temp_dir() -> str:
 
 
 def _can_answer(record: ClusterRecord) -> bool:
-    vital = (record.keeper, record.gateway, record.gcs)
+    vital = (record.supervisor, record.gateway, record.gcs)
     return record.is_running() and not any(process and process.is_frozen() for process in vital)
 
 
 def _answers(record: ClusterRecord) -> bool:
     try:
         with Client(record) as client:
-            client.act("cluster.ping")
+            client.act(actions.ping())
     except ClusterLost:
         return False
     return True
@@ -156,22 +159,22 @@ def _revive(record: ClusterRecord) -> bool:
     if _answers(record):
         return True
     latest = record.reloaded()
-    if not latest or not latest.gateway or not latest.keeper or latest.keeper.is_frozen():
+    if not latest or not latest.gateway or not latest.supervisor or latest.supervisor.is_frozen():
         return False
     if latest.gcs and latest.gcs.is_frozen():
         return False
-    latest.gateway.signal(signal.SIGKILL)  # the keeper starts the next
+    latest.gateway.signal(signal.SIGKILL)  # the supervisor starts the next
     return _answers(latest)
 
 
 def _launch(record: ClusterRecord) -> ClusterRecord:
     record.open_record_dir()
     record.save()
-    log = record.record_dir / "keeper.log"
+    log = record.record_dir / "supervisor.log"
     with log.open("ab") as output:
-        # The keeper forks and this parent exits, so the cluster is no child of the kernel.
+        # The supervisor forks and this parent exits, so the cluster is no child of the kernel.
         subprocess.run(
-            [record.python, "-m", "ipyray_runtime.cluster.keeper", str(record.folder)],
+            [record.python, "-m", "ipyray_runtime.cluster.supervisor", str(record.folder)],
             env=_environment(record),
             cwd=record.scratch,
             stdin=subprocess.DEVNULL,

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 from pathlib import Path
 
-from ipyray_runtime.cluster.registry import ClusterRecord, all_clusters
+from ipyray_runtime.registry import ClusterRecord, all_clusters
 
 
 def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
@@ -13,7 +13,7 @@ def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
         return None
     cluster = cluster.reloaded() or cluster
     if name in ("", cluster.name, "gateway"):
-        own = [cluster.record_dir / "keeper.log", cluster.record_dir / "gateway.log"]
+        own = [cluster.record_dir / "supervisor.log", cluster.record_dir / "gateway.log"]
         gcs = [cluster.ray_logs / "gcs_server.out", cluster.ray_logs / "gcs_server.err"]
         return _tails([*gcs, *own], lines)
     for node in cluster.nodes:

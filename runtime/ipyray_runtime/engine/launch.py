@@ -64,7 +64,7 @@ class Task:
             if error := future.exception():
                 loop.call_soon_threadsafe(on_failure, RayFailure.of(error))
 
-        # This makes the first item ours before it exists, which `Baggage.to_yield` relies on.
+        # This makes the first item ours before it exists, which `Attachments.to_yield` relies on.
         generator.next_ready()
         self._completion = generator.completed().future()
         self._completion.add_done_callback(completed)
@@ -97,7 +97,7 @@ class Task:
         self._engine.call_and_forget(cancel)
 
 
-class Gang:
+class PlacementGroup:
     """Resources reserved together. Removing it kills the actors that were placed in it."""
 
     def __init__(self, engine: Engine, group: Any) -> None:
@@ -146,22 +146,22 @@ class Launcher:
     async def submit(
         self,
         placement: Placement,
-        gang: Gang | None,
+        group: PlacementGroup | None,
         arguments: Arguments,
         on_failure: Callable[[RayFailure], None],
     ) -> Task:
         def submit() -> Any:
-            if gang is None:
+            if group is None:
                 return _function_for(placement).remote(*arguments)
-            strategy = PlacementGroupSchedulingStrategy(gang.group, 0, True)
+            strategy = PlacementGroupSchedulingStrategy(group.group, 0, True)
             options = {**placement.options(), "scheduling_strategy": strategy}
             return tasks.run_on_single_use_worker.options(**options).remote(*arguments)
 
         # Submitting blocks only to export the function, or to store a large argument.
-        if gang is None and placement.single_use in self._exported and is_small(arguments):
+        if group is None and placement.single_use in self._exported and is_small(arguments):
             return Task(self._engine, submit(), on_failure)
         generator = await self._engine.call(submit, timeout=120)
-        if gang is None:
+        if group is None:
             self._exported.add(placement.single_use)
         return Task(self._engine, generator, on_failure)
 
@@ -178,8 +178,10 @@ class Launcher:
         )
         return described
 
-    async def reserve(self, bundles: Sequence[Demand]) -> Gang:
-        return Gang(self._engine, await self._engine.call(ray.util.placement_group, list(bundles)))
+    async def reserve(self, bundles: Sequence[Demand]) -> PlacementGroup:
+        return PlacementGroup(
+            self._engine, await self._engine.call(ray.util.placement_group, list(bundles))
+        )
 
     async def create_actor(self, name: str, placement: Placement, concurrency: int) -> RayActor:
         actor = tasks.RemoteActorProcess.options(

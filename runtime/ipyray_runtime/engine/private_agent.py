@@ -4,7 +4,6 @@ A probe actor of ours would keep an autoscaler from ever finding the node idle, 
 with the raylet whose last words it was to read. The agent publishes them as it goes.
 """
 
-import contextlib
 import json
 import time
 from collections.abc import Callable
@@ -13,10 +12,11 @@ from typing import Any
 import grpc
 from ray.core.generated import reporter_pb2, reporter_pb2_grpc
 
-from ipyray_runtime.diagnosis.events import Frame
-from ipyray_runtime.diagnosis.facts import NoAnswer, NodeFacts, ProcessUse, Usage
-from ipyray_runtime.diagnosis.logs import TAIL_BYTES, last_lines, spied_stacks
 from ipyray_runtime.engine.private_probes import TIMEOUT, answer, no_answer, open_channel
+from ipyray_runtime.log import suppress
+from ipyray_runtime.record.events import Frame
+from ipyray_runtime.record.facts import NoAnswer, NodeFacts, ProcessUse, Usage
+from ipyray_runtime.record.logs import TAIL_BYTES, last_lines, spied_stacks
 
 _REPORT_LIFETIME = 20.0
 _READ_BYTES = 2**20
@@ -58,7 +58,7 @@ class AgentMachine:
         except NoAnswer:
             # An agent ends with its raylet. That of another node on the machine has the same logs.
             for neighbour in self.neighbours() if pid else ():
-                with contextlib.suppress(NoAnswer):
+                with suppress(NoAnswer):
                     return await neighbour._log_of(pid)
             raise
 

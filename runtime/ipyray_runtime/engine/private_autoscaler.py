@@ -1,12 +1,13 @@
 """What an autoscaler may add. Ray does not publish it, so it is read from the head's files."""
 
-import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import ray
 import yaml
+
+from ipyray_runtime.log import suppress
 
 
 class Growth(NamedTuple):
@@ -19,7 +20,7 @@ def find_growth(address: str) -> Growth:
     if flags is not None:
         if "--autoscaling-config" not in flags:
             return Growth([])
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             config = Path(flags["--autoscaling-config"]).expanduser().read_text()
             return Growth(shapes_in(yaml.safe_load(config)))
     # KubeRay's autoscaler is in another container. Whatever launches nodes gives them a type.

@@ -1,7 +1,6 @@
 """Looks directly at a node whose raylet runs on the gateway's own machine."""
 
 import asyncio
-import contextlib
 import functools
 import shutil
 import subprocess
@@ -13,9 +12,10 @@ from ray._common.utils import get_system_memory
 from ray._private.thirdparty import pynvml
 from ray._private.utils import get_used_memory
 
-from ipyray_runtime.diagnosis.events import Frame
-from ipyray_runtime.diagnosis.facts import NoAnswer, NodeFacts, ProcessUse, Usage
-from ipyray_runtime.diagnosis.logs import last_lines, read_tail, spied_stacks
+from ipyray_runtime.log import suppress
+from ipyray_runtime.record.events import Frame
+from ipyray_runtime.record.facts import NoAnswer, NodeFacts, ProcessUse, Usage
+from ipyray_runtime.record.logs import last_lines, read_tail, spied_stacks
 
 _READ_BYTES = 2**20
 _SPY_SECONDS = 5
@@ -29,14 +29,14 @@ class LocalMachine:
         self._has_gpus = has_gpus
         self._cpu_times = psutil.cpu_times()
         self._threshold = None
-        with contextlib.suppress(psutil.Error, KeyError, ValueError):
+        with suppress(psutil.Error, KeyError, ValueError):
             self._threshold = float(raylet.environ()["RAY_memory_usage_threshold"])
 
     @classmethod
     def find(cls, node: NodeFacts) -> "LocalMachine | None":
         """Blocks while it goes through the machine's processes."""
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, KeyError):
+            with suppress(psutil.Error, KeyError):
                 if process.name() == "raylet":
                     words = (word[2:].partition("=") for word in process.cmdline())
                     flags = {name: value for name, _, value in words}
@@ -66,7 +66,7 @@ class LocalMachine:
 
     async def raylet_log(self) -> tuple[str, tuple[str, ...]]:
         for log in self._raylet_logs:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 if lines := last_lines(read_tail(log), pid=self._raylet.pid):
                     return log.name, lines
         raise NoAnswer("the raylet's logs are empty or gone")
@@ -91,7 +91,7 @@ class LocalMachine:
         return spied_stacks(done.stdout)
 
     def raylet_state(self) -> str:
-        with contextlib.suppress(psutil.Error):
+        with suppress(psutil.Error):
             status = self._raylet.status()
             if self._raylet.is_running() and status != psutil.STATUS_ZOMBIE:
                 frozen = status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)

@@ -4,7 +4,6 @@
 addresses, and an agent on each node, for which the raylet waits for seconds.
 """
 
-import contextlib
 import os
 import re
 import subprocess
@@ -17,8 +16,9 @@ import psutil
 from ray import _raylet
 from ray._private import node, parameter, ray_constants, services, utils
 
-from ipyray_runtime.cluster.registry import ClusterOptions
 from ipyray_runtime.engine import private_setup_worker
+from ipyray_runtime.log import suppress
+from ipyray_runtime.registry import ClusterOptions
 
 _SYSTEM_CONFIG = {
     # Each kernel has workers of its own, so Ray's general ones would never be used.
@@ -137,7 +137,7 @@ class LocalRay:
         if ray_constants.PROCESS_TYPE_LOG_MONITOR in head.all_processes:
             return
         logs = Path(head.get_logs_dir_path())
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             if self._logs_changed != (changed := logs.stat().st_mtime_ns):
                 self._logs_changed = changed
                 drivers = filter(None, map(_DRIVER_LOG.fullmatch, os.listdir(logs)))  # noqa: PTH208

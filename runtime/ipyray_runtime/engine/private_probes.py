@@ -21,8 +21,8 @@ from ray.core.generated import (
     pubsub_pb2,
 )
 
-from ipyray_runtime.diagnosis.events import NodeReason, Reason
-from ipyray_runtime.diagnosis.facts import (
+from ipyray_runtime.record.events import NodeReason, Reason
+from ipyray_runtime.record.facts import (
     ActorFacts,
     NoAnswer,
     NodeFacts,

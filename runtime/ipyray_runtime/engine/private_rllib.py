@@ -56,7 +56,7 @@ class _Noting(dict[tuple[str, str], bytes]):
 
 @functools.cache
 def _watch_registry() -> None:
-    from ipyray_runtime.world.imports import when_imported
+    from ipyray_runtime.import_hooks import when_imported
 
     def install(module: Any) -> None:
         module._global_registry._to_flush = _Noting(module._global_registry._to_flush)

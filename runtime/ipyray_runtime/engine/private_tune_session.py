@@ -39,6 +39,6 @@ def _install(session: object) -> None:
 
 @functools.cache
 def _watch_for_import() -> None:
-    from ipyray_runtime.world.imports import when_imported
+    from ipyray_runtime.import_hooks import when_imported
 
     when_imported(_MODULE, lambda _: _install(_standing_in[-1]) if _standing_in else None)

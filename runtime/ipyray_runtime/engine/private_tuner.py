@@ -16,19 +16,19 @@ from ray.tune.execution.tune_controller import TuneController
 _fit = Tuner.fit
 
 
-class Parts(NamedTuple):
+class TunerParts(NamedTuple):
     param_space: dict[str, Any]
     tune_config: Any
     run_config: Any
 
 
-def parts_of(tuner: Any) -> Parts | None:
+def parts_of(tuner: Any) -> TunerParts | None:
     """The objects that `fit` will read; None for a Tuner that has been pickled."""
     inner = tuner._local_tuner
     if getattr(inner, "_converted_trainable", None) is None:
         return None
     inner._param_space = dict(inner._param_space or {})
-    return Parts(inner._param_space, inner._tune_config, inner._run_config)
+    return TunerParts(inner._param_space, inner._tune_config, inner._run_config)
 
 
 def store_by_default_in(folder: Path) -> None:
@@ -92,13 +92,13 @@ class Controls:
         return most is None or bool(reached < most)
 
 
-class Watcher(Protocol):
+class ControllerWatcher(Protocol):
     def began(self, controls: Controls) -> None: ...
 
     def stepped(self) -> None: ...
 
 
-def fit(tuner: Any, watcher: Watcher) -> Any:
+def fit(tuner: Any, watcher: ControllerWatcher) -> Any:
     controls: Controls | None = None
 
     class Watched(TuneController):  # type: ignore[misc]

@@ -17,7 +17,7 @@ def warm_up() -> None:
 
 
 def describe(marker: str) -> tuple[bool, dict[str, str]]:
-    from ipyray_runtime.world import installed
+    from ipyray_runtime.process_state import installed
 
     return installed.describe(marker)
 

@@ -1,4 +1,4 @@
-"""The gateway's process. The keeper starts it, with a pipe to itself."""
+"""The gateway's process. The supervisor starts it, with a pipe to itself."""
 
 import asyncio
 import gc
@@ -8,32 +8,32 @@ import sys
 import traceback
 from pathlib import Path
 
-from ipyray_runtime.cluster.registry import ClusterRecord
 from ipyray_runtime.engine.driver import Engine
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.gateway import lifetime, survey, tables
 from ipyray_runtime.gateway.actions import Actions
 from ipyray_runtime.gateway.core import Gateway
-from ipyray_runtime.gateway.keeper_pipe import KeeperPipe
 from ipyray_runtime.gateway.kernels import Kernel
 from ipyray_runtime.gateway.server import serve
 from ipyray_runtime.gateway.service import GatewayService
+from ipyray_runtime.gateway.supervisor_pipe import SupervisorPipe
+from ipyray_runtime.gateway.sweeps import service as sweeps
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.naming import ray_namespace
-from ipyray_runtime.sweeps import plugin as sweeps
+from ipyray_runtime.registry import ClusterRecord
 
 
-async def run(keeper: KeeperPipe) -> None:
-    cluster = keeper.wait_for_ray()
+async def run(supervisor: SupervisorPipe) -> None:
+    cluster = supervisor.wait_for_ray()
     try:
         engine = _join_ray(cluster)
-        gateway = Gateway(cluster, engine, keeper)
+        gateway = Gateway(cluster, engine, supervisor)
         await _assemble(gateway)
-        await keeper.ask("ready", engine.address)
+        await supervisor.ask("ready", engine.address)
         server = await serve(gateway)
     except Exception as error:
         traceback.print_exc()
-        keeper.stop_cluster(f"its gateway could not start: {error}")
+        supervisor.stop_cluster(f"its gateway could not start: {error}")
         await asyncio.sleep(10)
         return
     gateway.spawn(gateway.nodes.watch())
@@ -50,7 +50,7 @@ def _join_ray(cluster: ClusterRecord) -> Engine:
     from ipyray_runtime.engine.private_preflight import examine
     from ipyray_runtime.gateway import worker_code
 
-    # Ray ends a gateway that loses its head, and the keeper then starts the next.
+    # Ray ends a gateway that loses its head, and the supervisor then starts the next.
     if examine(cluster.ray_address) != cluster.ray_identity:
         raise ClusterLost("Ray's head was restarted")
     packages = worker_code.gather(Path(cluster.scratch, "worker-code"))
@@ -75,5 +75,5 @@ async def _assemble(gateway: Gateway) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    asyncio.run(run(KeeperPipe(int(sys.argv[1]))))
+    asyncio.run(run(SupervisorPipe(int(sys.argv[1]))))
     os._exit(0)  # Ray's own shutdown would wait for a cluster that has gone

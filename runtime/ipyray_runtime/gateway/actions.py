@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
-from ipyray_runtime.cluster.registry import LocalNode
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.errors import Code, IpyrayError
 from ipyray_runtime.gateway import lifetime, logs
 from ipyray_runtime.gateway.core import Gateway
 from ipyray_runtime.gateway.tables import cached_id
+from ipyray_runtime.registry import LocalNode
 
 
 class Actions:
@@ -52,7 +52,7 @@ class Actions:
             raise IpyrayError(
                 f"other notebooks have work on `{gateway.cluster.name}`: {', '.join(others[:5])}. "
                 "Add -f to stop it all the same."
-            )
+            )._with_code(Code.OTHERS_HAVE_WORK)
         await lifetime.leave_ray(gateway)
 
     async def cluster_logs(self, name: str, lines: int, notebook: str = "") -> str:
@@ -60,7 +60,7 @@ class Actions:
 
     async def node_add(self, options: dict[str, Any]) -> str:
         self._require_local("add")
-        added = await self._gateway.keeper.ask("add-node", options)
+        added = await self._gateway.supervisor.ask("add-node", options)
         if not isinstance(added, LocalNode):
             raise IpyrayError(f"the node did not start: {added}")
         self._gateway.cluster.nodes.append(added)
@@ -72,7 +72,7 @@ class Actions:
         found = self._gateway.nodes.find(node)
         if found.id == self._gateway.engine.own_node:
             raise IpyrayError("the head node is the cluster's centre; `%cluster stop` ends it")
-        await self._gateway.keeper.ask("kill-node", found.id)
+        await self._gateway.supervisor.ask("kill-node", found.id)
         while not self._gateway.nodes.is_dead(found.id):
             await asyncio.sleep(0.1)
         return found.name
@@ -121,7 +121,7 @@ class Actions:
     async def actor_restart(self, actor: str, notebook: str) -> str:
         """Returns the job that runs its cell again."""
         found = self._gateway.actors.get(notebook, actor)
-        if not found.cargo.loaded:
+        if not found.blobs.loaded:
             raise IpyrayError(
                 f"the inputs of `{actor}` were lost with a gateway: run its cell again"
             )

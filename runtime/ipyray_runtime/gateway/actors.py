@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from ipyray_runtime.engine.driver import RayNode
 from ipyray_runtime.engine.failures import RayFailure
+from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import ActorDied, IpyrayError
-from ipyray_runtime.gateway.cargo import Cargo
 from ipyray_runtime.gateway.definition import Definition
-from ipyray_runtime.gateway.demand import demand_of
-from ipyray_runtime.gateway.job import Job, part_like
-from ipyray_runtime.gateway.links import Link
+from ipyray_runtime.gateway.job import GatewayJob, part_like
+from ipyray_runtime.gateway.job_blobs import JobBlobs
+from ipyray_runtime.gateway.links import WorkerLink
 from ipyray_runtime.gateway.replica import Replica
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -27,7 +27,7 @@ LOG_LINES = 2000
 _LINE_CHARACTERS = 2000
 
 
-class Actor:
+class GatewayActor:
     def __init__(self, gateway: "Gateway", spec: pb.JobSpec) -> None:
         self.gateway = gateway
         self.spec = spec
@@ -36,7 +36,7 @@ class Actor:
         self.group = spec.define_actor.replicas > 0
         self.concurrency = spec.define_actor.concurrency or 1
         self.replicas = [Replica(self, rank) for rank in range(spec.define_actor.replicas or 1)]
-        self.cargo = Cargo(gateway, spec)  # the cell's inputs, for a restart
+        self.blobs = JobBlobs(gateway, spec)  # the cell's inputs, for a restart
         self.interface = ""
         self.news: list[str] = []  # for whoever uses it next
         self.lines: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
@@ -76,7 +76,7 @@ class Actor:
 class Actors:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self.by_name: dict[tuple[str, str], Actor] = {}
+        self.by_name: dict[tuple[str, str], GatewayActor] = {}
         gateway.nodes.on_death.append(self._fail_replicas_on)
 
     def replicas(self) -> Iterator[Replica]:
@@ -87,7 +87,7 @@ class Actors:
         known = (r for r in self.replicas() if key in (r.id, r.ray_name, r.ray and r.ray.id))
         return next(known, None) if key else None
 
-    def get(self, notebook: str, name: str) -> Actor:
+    def get(self, notebook: str, name: str) -> GatewayActor:
         if actor := self.by_name.get((notebook, name)):
             return actor
         names = [other for owner, other in self.by_name if owner == notebook]
@@ -95,7 +95,7 @@ class Actors:
         hint = f"; did you mean `{near[0]}`?" if near else ""
         raise ActorDied(f"this notebook has no actor named `{name}`{hint}")
 
-    def address(self, job: Job) -> None:
+    def address(self, job: GatewayJob) -> None:
         """Give a job a part on each replica that it is meant for."""
         actor = self.get(job.spec.on.notebook, job.spec.on.name)
         while actor.news:
@@ -108,13 +108,15 @@ class Actors:
             job.add(part_like(job.spec.parts[0], index, label), replica=actor.replicas[rank])
             job.labels.append(label)
 
-    def restart(self, actor: Actor, ranks: list[int], reason: str, restarts: int = 0) -> Job:
+    def restart(
+        self, actor: GatewayActor, ranks: list[int], reason: str, restarts: int = 0
+    ) -> GatewayJob:
         """Run the actor's cell again in new processes."""
         spec = pb.JobSpec()
         spec.CopyFrom(actor.spec)
         spec.id, spec.kind = uuid.uuid4().hex, pb.JobSpec.BACKGROUND
         job = Definition(self._gateway, spec)
-        job.cargo.copy_inputs(actor.cargo)
+        job.blobs.copy_inputs(actor.blobs)
         self._gateway.jobs.active[job.id] = job
         old = [actor.replicas[rank] for rank in ranks]
         for rank in ranks:
@@ -134,11 +136,11 @@ class Actors:
             actor.news.append(f"{replica.title} crashed. It {note} `%why {actor.name}` says more.")
         return f"It {note}"
 
-    async def kill(self, actor: Actor, reason: str) -> None:
+    async def kill(self, actor: GatewayActor, reason: str) -> None:
         actor.file.unlink(missing_ok=True)
         await asyncio.gather(*(replica.kill(reason) for replica in actor.replicas))
 
-    async def serve_caller(self, link: Link, message: pb.FromWorker) -> None:
+    async def serve_caller(self, link: WorkerLink, message: pb.FromWorker) -> None:
         """Help a worker with a call that it made straight through Ray."""
         replica = self.replica(message.interrupt_on or message.explain_death_of)
         if message.interrupt_on:
@@ -154,10 +156,10 @@ class Actors:
         """Find the actors of an earlier gateway."""
         for file in Path(self._gateway.cluster.scratch, "actors").glob("*"):
             holding = pb.Holding.FromString(file.read_bytes())
-            actor = Actor(self._gateway, holding.job)
+            actor = GatewayActor(self._gateway, holding.job)
             actor.interface = holding.interface
             try:
-                actor.cargo.load()
+                actor.blobs.load()
             except IpyrayError:
                 actor.spec.define_actor.restarts = 0  # its large inputs went with that gateway
             self.by_name[actor.notebook, actor.name] = actor
@@ -170,7 +172,7 @@ class Actors:
                     replica.died(None)
             self._relink(actor)
 
-    def _relink(self, actor: Actor) -> None:
+    def _relink(self, actor: GatewayActor) -> None:
         """Any call makes the replicas open a link to this gateway."""
         self._gateway.jobs.submit(
             pb.JobSpec(
@@ -195,9 +197,9 @@ class Actors:
             return
         if spec.define_actor.keep_state and old:
             job.notify(f"`{old.name}` was not alive, so there was no state to keep.")
-        actor = Actor(self._gateway, spec)
+        actor = GatewayActor(self._gateway, spec)
         job.check_room(actor)
-        actor.cargo.copy_inputs(job.cargo)
+        actor.blobs.copy_inputs(job.blobs)
         self.by_name[actor.notebook, actor.name] = actor
         job.build(
             actor, actor.replicas, old.replicas if old else [], "replaced by a new run of its cell"

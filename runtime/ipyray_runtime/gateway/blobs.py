@@ -19,7 +19,7 @@ from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.parcels import chunk_count, large_pieces
+from ipyray_runtime.protocol.payloads import chunk_count, large_pieces
 
 CACHE_SHARE = 0.5
 CHUNK_SECONDS = 110.0
@@ -72,9 +72,9 @@ class Blobs:
         """End a reservation. Its blobs now live for as long as the caller keeps the list."""
         return self._reserved.pop(holder, ("", []))[1]
 
-    def of(self, parcels: Iterable[pb.Parcel]) -> list[Blob]:
+    def of(self, payloads: Iterable[pb.Payload]) -> list[Blob]:
         blobs = []
-        for piece in large_pieces(parcels):
+        for piece in large_pieces(payloads):
             blob = self._by_digest.get(piece.digest)
             if blob is None or not blob.complete:
                 raise ObjectLost(f"`{piece.label}` is no longer in the cluster's object store")

@@ -9,22 +9,22 @@ from typing import Any, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from ipyray_runtime.cluster.registry import ClusterRecord
-from ipyray_runtime.diagnosis.witness import Witness
 from ipyray_runtime.engine.driver import Engine
 from ipyray_runtime.engine.launch import Launcher
 from ipyray_runtime.gateway.actors import Actors
 from ipyray_runtime.gateway.blobs import Blobs
-from ipyray_runtime.gateway.board import Board
 from ipyray_runtime.gateway.jobs import Jobs
-from ipyray_runtime.gateway.keeper_pipe import KeeperPipe
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.links import Links
+from ipyray_runtime.gateway.monitor.cluster_monitor import ClusterMonitor
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.observer import Observer
 from ipyray_runtime.gateway.pools import Pools
+from ipyray_runtime.gateway.supervisor_pipe import SupervisorPipe
+from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.registry import ClusterRecord
 
 Result = TypeVar("Result")
 
@@ -32,11 +32,11 @@ _log = logging.getLogger(__name__)
 
 
 class Gateway:
-    def __init__(self, cluster: ClusterRecord, engine: Engine, keeper: KeeperPipe) -> None:
+    def __init__(self, cluster: ClusterRecord, engine: Engine, supervisor: SupervisorPipe) -> None:
         self.id = uuid.uuid4().hex[:8]
         self.cluster = cluster
         self.engine = engine
-        self.keeper = keeper
+        self.supervisor = supervisor
         marker = Path(cluster.scratch, "has-served")
         self.replaced_another = marker.exists()
         marker.touch()
@@ -51,7 +51,7 @@ class Gateway:
         # The notebook and title of each piece of work that runs besides the jobs.
         self.running_work: list[Callable[[], list[tuple[str, str]]]] = []
 
-        self.board = Board()
+        self.tables = TableStore()
         self.launcher = Launcher(engine)
         self.nodes = Nodes(engine)
         self.kernels = Kernels()
@@ -61,7 +61,7 @@ class Gateway:
         self.pools = Pools(self)
         self.jobs = Jobs(self)
         self.actors = Actors(self)
-        self.observer: Observer = Witness(self)
+        self.observer: Observer = ClusterMonitor(self)
 
     def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         """A task that is not collected early, and whose failure is logged."""

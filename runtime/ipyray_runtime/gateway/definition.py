@@ -5,31 +5,33 @@ import sys
 from typing import TYPE_CHECKING
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway.job import Job, part_like
+from ipyray_runtime.gateway.job import GatewayJob, part_like
 from ipyray_runtime.gateway.replica import Replica
 from ipyray_runtime.gateway.run import Run
 from ipyray_runtime.gateway.waiting import check_schedulable
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 if TYPE_CHECKING:
-    from ipyray_runtime.gateway.actors import Actor
+    from ipyray_runtime.gateway.actors import GatewayActor
 
 
-class Definition(Job):
-    _actor: "Actor | None" = None
+class Definition(GatewayJob):
+    _actor: "GatewayActor | None" = None
     _replicas: tuple[Replica, ...] = ()
     _creating: asyncio.Task[None] | None = None
     _in_place = False
 
-    def check_room(self, actor: "Actor") -> None:
+    def check_room(self, actor: "GatewayActor") -> None:
         check_schedulable(self.gateway, [actor.demand] * len(actor.replicas), self.pinned_node())
 
-    def build(self, actor: "Actor", new: list[Replica], old: list[Replica], reason: str) -> None:
+    def build(
+        self, actor: "GatewayActor", new: list[Replica], old: list[Replica], reason: str
+    ) -> None:
         """Kill the `old` replicas, and run the cell in the `new`."""
         self._creating = self.gateway.spawn(self._create(actor, new, old, reason))
         self._start(actor, new)
 
-    def redefine(self, actor: "Actor") -> None:
+    def redefine(self, actor: "GatewayActor") -> None:
         def shape(spec: pb.JobSpec) -> tuple[object, ...]:
             made = spec.define_actor
             return made.replicas, made.concurrency, spec.resources, spec.pip, spec.env, spec.node
@@ -52,7 +54,7 @@ class Definition(Job):
         if actor and self.succeeded:
             if self._in_place:
                 actor.spec = self.spec
-                actor.cargo.copy_inputs(self.cargo)
+                actor.blobs.copy_inputs(self.blobs)
             for replica in self._replicas:
                 if replica.state == "starting":
                     replica.state = "alive"
@@ -62,7 +64,7 @@ class Definition(Job):
             self.gateway.spawn(self._discard())
         self.finish()
 
-    def _start(self, actor: "Actor", replicas: list[Replica]) -> None:
+    def _start(self, actor: "GatewayActor", replicas: list[Replica]) -> None:
         self._actor, self._replicas = actor, tuple(replicas)
         for replica in replicas:
             label = f"rank {replica.rank}" if actor.group else ""
@@ -71,7 +73,7 @@ class Definition(Job):
         self.launch()
 
     async def _create(
-        self, actor: "Actor", new: list[Replica], old: list[Replica], reason: str
+        self, actor: "GatewayActor", new: list[Replica], old: list[Replica], reason: str
     ) -> None:
         gateway = self.gateway
         try:
@@ -91,7 +93,9 @@ class Definition(Job):
         except Exception as error:
             self.abort(error)
 
-    async def _introduce(self, actor: "Actor", new: list[Replica], old: list[Replica]) -> None:
+    async def _introduce(
+        self, actor: "GatewayActor", new: list[Replica], old: list[Replica]
+    ) -> None:
         """Set what torch.distributed reads. A restarted rank keeps its group's meeting place."""
         if len(new) < len(actor.replicas):
             shared = old[0].environment

@@ -3,16 +3,16 @@
 import logging
 
 from ipyray_runtime.engine.failures import EngineError, RayFailure
-from ipyray_runtime.errors import BY_NAME, IpyrayError, Unschedulable
+from ipyray_runtime.errors import IpyrayError, Unschedulable
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_fault
 
 _log = logging.getLogger(__name__)
 
 
 def fault_for(error: BaseException) -> pb.Fault:
     if isinstance(error, IpyrayError):
-        public = next(kind for kind in type(error).__mro__ if kind in BY_NAME.values())
-        return pb.Fault(error=public.__name__, message=str(error))
+        return to_fault(error)
     if isinstance(error, EngineError):
         said = pb.Fault(error=IpyrayError.__name__, message=f"Ray failed: {error}")
         return fault_of(error.failure) or said
@@ -23,10 +23,6 @@ def fault_for(error: BaseException) -> pb.Fault:
 
 def ending_for(error: BaseException) -> pb.Ending:
     return pb.Ending(kind=pb.Ending.FAULT, fault=fault_for(error))
-
-
-def error_for(fault: pb.Fault) -> IpyrayError:
-    return BY_NAME.get(fault.error, IpyrayError)(fault.message)
 
 
 def fault_of(failure: RayFailure | None) -> pb.Fault | None:

@@ -1,7 +1,7 @@
 """What a notebook can get back by name: jobs, actors, kept values and sweeps."""
 
 from ipyray_runtime.gateway.core import Gateway
-from ipyray_runtime.gateway.job import Job
+from ipyray_runtime.gateway.job import GatewayJob
 from ipyray_runtime.gateway.values import Value
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -32,7 +32,7 @@ def find(gateway: Gateway, lookup: pb.Lookup) -> list[pb.Holding]:
     return [holding for holding in found if name in ("", holding.name)]
 
 
-def _job(job: Job) -> pb.Holding:
+def _job(job: GatewayJob) -> pb.Holding:
     spec = job.spec
     summary = pb.JobSpec(
         id=spec.id,

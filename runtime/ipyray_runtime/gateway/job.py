@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Literal
 from humanfriendly import format_timespan
 
 from ipyray_runtime.engine.launch import Arguments
+from ipyray_runtime.engine.resources import copies_that_fit, demand_of
 from ipyray_runtime.errors import IpyrayError, RemoteTimeout, WorkerDied
 from ipyray_runtime.gateway import waiting
-from ipyray_runtime.gateway.cargo import Cargo
-from ipyray_runtime.gateway.demand import copies_that_fit, demand_of
 from ipyray_runtime.gateway.event_log import EventLog
 from ipyray_runtime.gateway.faults import ending_for, fault_for
+from ipyray_runtime.gateway.job_blobs import JobBlobs
 from ipyray_runtime.gateway.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -28,14 +28,14 @@ FAILURES_TO_GIVE_UP = 5
 _TICK_SECONDS = 0.5
 
 
-class Job:
+class GatewayJob:
     def __init__(self, gateway: "Gateway", spec: pb.JobSpec) -> None:
         self.gateway = gateway
         self.spec = spec
         self.id = spec.id
         self.kernel = spec.origin.kernel  # the one whose variable holds it
         self.log = EventLog()
-        self.cargo = Cargo(gateway, spec)
+        self.blobs = JobBlobs(gateway, spec)
         self.demand = demand_of(spec.resources)
         self.state: State = "queued"
         self.detail = ""
@@ -129,7 +129,7 @@ class Job:
             self.log.append(event, wake=self.spec.kind != pb.JobSpec.WAITED)
 
     async def arguments_for(self, run: Run) -> Arguments:
-        return await self.cargo.arguments(run.part, self.assignment_for(run))
+        return await self.blobs.arguments(run.part, self.assignment_for(run))
 
     def assignment_for(self, run: Run) -> pb.Assignment:
         assignment = pb.Assignment(
@@ -145,7 +145,7 @@ class Job:
         return assignment
 
     async def take_results(self, run: Run, ending: pb.Ending) -> None:
-        await self.cargo.take_results(run, ending)
+        await self.blobs.take_results(run, ending)
 
     def finish(self) -> None:
         if self.ended is not None:
@@ -157,7 +157,7 @@ class Job:
         self.ended = time.time()
         for timer in self._timers:
             timer.cancel()
-        self.cargo.drop_inputs()
+        self.blobs.drop_inputs()
         self.log.append(pb.Event(finished=verdict))
         self.finished.set()
         self.gateway.jobs.note_end(self)

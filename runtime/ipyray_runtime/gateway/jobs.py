@@ -8,7 +8,7 @@ from ipyray_runtime.engine.driver import RayNode
 from ipyray_runtime.engine.failures import RayFailure
 from ipyray_runtime.errors import ClusterLost, ObjectLost
 from ipyray_runtime.gateway.definition import Definition
-from ipyray_runtime.gateway.job import Job, part_like
+from ipyray_runtime.gateway.job import GatewayJob, part_like
 from ipyray_runtime.gateway.kernels import Kernel
 from ipyray_runtime.gateway.waiting import check_schedulable
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -27,34 +27,34 @@ UNFETCHED_SECONDS = 1800.0
 class Jobs:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self.active: dict[str, Job] = {}
-        self.held: dict[str, Job] = {}  # background jobs, ended or not, until released
-        self._ended: dict[str, Job] = {}
+        self.active: dict[str, GatewayJob] = {}
+        self.held: dict[str, GatewayJob] = {}  # background jobs, ended or not, until released
+        self._ended: dict[str, GatewayJob] = {}
         self._cancelled_early: collections.deque[str] = collections.deque(maxlen=1000)
         gateway.nodes.on_death.append(self._fail_runs_on)
         gateway.kernels.on_gone.append(self._cancel_cells_of)
 
-    def find(self, job_id: str) -> Job | None:
+    def find(self, job_id: str) -> GatewayJob | None:
         return self.active.get(job_id) or self.held.get(job_id) or self._ended.get(job_id)
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str) -> GatewayJob:
         if job := self.find(job_id):
             return job
         if self._gateway.replaced_another:
             raise ClusterLost("its gateway was replaced, and the running work was lost")
         raise ObjectLost("the job and its result have been released")
 
-    def submit(self, spec: pb.JobSpec) -> Job:
+    def submit(self, spec: pb.JobSpec) -> GatewayJob:
         if job := self.find(spec.id):
             return job
         if spec.gateway not in ("", self._gateway.id):
             raise ClusterLost("its gateway was replaced, and the running work was lost")
-        job = (Definition if spec.HasField("define_actor") else Job)(self._gateway, spec)
+        job = (Definition if spec.HasField("define_actor") else GatewayJob)(self._gateway, spec)
         self.active[job.id] = job
         if spec.kind == pb.JobSpec.BACKGROUND:
             self._hold(job)
         try:
-            job.cargo.load()
+            job.blobs.load()
             if job.id in self._cancelled_early:
                 job.cancel()
             elif isinstance(job, Definition):
@@ -72,7 +72,7 @@ class Jobs:
             return
         job = self.get(steering.job)
         if steering.add and job.is_open and not job.stopping:
-            job.cargo.claim_more()
+            job.blobs.claim_more()
             for part in steering.add:
                 if part.index not in job.runs:
                     job.add(part, job.pinned_node())
@@ -84,23 +84,23 @@ class Jobs:
             job.cancel_part(index)
         if steering.forget_before and job.is_open:
             job.log.forget_before(steering.forget_before)
-            job.cargo.forget_results(steering.forget_before)
+            job.blobs.forget_results(steering.forget_before)
         if steering.cancel:
             job.cancel()
 
-    def note_end(self, job: Job) -> None:
+    def note_end(self, job: GatewayJob) -> None:
         self.active.pop(job.id, None)
         if job.id not in self.held:
             self._ended[job.id] = job
             if job.spec.kind == pb.JobSpec.BACKGROUND:
-                job.cargo.results.clear()  # it was released while it ran
+                job.blobs.results.clear()  # it was released while it ran
 
     def release(self, job_id: str) -> None:
         """Free a job's results. One that is running goes on."""
         self._gateway.blobs.claim(job_id)
         job = self.held.pop(job_id, None) or self._ended.get(job_id)
         if job and job.ended:
-            job.cargo.results.clear()
+            job.blobs.results.clear()
 
     def tidy(self) -> None:
         for run in self._gateway.links.runs.values():
@@ -113,12 +113,12 @@ class Jobs:
             if waited and unwatched > ABANDONED_SECONDS and not job.stopping:
                 job.cancel()
         for job in list(self._ended.values()):
-            fetching = job.cargo.results and job.kernel in self._gateway.kernels.by_id
+            fetching = job.blobs.results and job.kernel in self._gateway.kernels.by_id
             if time.time() - (job.ended or 0) > (UNFETCHED_SECONDS if fetching else LINGER_SECONDS):
                 del self._ended[job.id]
-                job.cargo.results.clear()
+                job.blobs.results.clear()
 
-    def _hold(self, job: Job) -> None:
+    def _hold(self, job: GatewayJob) -> None:
         for other in list(self.held.values()):
             same = (other.spec.origin.notebook, other.spec.name)
             # With its kernel gone and its name taken, nothing could reach it again.
@@ -127,7 +127,7 @@ class Jobs:
                 self.release(other.id)
         self.held[job.id] = job
 
-    def _plan(self, job: Job) -> None:
+    def _plan(self, job: GatewayJob) -> None:
         spec, nodes = job.spec, self._gateway.nodes
         if spec.HasField("on"):
             self._gateway.actors.address(job)

@@ -31,22 +31,22 @@ async def leave_ray(gateway: Gateway) -> None:
 
 
 async def watch(gateway: Gateway) -> None:
-    """Returns only if the keeper has gone, and the cluster with it."""
+    """Returns only if the supervisor has gone, and the cluster with it."""
     cluster = gateway.cluster
     last_used = time.monotonic() + _FIRST_JOIN_SECONDS
     while True:
         await asyncio.sleep(_TICK_SECONDS)
         gateway.jobs.tidy()
-        if cluster.keeper and not cluster.keeper.is_alive():
-            shut_down(cluster, "its keeper process was killed")
+        if cluster.supervisor and not cluster.supervisor.is_alive():
+            shut_down(cluster, "its supervisor process was killed")
             return
         if cluster.kind == "local" and gateway.nodes.is_dead(gateway.engine.own_node):
-            gateway.keeper.stop_cluster("its head node stopped answering")
+            gateway.supervisor.stop_cluster("its head node stopped answering")
         if gateway.kernels.notebooks() or work(gateway):
             last_used = time.monotonic()
         elif time.monotonic() - last_used > (limit := _idle_limit(gateway)):
             await leave_ray(gateway)
-            gateway.keeper.stop_cluster(f"it was idle for {format_timespan(limit)}")
+            gateway.supervisor.stop_cluster(f"it was idle for {format_timespan(limit)}")
 
 
 def _idle_limit(gateway: Gateway) -> float:

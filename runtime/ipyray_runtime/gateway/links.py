@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.framing import HEADER, frame
+from ipyray_runtime.protocol.framing import frame, read
 
 if TYPE_CHECKING:
     from ipyray_runtime.gateway.core import Gateway
@@ -21,14 +21,14 @@ _GREETING_BYTES = 16 * 1024
 _log = logging.getLogger(__name__)
 
 
-class Link:
+class WorkerLink:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self.closed = asyncio.Event()
 
     def send(self, message: pb.ToWorker) -> None:
         if not self._writer.is_closing():
-            self._writer.write(frame(message))
+            self._writer.write(frame(message.SerializeToString()))
 
 
 class Links:
@@ -51,7 +51,7 @@ class Links:
             self.address = f"{host}:{self._server.sockets[0].getsockname()[1]}"
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        link, replica = Link(writer), None
+        link, replica = WorkerLink(writer), None
         try:
             greeting = await asyncio.wait_for(_read(reader, _GREETING_BYTES), 6 * SILENCE_SECONDS)
             if not hmac.compare_digest(greeting.secret.encode(), self.secret.encode()):
@@ -82,7 +82,4 @@ class Links:
 
 
 async def _read(reader: asyncio.StreamReader, limit: int) -> pb.FromWorker:
-    (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
-    if size > limit:
-        raise ConnectionError("the message is too large")
-    return pb.FromWorker.FromString(await reader.readexactly(size))
+    return pb.FromWorker.FromString(await read(reader, limit))

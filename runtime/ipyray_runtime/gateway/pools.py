@@ -2,17 +2,17 @@
 module state stays its own."""
 
 import asyncio
-import contextlib
 import json
 import uuid
 from typing import TYPE_CHECKING, Any
 
-from ipyray_runtime.diagnosis.witness import worker_runtime_env
 from ipyray_runtime.engine.failures import EngineError
 from ipyray_runtime.engine.launch import Placement
+from ipyray_runtime.engine.resources import Demand
 from ipyray_runtime.errors import ClusterLost
-from ipyray_runtime.gateway.demand import Demand
 from ipyray_runtime.gateway.kernels import Kernel
+from ipyray_runtime.gateway.monitor.cluster_monitor import worker_runtime_env
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Pools:
         environment = self._runtime_env(pool, {}, [])
 
         async def warm() -> None:
-            with contextlib.suppress(EngineError, ClusterLost):
+            with suppress(EngineError, ClusterLost):
                 await self._gateway.launcher.warm_up(environment)
             self._warming.pop(environment, None)
 

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Literal
 from ipyray_runtime.engine.failures import RayFailure
 from ipyray_runtime.engine.launch import Arguments, RayActor, Task
 from ipyray_runtime.errors import ActorDied
-from ipyray_runtime.gateway.faults import error_for, fault_for, fault_of
-from ipyray_runtime.gateway.links import Link
+from ipyray_runtime.gateway.faults import fault_for, fault_of
+from ipyray_runtime.gateway.links import WorkerLink
 from ipyray_runtime.gateway.run import RAY_VERDICT_SECONDS, Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.protocol.naming import replica_name
 
 if TYPE_CHECKING:
-    from ipyray_runtime.gateway.actors import Actor
+    from ipyray_runtime.gateway.actors import GatewayActor
 
 
 class Replica:
-    def __init__(self, actor: "Actor", rank: int, restarts: int = 0) -> None:
+    def __init__(self, actor: "GatewayActor", rank: int, restarts: int = 0) -> None:
         self.id = uuid.uuid4().hex
         self.actor = actor
         self.rank = rank
@@ -28,7 +29,7 @@ class Replica:
         self.ray_name = replica_name(actor.notebook, actor.name, rank)
         self.ray: RayActor | None = None
         self.accepts_runs = False
-        self.link: Link | None = None
+        self.link: WorkerLink | None = None
         self.started: pb.Started | None = None
         self.state: Literal["starting", "alive", "dead"] = "starting"
         self.running: list[Run] = []
@@ -58,7 +59,7 @@ class Replica:
     async def admit(self, run: Run) -> None:
         """Wait for the run's turn."""
         if self.state == "dead":
-            raise error_for(await asyncio.shield(self.death))
+            raise to_error(await asyncio.shield(self.death))
         turn = asyncio.get_running_loop().create_future()
         self._queue.append((run, turn))
         self.advance()

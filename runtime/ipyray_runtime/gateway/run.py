@@ -1,22 +1,22 @@
 """One attempt at one part of a job: placing it, hearing from it, and stopping it."""
 
 import asyncio
-import contextlib
 import time
 import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ipyray_runtime.engine.failures import EngineError, RayFailure
-from ipyray_runtime.engine.launch import Gang, Task
+from ipyray_runtime.engine.launch import PlacementGroup, Task
+from ipyray_runtime.engine.resources import Demand, demand_of
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway.demand import Demand, demand_of
 from ipyray_runtime.gateway.faults import ending_for, fault_of
-from ipyray_runtime.gateway.links import Link
+from ipyray_runtime.gateway.links import WorkerLink
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 if TYPE_CHECKING:
-    from ipyray_runtime.gateway.job import Job
+    from ipyray_runtime.gateway.job import GatewayJob
     from ipyray_runtime.gateway.replica import Replica
 
 # From an interrupt to a kill. The promise is 2 s from the key press.
@@ -29,7 +29,7 @@ NEVER_BEGAN = "It had not begun, and will not run."
 
 class Run:
     def __init__(
-        self, job: "Job", part: pb.Part, node: str = "", replica: "Replica | None" = None
+        self, job: "GatewayJob", part: pb.Part, node: str = "", replica: "Replica | None" = None
     ) -> None:
         self.id = uuid.uuid4().hex
         self.job = job
@@ -40,12 +40,12 @@ class Run:
         self.started_at = 0.0
         self.heard_at = time.time()
         self.last_output = ""
-        self.link: Link | None = None
+        self.link: WorkerLink | None = None
         self.task: Task | None = None
         self.stopping = False
         self.timed_out = False
         self._gateway = job.gateway
-        self._gang: Gang | None = None
+        self._group: PlacementGroup | None = None
         self._unwinding = False
         self._placing: asyncio.Task[None] | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -76,13 +76,13 @@ class Run:
             self._placing.cancel()
             for timer in self._timers:
                 timer.cancel()
-            if self._gang:
-                self._gang.remove()
+            if self._group:
+                self._group.remove()
             if not (self.replica and self.task):
                 self.retire()
             self.task = None
 
-    def hear(self, link: Link, message: pb.FromWorker) -> None:
+    def hear(self, link: WorkerLink, message: pb.FromWorker) -> None:
         event = message.event
         self.heard_at = time.time()
         self._unwinding |= message.unwinding
@@ -160,14 +160,14 @@ class Run:
                 return
             placement = gateway.pools.placement(job.spec, self.demands[0], self.node)
             if self.part.bundles:
-                self._gang = await gateway.launcher.reserve(self.demands)
-                await self._gang.ready()
+                self._group = await gateway.launcher.reserve(self.demands)
+                await self._group.ready()
             await gateway.pools.warmed(placement)
-            self.task = await gateway.launcher.submit(placement, self._gang, arguments, self.fail)
+            self.task = await gateway.launcher.submit(placement, self._group, arguments, self.fail)
         except Exception as error:
             self.settle(ending_for(error))
 
-    def _begin(self, link: Link, started: pb.Started) -> None:
+    def _begin(self, link: WorkerLink, started: pb.Started) -> None:
         started.node_name = self._gateway.nodes.name_of(started.node)
         self.link, self.started, self.started_at = link, started, time.time()
         if self.replica:
@@ -209,7 +209,9 @@ class Run:
         if not self.replica:
             self.task.cancel(force=True)
             self.task = None
-        self.settle(pb.Ending(kind=pb.Ending.CANCELLED, detail=detail))
+        self.settle(
+            pb.Ending(kind=pb.Ending.CANCELLED, detail=detail, still_running=bool(self.replica))
+        )
 
     async def _explain(self, failure: RayFailure | None) -> pb.Ending:
         if failure and failure.kind == "cancelled" and self.stopping:
@@ -217,7 +219,7 @@ class Run:
         if self.link:
             # Its last output may still be in the socket.
             self._gateway.links.runs[self.id] = self
-            with contextlib.suppress(TimeoutError):
+            with suppress(TimeoutError):
                 await asyncio.wait_for(self.link.closed.wait(), 0.3)
             self.link.send(pb.ToWorker(run=self.id, interrupt=True))  # it may outlive its node
             self.retire()

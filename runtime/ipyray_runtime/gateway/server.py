@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.core import Gateway
 from ipyray_runtime.gateway.faults import fault_for
-from ipyray_runtime.protocol import CLUSTER_HEADER, MAX_MESSAGE_BYTES, TOKEN_HEADER
+from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -131,7 +131,7 @@ def _names_a_window(request: Message, context: Context) -> bool:
 async def _abort(context: Context, error: Exception) -> NoReturn:
     fault = fault_for(error)
     details = f"{fault.error}: {fault.message}".encode()[:_DETAILS_BYTES].decode(errors="ignore")
-    await context.abort(grpc.StatusCode.ABORTED, details)
+    await context.abort(grpc.StatusCode.ABORTED, details, ((CODE_TRAILER, fault.code),))
 
 
 def _serialize(reply: Message | bytes) -> bytes:

@@ -11,17 +11,17 @@ from ipyray_runtime.engine.failures import EngineError
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway import holdings
 from ipyray_runtime.gateway.core import Gateway
-from ipyray_runtime.gateway.faults import error_for
-from ipyray_runtime.gateway.job import Job
+from ipyray_runtime.gateway.job import GatewayJob
 from ipyray_runtime.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_error
 
 
 class GatewayService:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
-    async def join(self, hello: pb.Hello) -> AsyncIterator[pb.Pulse]:
+    async def join(self, hello: pb.Hello) -> AsyncIterator[pb.Heartbeat]:
         gateway = self._gateway
         _check_versions(hello)
         kernel = await gateway.kernels.join(hello)
@@ -30,7 +30,7 @@ class GatewayService:
                 gateway.pools.welcome(hello.kernel)
             while True:
                 notices, kernel.notices = kernel.notices, []
-                yield pb.Pulse(
+                yield pb.Heartbeat(
                     cluster=gateway.cluster.id,
                     gateway=gateway.id,
                     notebook=kernel.notebook,
@@ -54,7 +54,7 @@ class GatewayService:
         except EngineError as error:
             name, node = self._gateway.blobs.node_of(chunk.digest)
             fault = await self._gateway.observer.explain_lost_value(name, node, error.failure)
-            raise error_for(fault) from None
+            raise to_error(fault) from None
 
     def submit(self, spec: pb.JobSpec) -> AsyncIterator[bytes]:
         return _follow(lambda: self._gateway.jobs.submit(spec), 0)
@@ -76,8 +76,8 @@ class GatewayService:
         return pb.Empty()
 
     async def changes(self, request: pb.ChangesRequest) -> pb.Json:
-        board = self._gateway.board
-        changes = await board.changes(list(request.tables), request.since, request.wait)
+        tables = self._gateway.tables
+        changes = await tables.changes(list(request.tables), request.since, request.wait)
         return pb.Json(text=json.dumps(changes, allow_nan=False))
 
     async def act(self, action: pb.Action) -> pb.Json:
@@ -92,7 +92,7 @@ class GatewayService:
         return pb.Json(text=json.dumps(await perform(**arguments)))
 
 
-async def _follow(find: Callable[[], Job], position: int) -> AsyncIterator[bytes]:
+async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncIterator[bytes]:
     job = find()
     job.watchers += 1
     labels = pb.Batch(labels=job.labels).SerializeToString()

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable
 from typing import Literal
 
-from ipyray_runtime.gateway.actors import Actor
+from ipyray_runtime.gateway.actors import GatewayActor
 from ipyray_runtime.gateway.blobs import Blob
 from ipyray_runtime.gateway.core import Gateway
-from ipyray_runtime.gateway.job import Job
+from ipyray_runtime.gateway.job import GatewayJob
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.parcels import size_of
+from ipyray_runtime.protocol.payloads import size_of
 from ipyray_runtime.protocol.rows import ClusterRow, JobRow, KernelRow, ObjectRow, Owner
 
 # Ray's health is doubted early, though the cluster is given up on only much later.
@@ -18,10 +18,10 @@ SHOWN_AFTER_SECONDS = 1.0
 
 
 def install(gateway: Gateway) -> None:
-    gateway.board.derive("cluster", lambda: {"cluster": _cluster(gateway)})
-    gateway.board.derive("kernels", lambda: _kernels(gateway))
-    gateway.board.derive("jobs", lambda: _jobs(gateway))
-    gateway.board.derive("objects", lambda: _objects(gateway))
+    gateway.tables.derive("cluster", lambda: {"cluster": _cluster(gateway)})
+    gateway.tables.derive("kernels", lambda: _kernels(gateway))
+    gateway.tables.derive("jobs", lambda: _jobs(gateway))
+    gateway.tables.derive("objects", lambda: _objects(gateway))
 
 
 def owner_of(origin: pb.Origin) -> Owner:
@@ -123,13 +123,16 @@ def _objects(gateway: Gateway) -> dict[str, ObjectRow]:
         if value.lost:
             continue
         row = add(key, value.kept.name, "kept", value.origin, value.blobs)
-        row["type_name"], row["size"] = value.kept.type_name, size_of(value.kept.parcel)
+        row["type_name"], row["size"] = value.kept.type_name, size_of(value.kept.payload)
     for job in gateway.jobs.held.values():
-        results = (blob for _, blobs, _ in job.cargo.results for blob in blobs)
+        results = (blob for _, blobs, _ in job.blobs.results for blob in blobs)
         add(job.id, job.spec.name or job.title, "result", job.spec.origin, results)
-    users: list[Job | Actor] = [*gateway.jobs.active.values(), *gateway.actors.by_name.values()]
+    users: list[GatewayJob | GatewayActor] = [
+        *gateway.jobs.active.values(),
+        *gateway.actors.by_name.values(),
+    ]
     for user in users:
-        for blob in user.cargo.inputs:
+        for blob in user.blobs.inputs:
             add(f"input/{user.spec.id}/{blob.label}", blob.label, "input", user.spec.origin, [blob])
     for blob in gateway.blobs.cache.values():
         add(cached_id(blob), blob.label, "cached", blob.origin, [blob])

@@ -4,7 +4,7 @@ import weakref
 from dataclasses import dataclass
 
 from ipyray_runtime.engine.driver import Stored
-from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.errors import Code, ObjectLost
 from ipyray_runtime.gateway.blobs import Blob
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -70,7 +70,7 @@ class Values:
             elif reference := self._references.get(key):
                 references.append(reference)
             else:
-                raise ObjectLost(key)  # the kernel knows its name
+                raise ObjectLost(key)._with_code(Code.INPUT_GONE)
         return values, references
 
     def release(self, key: str) -> None:

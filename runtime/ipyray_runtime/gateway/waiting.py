@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from ipyray_runtime.engine.resources import Demand, add_up, check_fits, describe, shortfall
 from ipyray_runtime.errors import Unschedulable
-from ipyray_runtime.gateway.demand import Demand, add_up, check_fits, describe, shortfall
 
 if TYPE_CHECKING:
     from ipyray_runtime.gateway.core import Gateway

@@ -1,6 +1,6 @@
-"""The gateway's protocol and its one client."""
+"""The gateway's messages, the rows of its tables, and its actions."""
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 # A piece below this size travels inside its message; a larger one goes through the object store.
 INLINE_BYTES = 96 * 1024
@@ -16,6 +16,7 @@ SILENCE_SECONDS = 10.0
 SURVEY_SECONDS = 45.0
 
 TOKEN_HEADER = "ipyray-token"
+CODE_TRAILER = "ipyray-code"
 # An address and its token outlive a cluster, and no client may slip into the next one unaware.
 CLUSTER_HEADER = "ipyray-cluster"
 # A gateway's certificate is pinned, so the name in it need not be its host's.

@@ -72,7 +72,7 @@ class Hello(google.protobuf.message.Message):
 global___Hello = Hello
 
 @typing.final
-class Pulse(google.protobuf.message.Message):
+class Heartbeat(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CLUSTER_FIELD_NUMBER: builtins.int
@@ -101,7 +101,7 @@ class Pulse(google.protobuf.message.Message):
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "nodes_seen", b"nodes_seen", "notebook", b"notebook", "notices", b"notices"]) -> None: ...
 
-global___Pulse = Pulse
+global___Heartbeat = Heartbeat
 
 @typing.final
 class Piece(google.protobuf.message.Message):
@@ -133,7 +133,7 @@ class Piece(google.protobuf.message.Message):
 global___Piece = Piece
 
 @typing.final
-class Parcel(google.protobuf.message.Message):
+class Payload(google.protobuf.message.Message):
     """User bytes. Only kernels and workers look inside."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -148,7 +148,7 @@ class Parcel(google.protobuf.message.Message):
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["pieces", b"pieces"]) -> None: ...
 
-global___Parcel = Parcel
+global___Payload = Payload
 
 @typing.final
 class Reservation(google.protobuf.message.Message):
@@ -233,22 +233,22 @@ class KeptValue(google.protobuf.message.Message):
     KEY_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     TYPE_NAME_FIELD_NUMBER: builtins.int
-    PARCEL_FIELD_NUMBER: builtins.int
+    PAYLOAD_FIELD_NUMBER: builtins.int
     key: builtins.str
     name: builtins.str
     type_name: builtins.str
     @property
-    def parcel(self) -> global___Parcel: ...
+    def payload(self) -> global___Payload: ...
     def __init__(
         self,
         *,
         key: builtins.str = ...,
         name: builtins.str = ...,
         type_name: builtins.str = ...,
-        parcel: global___Parcel | None = ...,
+        payload: global___Payload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["parcel", b"parcel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "parcel", b"parcel", "type_name", b"type_name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["payload", b"payload"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "payload", b"payload", "type_name", b"type_name"]) -> None: ...
 
 global___KeptValue = KeptValue
 
@@ -401,7 +401,7 @@ class Work(google.protobuf.message.Message):
     SOURCE_FIELD_NUMBER: builtins.int
     FILENAME_FIELD_NUMBER: builtins.int
     INPUTS_FIELD_NUMBER: builtins.int
-    WORLD_FIELD_NUMBER: builtins.int
+    PROCESS_STATE_FIELD_NUMBER: builtins.int
     KEPT_INPUTS_FIELD_NUMBER: builtins.int
     RETURNS_FIELD_NUMBER: builtins.int
     HARNESS_FIELD_NUMBER: builtins.int
@@ -413,9 +413,9 @@ class Work(google.protobuf.message.Message):
     """a module whose run(context) runs the cell: see worker/context.py"""
     item_name: builtins.str
     @property
-    def inputs(self) -> global___Parcel: ...
+    def inputs(self) -> global___Payload: ...
     @property
-    def world(self) -> global___Parcel: ...
+    def process_state(self) -> global___Payload: ...
     @property
     def kept_inputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """keys of the kept values and Ray references among the inputs"""
@@ -431,16 +431,16 @@ class Work(google.protobuf.message.Message):
         *,
         source: builtins.str = ...,
         filename: builtins.str = ...,
-        inputs: global___Parcel | None = ...,
-        world: global___Parcel | None = ...,
+        inputs: global___Payload | None = ...,
+        process_state: global___Payload | None = ...,
         kept_inputs: collections.abc.Iterable[builtins.str] | None = ...,
         returns: global___Returns | None = ...,
         harness: builtins.str = ...,
         call: global___Call | None = ...,
         item_name: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["call", b"call", "inputs", b"inputs", "returns", b"returns", "world", b"world"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "filename", b"filename", "harness", b"harness", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "returns", b"returns", "source", b"source", "world", b"world"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["call", b"call", "inputs", b"inputs", "process_state", b"process_state", "returns", b"returns"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "filename", b"filename", "harness", b"harness", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "process_state", b"process_state", "returns", b"returns", "source", b"source"]) -> None: ...
 
 global___Work = Work
 
@@ -453,17 +453,17 @@ class Part(google.protobuf.message.Message):
     INDEX_FIELD_NUMBER: builtins.int
     ITEM_FIELD_NUMBER: builtins.int
     SEED_FIELD_NUMBER: builtins.int
-    BRIEF_FIELD_NUMBER: builtins.int
+    TRIAL_SPEC_FIELD_NUMBER: builtins.int
     LABEL_FIELD_NUMBER: builtins.int
     BUNDLES_FIELD_NUMBER: builtins.int
     index: builtins.int
     seed: builtins.int
     """absent: the notebook's own random state, which comes back"""
-    brief: builtins.bytes
+    trial_spec: builtins.bytes
     """for the harness"""
     label: builtins.str
     @property
-    def item(self) -> global___Parcel:
+    def item(self) -> global___Payload:
         """bound to Work.item_name"""
 
     @property
@@ -474,14 +474,14 @@ class Part(google.protobuf.message.Message):
         self,
         *,
         index: builtins.int = ...,
-        item: global___Parcel | None = ...,
+        item: global___Payload | None = ...,
         seed: builtins.int | None = ...,
-        brief: builtins.bytes = ...,
+        trial_spec: builtins.bytes = ...,
         label: builtins.str = ...,
         bundles: collections.abc.Iterable[global___Resources] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "item", b"item", "seed", b"seed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "brief", b"brief", "bundles", b"bundles", "index", b"index", "item", b"item", "label", b"label", "seed", b"seed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "bundles", b"bundles", "index", b"index", "item", b"item", "label", b"label", "seed", b"seed", "trial_spec", b"trial_spec"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
 
 global___Part = Part
@@ -691,29 +691,29 @@ global___Output = Output
 
 @typing.final
 class Raised(google.protobuf.message.Message):
-    """An exception of the user's code. The text stands in when the parcel cannot be loaded."""
+    """An exception of the user's code. The text stands in when the payload cannot be loaded."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TYPE_NAME_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     TRACEBACK_FIELD_NUMBER: builtins.int
-    PARCEL_FIELD_NUMBER: builtins.int
+    PAYLOAD_FIELD_NUMBER: builtins.int
     type_name: builtins.str
     message: builtins.str
     traceback: builtins.str
     @property
-    def parcel(self) -> global___Parcel: ...
+    def payload(self) -> global___Payload: ...
     def __init__(
         self,
         *,
         type_name: builtins.str = ...,
         message: builtins.str = ...,
         traceback: builtins.str = ...,
-        parcel: global___Parcel | None = ...,
+        payload: global___Payload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["parcel", b"parcel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "parcel", b"parcel", "traceback", b"traceback", "type_name", b"type_name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["payload", b"payload"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "payload", b"payload", "traceback", b"traceback", "type_name", b"type_name"]) -> None: ...
 
 global___Raised = Raised
 
@@ -725,15 +725,19 @@ class Fault(google.protobuf.message.Message):
 
     ERROR_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    CODE_FIELD_NUMBER: builtins.int
     error: builtins.str
     message: builtins.str
+    code: builtins.str
+    """see errors.Code"""
     def __init__(
         self,
         *,
         error: builtins.str = ...,
         message: builtins.str = ...,
+        code: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "message", b"message"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "error", b"error", "message", b"message"]) -> None: ...
 
 global___Fault = Fault
 
@@ -780,7 +784,7 @@ class Ending(google.protobuf.message.Message):
 
     KIND_FIELD_NUMBER: builtins.int
     RESULT_FIELD_NUMBER: builtins.int
-    WORLD_FIELD_NUMBER: builtins.int
+    PROCESS_STATE_FIELD_NUMBER: builtins.int
     RAISED_FIELD_NUMBER: builtins.int
     FAULT_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int
@@ -792,6 +796,7 @@ class Ending(google.protobuf.message.Message):
     LOST_INPUT_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     IS_METHOD_FIELD_NUMBER: builtins.int
+    STILL_RUNNING_FIELD_NUMBER: builtins.int
     kind: global___Ending.Kind.ValueType
     detail: builtins.str
     """how a cancelled run stopped"""
@@ -802,12 +807,14 @@ class Ending(google.protobuf.message.Message):
     """the label of an input that the worker could not fetch"""
     is_method: builtins.bool
     """the attribute that was read is to be called in the actor"""
+    still_running: builtins.bool
+    """it was cancelled, but goes on in its actor"""
     @property
-    def result(self) -> global___Parcel:
+    def result(self) -> global___Payload:
         """the value and the changes; absent if the worker could send none"""
 
     @property
-    def world(self) -> global___Parcel:
+    def process_state(self) -> global___Payload:
         """changes to the random state and the settings"""
 
     @property
@@ -828,8 +835,8 @@ class Ending(google.protobuf.message.Message):
         self,
         *,
         kind: global___Ending.Kind.ValueType = ...,
-        result: global___Parcel | None = ...,
-        world: global___Parcel | None = ...,
+        result: global___Payload | None = ...,
+        process_state: global___Payload | None = ...,
         raised: global___Raised | None = ...,
         fault: global___Fault | None = ...,
         detail: builtins.str = ...,
@@ -841,9 +848,10 @@ class Ending(google.protobuf.message.Message):
         lost_input: builtins.str = ...,
         outputs: collections.abc.Iterable[global___Output] | None = ...,
         is_method: builtins.bool = ...,
+        still_running: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["fault", b"fault", "raised", b"raised", "result", b"result", "world", b"world"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "world", b"world"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["fault", b"fault", "process_state", b"process_state", "raised", b"raised", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "process_state", b"process_state", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "still_running", b"still_running"]) -> None: ...
 
 global___Ending = Ending
 

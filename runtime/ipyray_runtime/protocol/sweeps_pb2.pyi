@@ -20,28 +20,28 @@ else:
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
-class SweepWish(google.protobuf.message.Message):
+class SweepRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     class _Choice:
         ValueType = typing.NewType("ValueType", builtins.int)
         V: typing_extensions.TypeAlias = ValueType
 
-    class _ChoiceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[SweepWish._Choice.ValueType], builtins.type):
+    class _ChoiceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[SweepRequest._Choice.ValueType], builtins.type):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
-        SAME: SweepWish._Choice.ValueType  # 0
+        SAME: SweepRequest._Choice.ValueType  # 0
         """the run with the same identity, else a new one"""
-        LATEST: SweepWish._Choice.ValueType  # 1
+        LATEST: SweepRequest._Choice.ValueType  # 1
         """--resume"""
-        NEW: SweepWish._Choice.ValueType  # 2
+        NEW: SweepRequest._Choice.ValueType  # 2
         """--fresh"""
 
     class Choice(_Choice, metaclass=_ChoiceEnumTypeWrapper): ...
-    SAME: SweepWish.Choice.ValueType  # 0
+    SAME: SweepRequest.Choice.ValueType  # 0
     """the run with the same identity, else a new one"""
-    LATEST: SweepWish.Choice.ValueType  # 1
+    LATEST: SweepRequest.Choice.ValueType  # 1
     """--resume"""
-    NEW: SweepWish.Choice.ValueType  # 2
+    NEW: SweepRequest.Choice.ValueType  # 2
     """--fresh"""
 
     REQUEST_FIELD_NUMBER: builtins.int
@@ -50,17 +50,17 @@ class SweepWish(google.protobuf.message.Message):
     request: builtins.str
     manifest: builtins.str
     """JSON: see sweeps/runs.py"""
-    choice: global___SweepWish.Choice.ValueType
+    choice: global___SweepRequest.Choice.ValueType
     def __init__(
         self,
         *,
         request: builtins.str = ...,
         manifest: builtins.str = ...,
-        choice: global___SweepWish.Choice.ValueType = ...,
+        choice: global___SweepRequest.Choice.ValueType = ...,
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["choice", b"choice", "manifest", b"manifest", "request", b"request"]) -> None: ...
 
-global___SweepWish = SweepWish
+global___SweepRequest = SweepRequest
 
 @typing.final
 class SweepPlan(google.protobuf.message.Message):

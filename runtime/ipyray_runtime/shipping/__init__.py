@@ -1,17 +1,17 @@
 """Moves a cell's values between kernel and worker, so that a remote cell acts like a local one.
 
 The kernel calls `analyse` and `pack`; the worker calls `unpack`, runs the cell and calls
-`Delivery.collect`; the kernel then calls `Shipment.apply`. docs/values.md says what travels.
+`LoadedInputs.collect`; the kernel then calls `SentInputs.apply`. docs/values.md says what travels.
 """
 
+from ipyray_runtime.shipping.analysis.names import CellNames, analyse
+from ipyray_runtime.shipping.changes.rebinding import rebind_instances
 from ipyray_runtime.shipping.context import Kept
-from ipyray_runtime.shipping.delivery import Collected, Delivery, begin_run, unpack
-from ipyray_runtime.shipping.names import CellNames, analyse
+from ipyray_runtime.shipping.loaded_inputs import Collected, LoadedInputs, begin_run, unpack
 from ipyray_runtime.shipping.outputs import KeptValue
-from ipyray_runtime.shipping.parcel import Parcel, Piece
-from ipyray_runtime.shipping.rebinding import rebind_instances
+from ipyray_runtime.shipping.payload import Payload, Piece
 from ipyray_runtime.shipping.replies import Applied, Detached, open_detached
-from ipyray_runtime.shipping.shipment import Shipment, pack
+from ipyray_runtime.shipping.sent_inputs import SentInputs, pack
 from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
 
@@ -19,13 +19,13 @@ __all__ = [
     "Applied",
     "CellNames",
     "Collected",
-    "Delivery",
     "Detached",
     "Kept",
     "KeptValue",
-    "Parcel",
+    "LoadedInputs",
+    "Payload",
     "Piece",
-    "Shipment",
+    "SentInputs",
     "analyse",
     "begin_run",
     "dumps",

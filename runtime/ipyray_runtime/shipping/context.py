@@ -74,7 +74,7 @@ class Sender:
 
 @dataclass
 class Receiver:
-    """The settings for loading one parcel."""
+    """The settings for loading one payload."""
 
     namespace: Namespace
     # The globals of notebook functions.

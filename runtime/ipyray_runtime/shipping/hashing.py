@@ -7,12 +7,13 @@ from typing import Any
 
 import xxhash
 
-from ipyray_runtime.shipping import classes, functions, reducing
+from ipyray_runtime.shipping import reducing
 from ipyray_runtime.shipping.context import Call, Kept, Marker, Sender
 from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
-from ipyray_runtime.shipping.parcel import digest_of
+from ipyray_runtime.shipping.payload import digest_of
 from ipyray_runtime.shipping.reducing import ATOMS
+from ipyray_runtime.shipping.types import classes, functions
 from ipyray_runtime.shipping.writer import is_flat
 
 # Class attributes that depend on where or how often the class was used.

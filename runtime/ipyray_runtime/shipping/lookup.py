@@ -1,10 +1,11 @@
 """Questions about classes and libraries, answered without importing anything."""
 
-import contextlib
 import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from ipyray_runtime.log import suppress
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ def is_importable(obj: Any) -> bool:
         return False
     found = sys.modules.get(module)
     if found is None and module.partition(".")[0] in sys.modules:
-        with contextlib.suppress(ImportError):  # a public module that its package loads lazily
+        with suppress(ImportError):  # a public module that its package loads lazily
             found = importlib.import_module(module)
     for part in obj.__qualname__.split("."):
         found = getattr(found, part, None)

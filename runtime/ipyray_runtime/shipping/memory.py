@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ipyray_runtime.shipping.parcel import digest_of
+from ipyray_runtime.shipping.payload import digest_of
 
 # Up to this size a received array is copied into memory of its own, so that it can be resized.
 _OWNED_BYTES = 1024**2

@@ -1,6 +1,5 @@
 """Writes a reply: the value, the variables and the patches, leaving behind what cannot travel."""
 
-import contextlib
 import gc
 import os
 import types
@@ -8,13 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping.instances import layout_of
-from ipyray_runtime.shipping.parcel import Parcel, read_header, readable_size
+from ipyray_runtime.shipping.changes.tracker import InputChanges
 from ipyray_runtime.shipping.paths import Untransportable, reachable, type_name
+from ipyray_runtime.shipping.payload import Payload, read_header, readable_size
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, describe
 from ipyray_runtime.shipping.reducing import ATOMS
-from ipyray_runtime.shipping.tracker import Changes
+from ipyray_runtime.shipping.types.instances import layout_of
 from ipyray_runtime.shipping.values import write_value
 from ipyray_runtime.shipping.writer import Segment, Writer
 
@@ -24,12 +24,12 @@ _MAX_NOTES = 20
 
 @dataclass(frozen=True)
 class KeptValue:
-    """A value that stays on the cluster. `loads` reads its parcel."""
+    """A value that stays on the cluster. `loads` reads its payload."""
 
     key: str
     name: str
     type_name: str
-    parcel: Parcel
+    payload: Payload
 
 
 class LeftBehind:
@@ -44,11 +44,11 @@ class LeftBehind:
 
 def _as_shown(value: Any) -> str:
     """As a notebook prints it, if this node has IPython."""
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         from IPython.lib.pretty import pretty
 
         return str(pretty(value))
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         return repr(value)
     return object.__repr__(value)
 
@@ -69,7 +69,7 @@ def has_identity(value: Any) -> bool:
     return type(value) not in ATOMS and not (type(value) is tuple and not value)
 
 
-class Keeper:
+class KeptValueWriter:
     """Turns values into kept values, once each however many graphs refer to them."""
 
     def __init__(self, new_writer: Callable[[], Writer], loaded: Mapping[str, Any]) -> None:
@@ -82,29 +82,29 @@ class Keeper:
     def keep(self, name: str, value: Any, key: str = "") -> str:
         """Raises Untransportable."""
         label = "result" if name == VALUE else name
-        parcel = write_value(value, self._new_writer(), label)
+        payload = write_value(value, self._new_writer(), label)
         key = key or os.urandom(16).hex()
-        self.kept.append(KeptValue(key, label, type_name(value), parcel))
-        size = sum(len(piece.data) for piece in parcel)
-        self.descriptions[key] = (label, type_name(value), size, read_header(parcel)["globals"])
+        self.kept.append(KeptValue(key, label, type_name(value), payload))
+        size = sum(len(piece.data) for piece in payload)
+        self.descriptions[key] = (label, type_name(value), size, read_header(payload)["globals"])
         if has_identity(value):
             self.keys[id(value)] = key
         return key
 
 
 class ReplyWriter:
-    def __init__(self, writer: Writer, keeper: Keeper, max_fetch: int) -> None:
+    def __init__(self, writer: Writer, kept_writer: KeptValueWriter, max_fetch: int) -> None:
         self.writer = writer
         self.notes: list[str] = []
-        self._keeper = keeper
+        self._kept_writer = kept_writer
         self._max_fetch = max_fetch
         self._stand_ins: list[object] = []
-        for key, kept in keeper.keys.items():
+        for key, kept in kept_writer.keys.items():
             self._send_as_handle(key, kept)
 
     def add(self, name: str, value: Any) -> None:
-        if name in self._keeper.by_name:
-            self._add_handle(name, self._keeper.by_name[name])
+        if name in self._kept_writer.by_name:
+            self._add_handle(name, self._kept_writer.by_name[name])
             return
         try:
             segment = self.writer.pickle(name, value)
@@ -112,7 +112,7 @@ class ReplyWriter:
             if not reason:
                 self.writer.add(segment)
                 return
-            key = self._keeper.by_name[name] = self._keeper.keep(name, value)
+            key = self._kept_writer.by_name[name] = self._kept_writer.keep(name, value)
         except Untransportable as error:
             self._leave_behind(name, value, error)
             return
@@ -144,7 +144,7 @@ class ReplyWriter:
         if name == VALUE:
             self.writer.add(self.writer.pickle(name, LeftBehind(_as_shown(value)[:_MAX_REPR])))
 
-    def add_patches(self, changes: Changes, name_of: Callable[[int], str]) -> None:
+    def add_patches(self, changes: InputChanges, name_of: Callable[[int], str]) -> None:
         writes = [(None, number, windows) for number, windows in changes.blocks.items()]
         batches = [
             [(patch.stage, number, patch.change, patch.arguments) for patch in patches]

@@ -8,11 +8,11 @@ import types
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from ipyray_runtime.shipping import arrays, classes, functions, instances, tensors
 from ipyray_runtime.shipping.context import Refusal
 from ipyray_runtime.shipping.lookup import is_importable, loaded_type, travels_by_value
 from ipyray_runtime.shipping.recursion import MAX_DEPTH
 from ipyray_runtime.shipping.reducing import ATOMS
+from ipyray_runtime.shipping.types import arrays, classes, functions, instances, tensors
 
 _MAX_SEARCHED = 2_000_000
 _MAX_STEPS_SHOWN = 12

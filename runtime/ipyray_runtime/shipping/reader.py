@@ -8,13 +8,13 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ipyray_runtime.errors import IpyrayError, NotSerializable
-from ipyray_runtime.shipping import functions, instances
+from ipyray_runtime.errors import Code, IpyrayError, NotSerializable
 from ipyray_runtime.shipping.context import READER, Receiver
 from ipyray_runtime.shipping.lookup import forget_answers
 from ipyray_runtime.shipping.memory import Block, Digests, Place, Region, Window
-from ipyray_runtime.shipping.parcel import Location, ParcelContents
+from ipyray_runtime.shipping.payload import Location, PayloadContents
 from ipyray_runtime.shipping.recursion import guarded
+from ipyray_runtime.shipping.types import functions, instances
 
 VALUE = "__ipyray_value__"
 PATCHES = "__ipyray_patches__"
@@ -90,7 +90,7 @@ class Reader:
     def __init__(
         self,
         header: dict[str, Any],
-        contents: ParcelContents,
+        contents: PayloadContents,
         receiver: Receiver,
         find_kept: Callable[[str], Any],
         *,
@@ -181,4 +181,6 @@ class Reader:
                 reason = instances.runaway_message(owner)
         elif tuple(self._header["python"]) != sys.version_info[:2]:
             reason += " (it was stored by Python {}.{})".format(*self._header["python"])
-        return NotSerializable(f"{subject[0].upper()}{subject[1:]} could not be loaded: {reason}")
+        return NotSerializable(
+            f"{subject[0].upper()}{subject[1:]} could not be loaded: {reason}"
+        )._with_code(Code.NOT_LOADED)

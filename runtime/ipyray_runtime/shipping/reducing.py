@@ -11,7 +11,9 @@ from typing import Any
 
 import cloudpickle
 
-from ipyray_runtime.shipping import (
+from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
+from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
+from ipyray_runtime.shipping.types import (
     arrays,
     classes,
     expressions,
@@ -21,9 +23,7 @@ from ipyray_runtime.shipping import (
     standard,
     tensors,
 )
-from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
-from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
-from ipyray_runtime.shipping.standard import Reducer
+from ipyray_runtime.shipping.types.standard import Reducer
 
 SCALARS = frozenset({type(None), bool, int, float, complex})
 ATOMS = SCALARS | {str, bytes}

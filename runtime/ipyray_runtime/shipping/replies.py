@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ipyray_runtime.shipping import instances, tensors
 from ipyray_runtime.shipping.context import Namespace, Receiver
 from ipyray_runtime.shipping.memory import Region, scatter
-from ipyray_runtime.shipping.parcel import Parcel, ParcelContents, read_header
 from ipyray_runtime.shipping.paths import type_name
+from ipyray_runtime.shipping.payload import Payload, PayloadContents, read_header
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, Reader
+from ipyray_runtime.shipping.types import instances, tensors
 from ipyray_runtime.shipping.values import MakeRef
 
 if TYPE_CHECKING:
-    from ipyray_runtime.shipping.shipment import Shipment
+    from ipyray_runtime.shipping.sent_inputs import SentInputs
 
 _MAX_REMEMBERED = 4096
 # The notebook variables that each kept value's functions use, which go along when it is an input.
@@ -69,7 +69,7 @@ class Reply:
     def __init__(
         self,
         header: dict[str, Any],
-        contents: ParcelContents,
+        contents: PayloadContents,
         originals: Originals,
         make_ref: MakeRef,
     ) -> None:
@@ -151,9 +151,9 @@ def _can_write(array: Any) -> bool:
 class Detached:
     """A background job's outputs, which any kernel can read."""
 
-    def __init__(self, parcel: Parcel, namespace: Namespace, make_ref: MakeRef) -> None:
-        self._header = read_header(parcel)
-        self._parcel = parcel
+    def __init__(self, payload: Payload, namespace: Namespace, make_ref: MakeRef) -> None:
+        self._header = read_header(payload)
+        self._payload = payload
         self._namespace = namespace
         self._make_ref = make_ref
         self._whole = self._reply(self._header, Originals(namespace))
@@ -163,17 +163,17 @@ class Detached:
     def value(self) -> Any:
         return self._whole.value()
 
-    def bind(self, shipment: "Shipment | None" = None) -> Applied:
-        """Bind the cell's variables. Given its shipment, changed inputs are patched in place."""
-        if shipment is not None and "patching" in self._header:
-            return self._reply(self._header["patching"], shipment.originals).apply()
+    def bind(self, sent: "SentInputs | None" = None) -> Applied:
+        """Bind the cell's variables. Given its inputs, changed inputs are patched in place."""
+        if sent is not None and "patching" in self._header:
+            return self._reply(self._header["patching"], sent.originals).apply()
         return self._whole.apply()
 
     def _reply(self, header: dict[str, Any], originals: Originals) -> Reply:
         # Two graphs may share pieces, so neither can have them as its own memory.
-        contents = ParcelContents(self._parcel, reusable="patching" in self._header)
+        contents = PayloadContents(self._payload, reusable="patching" in self._header)
         return Reply(header, contents, originals, self._make_ref)
 
 
-def open_detached(parcel: Parcel, namespace: Namespace, make_ref: MakeRef) -> Detached:
-    return Detached(parcel, namespace, make_ref)
+def open_detached(payload: Payload, namespace: Namespace, make_ref: MakeRef) -> Detached:
+    return Detached(payload, namespace, make_ref)

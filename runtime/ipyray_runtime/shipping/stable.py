@@ -1,21 +1,29 @@
 """Digests of inputs that are the same in every process, however the values lie in memory."""
 
+import contextlib
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
-from ipyray_runtime.shipping import arrays, inputs
+from ipyray_runtime import stored_names
+from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.context import Call, Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
-from ipyray_runtime.shipping.parcel import digest_of
 from ipyray_runtime.shipping.paths import Untransportable
+from ipyray_runtime.shipping.payload import digest_of
 from ipyray_runtime.shipping.recursion import deeply
+from ipyray_runtime.shipping.types import arrays
 from ipyray_runtime.shipping.values import NOTHING
 from ipyray_runtime.shipping.writer import Writer
 
 
 class _ValueHasher(Hasher):
+    def digest(self, value: Any) -> bytes:
+        with contextlib.ExitStack() as self._renamed:
+            return super().digest(value)
+
     def span_digest(self, span: Span) -> bytes:
         memory = raw(span.low, span.high - span.low, span.owner)
         window = span.window._replace(offset=span.window.offset - span.low)
@@ -27,6 +35,9 @@ class _ValueHasher(Hasher):
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
+        if issubclass(cls, (type, FunctionType)) and stored_names.has_moved(obj):
+            self._renamed.enter_context(stored_names.as_stored(obj))
+            return NotImplemented
         if issubclass(cls, loaded_type("numpy", "ndarray")):
             data = arrays.plain(obj)
             attributes = (

@@ -5,12 +5,12 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from ipyray_runtime.errors import NotSerializable, ObjectLost
-from ipyray_runtime.shipping import inputs
+from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
-from ipyray_runtime.shipping.functions import Scope
-from ipyray_runtime.shipping.parcel import Parcel, ParcelBuilder, ParcelContents, read_header
 from ipyray_runtime.shipping.paths import Untransportable, type_name
+from ipyray_runtime.shipping.payload import Payload, PayloadBuilder, PayloadContents, read_header
 from ipyray_runtime.shipping.reader import Arrival, Reader
+from ipyray_runtime.shipping.types.functions import Scope
 from ipyray_runtime.shipping.writer import Writer
 
 MakeRef: TypeAlias = Callable[[str, str, str, int], Any]
@@ -24,7 +24,7 @@ def dumps(
     label: str,
     reducers: Reducers = NOTHING,
     with_globals: bool = True,
-) -> Parcel:
+) -> Payload:
     """Pickle one value. `with_globals` adds the variables that its notebook functions use."""
     try:
         return write_value(value, Writer(namespace, reducers), label, with_globals=with_globals)
@@ -32,7 +32,7 @@ def dumps(
         raise inputs.refusal(label, error) from None
 
 
-def write_value(value: Any, writer: Writer, label: str, *, with_globals: bool = True) -> Parcel:
+def write_value(value: Any, writer: Writer, label: str, *, with_globals: bool = True) -> Payload:
     namespace = writer.namespace
     first = writer.add(writer.pickle(label, value))
     used = inputs.named_values(first.sender.globals if with_globals else (), namespace)
@@ -44,7 +44,7 @@ def write_value(value: Any, writer: Writer, label: str, *, with_globals: bool = 
         return [name for name in names if name != label]
 
     inputs.visit_inputs(used, namespace, visit, is_optional=lambda name: True)
-    builder = ParcelBuilder()
+    builder = PayloadBuilder()
     header = writer.finish(builder)
     header["globals"] = [segment.name for segment in writer.segments[0 if itself else 1 :]]
     header["type"] = type_name(value)
@@ -55,12 +55,12 @@ class KeptValues:
     """Loads each kept value once, or stands a handle in for it."""
 
     def __init__(
-        self, namespace: Namespace, parcels: Mapping[str, Parcel], make_ref: MakeRef | None = None
+        self, namespace: Namespace, payloads: Mapping[str, Payload], make_ref: MakeRef | None = None
     ) -> None:
         self.values: dict[str, Any] = {}
         self.arrivals: dict[str, Arrival] = {}
         self._namespace = namespace
-        self._parcels = parcels
+        self._payloads = payloads
         self._make_ref = make_ref
         # The notebook's variables that are about to be bound, which stored functions should see.
         self.arriving: frozenset[str] = frozenset()
@@ -68,23 +68,23 @@ class KeptValues:
     def find(self, key: str) -> Any:
         if key in self.values:
             return self.values[key]
-        if key in self._parcels:
-            self.values[key], reader = self.read(self._parcels[key])
+        if key in self._payloads:
+            self.values[key], reader = self.read(self._payloads[key])
             self.arrivals[key] = reader.arrival()
             return self.values[key]
         if self._make_ref is None:
             raise ObjectLost(f"The kept value {key} was not sent with the value that holds it.")
         return self._make_ref(key, "", "", 0)
 
-    def read(self, parcel: Parcel) -> tuple[Any, Reader]:
-        header = read_header(parcel)
+    def read(self, payload: Payload) -> tuple[Any, Reader]:
+        header = read_header(payload)
         if "globals" not in header:
             raise NotSerializable("These bytes are a cell's inputs or outputs, and not one value.")
         namespace = self._namespace
         missing = [name for name in header["globals"] if name not in namespace]
         scope = namespace if self.arriving.issuperset(missing) else Scope(namespace)
         receiver = Receiver(namespace, scope, match_classes=True)
-        reader = Reader(header, ParcelContents(parcel), receiver, self.find)
+        reader = Reader(header, PayloadContents(payload), receiver, self.find)
         loaded = reader.load(1 if scope is namespace else None)
         if isinstance(scope, Scope):
             scope.travelled.update((name, loaded[name]) for name in header["globals"])
@@ -92,16 +92,16 @@ class KeptValues:
 
 
 def loads(
-    parcel: Parcel,
+    payload: Payload,
     namespace: Namespace,
     *,
-    kept: Mapping[str, Parcel] = NOTHING,
+    kept: Mapping[str, Payload] = NOTHING,
     make_ref: MakeRef | None = None,
 ) -> Any:
     """Load what `dumps` made. Large writable pieces become the memory of the value's arrays."""
-    return KeptValues(namespace, kept, make_ref).read(parcel)[0]
+    return KeptValues(namespace, kept, make_ref).read(payload)[0]
 
 
-def kept_keys(parcel: Parcel) -> set[str]:
-    """The keys of the kept values that a parcel refers to."""
-    return set(read_header(parcel)["kept"])
+def kept_keys(payload: Payload) -> set[str]:
+    """The keys of the kept values that a payload refers to."""
+    return set(read_header(payload)["kept"])

@@ -1,4 +1,4 @@
-"""Pickles values one by one, numbering the objects in them, and lays them out in a parcel."""
+"""Pickles values one by one, numbering the objects in them, and lays them out in a payload."""
 
 import io
 import pickle
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping import arrays, frames, instances, reducing
+from ipyray_runtime.shipping import reducing
 from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
@@ -23,15 +23,16 @@ from ipyray_runtime.shipping.context import (
 )
 from ipyray_runtime.shipping.lookup import is_importable, loaded_type, travels_by_value
 from ipyray_runtime.shipping.memory import BlockIndex, Digests, Region, Span, gather, plan_regions
-from ipyray_runtime.shipping.parcel import (
-    MAX_PARCEL_BYTES,
+from ipyray_runtime.shipping.paths import Untransportable
+from ipyray_runtime.shipping.payload import (
+    MAX_PAYLOAD_BYTES,
     Location,
-    ParcelBuilder,
+    PayloadBuilder,
     readable_size,
 )
-from ipyray_runtime.shipping.paths import Untransportable
 from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.reducing import ATOMS, SCALARS
+from ipyray_runtime.shipping.types import arrays, frames, instances
 
 _LONG = 512
 # A string that argparse compares by identity.
@@ -232,7 +233,7 @@ class Writer:
         in_arrays = sum(window.size for region in plan_regions(spans) for window in region.windows)
         return in_arrays + sum(len(buffer.data) for buffer in segment.buffers)
 
-    def finish(self, builder: ParcelBuilder) -> dict[str, Any]:
+    def finish(self, builder: PayloadBuilder) -> dict[str, Any]:
         """Put the bytes into `builder`, and return the header that a Reader needs."""
         spans = (span for segment in self.segments for span in segment.spans)
         self.regions = plan_regions(span for span in spans if not self._in_input(span))
@@ -258,18 +259,18 @@ class Writer:
     def _check_size(self) -> None:
         total = sum(window.size for region in self.regions for window in region.windows)
         total += sum(len(buffer.data) for segment in self.segments for buffer in segment.buffers)
-        if total > MAX_PARCEL_BYTES:
+        if total > MAX_PAYLOAD_BYTES:
             largest = max(self.segments, key=self.size_of)
             raise NotSerializable(
                 f"These values hold {readable_size(total)}, over the limit of "
-                f"{readable_size(MAX_PARCEL_BYTES)} for one trip; the largest is "
+                f"{readable_size(MAX_PAYLOAD_BYTES)} for one trip; the largest is "
                 f"`{largest.name}`. Load it where it is used, or send a part of it."
             )
 
     def _lay_out(
         self,
         segment: Segment,
-        builder: ParcelBuilder,
+        builder: PayloadBuilder,
         numbers: dict[int, int],
         regions: dict[int, Any],
     ) -> tuple[Any, ...]:

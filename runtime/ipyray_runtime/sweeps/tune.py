@@ -8,9 +8,9 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ipyray_runtime.sweeps import current as _current
-from ipyray_runtime.sweeps import domains as _domains
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
+from ipyray_runtime.sweeps.search_space import domains as _domains
+from ipyray_runtime.sweeps.trials import current as _current
 
 __all__ = [
     "Checkpoint",
@@ -119,9 +119,9 @@ def get_checkpoint() -> Checkpoint | None:
     return session.loaded_checkpoint if session else None
 
 
-def get_context() -> _current.Context:
+def get_context() -> _current.TuneContext:
     """The trial's name, id, resources and a folder of its own to write in."""
-    return _current.Context()
+    return _current.TuneContext()
 
 
 def _in_order(values: Iterable[Any]) -> tuple[Any, ...]:

@@ -12,11 +12,12 @@ from typing import Any
 from ipyray_runtime import shipping
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import never_began
 from ipyray_runtime.worker import actor_target, calls, shell
-from ipyray_runtime.worker.baggage import Beside
-from ipyray_runtime.worker.link import NEVER_BEGAN, current_link
-from ipyray_runtime.worker.output import set_idle_sink
-from ipyray_runtime.worker.runner import Trip, serve
+from ipyray_runtime.worker.attachments import Beside
+from ipyray_runtime.worker.capture.routing import set_idle_sink
+from ipyray_runtime.worker.link import current_link
+from ipyray_runtime.worker.runner import CellRun, serve
 
 
 class ActorHost:
@@ -38,16 +39,16 @@ class ActorHost:
         outputs: list[pb.Output] = []
         with link.line(run) as line:
             if line is None:
-                return NEVER_BEGAN.SerializeToString(), {}
-            trip = Trip(pb.Assignment(), pb.Work.FromString(work), beside, line)
+                return never_began().SerializeToString(), {}
+            trip = CellRun(pb.Assignment(), pb.Work.FromString(work), beside, line)
             trip.emit = outputs.append
             ending = trip.take(self._dispatch)
         ending.outputs.extend(outputs)
         for output in outputs:
             _log(output)
-        return ending.SerializeToString(), trip.baggage.to_pass()
+        return ending.SerializeToString(), trip.attachments.to_pass()
 
-    def _dispatch(self, trip: Trip) -> None:
+    def _dispatch(self, trip: CellRun) -> None:
         if trip.assignment.define_actor:
             self._concurrency, self._name = trip.assignment.concurrency, trip.assignment.ray_name
         blocked = [*trip.work.call.waiting, calls.OCCUPIED + self._name]
@@ -61,7 +62,7 @@ class ActorHost:
             else:
                 self._run_cell(trip)
 
-    def _define(self, trip: Trip) -> None:
+    def _define(self, trip: CellRun) -> None:
         namespace = trip.namespace
         if not trip.assignment.keep_state:
             shell.reset_namespace()
@@ -71,15 +72,15 @@ class ActorHost:
         def build() -> object:
             return actor_target.target_of(trip.work.source, trip.run_cell(), namespace)
 
-        with trip.enter_world(lasting=True):
+        with trip.enter_process_state(lasting=True):
             os.environ.update(trip.assignment.environment)
-            delivery = trip.unpack(track=True, protected=self._owned)
+            loaded = trip.unpack(track=True, protected=self._owned)
             target = trip.attempt(build)
         if trip.ending.kind != pb.Ending.DONE:
             namespace.clear()
             namespace.update(earlier)
             return
-        self._owned |= delivery.changed_names()
+        self._owned |= loaded.changed_names()
         if trip.assignment.keep_state:
             actor_target.restore_state(target, state)
             for name in shipping.rebind_instances(state, namespace):
@@ -87,29 +88,29 @@ class ActorHost:
         self._target = target
         trip.ending.interface = actor_target.interface_of(target, self._owned)
 
-    def _run_cell(self, trip: Trip) -> None:
-        with trip.enter_world(lasting=True):
+    def _run_cell(self, trip: CellRun) -> None:
+        with trip.enter_process_state(lasting=True):
             with self._unpacking:
-                delivery = trip.unpack(track=True, protected=self._owned)
+                loaded = trip.unpack(track=True, protected=self._owned)
             value = trip.attempt(trip.run_cell)
-            self._owned |= delivery.changed_names()
-            trip.collect(delivery, value)
+            self._owned |= loaded.changed_names()
+            trip.collect(loaded, value)
         trip.ending.interface = actor_target.interface_of(self._target, self._owned)
 
-    def _answer(self, trip: Trip) -> None:
+    def _answer(self, trip: CellRun) -> None:
         call = trip.work.call
         if call.operation == pb.Call.DESCRIBE:
             trip.ending.interface = actor_target.interface_of(self._target, self._owned)
             return
         with self._unpacking:
-            delivery = trip.unpack(track=False, protected=self._owned)
+            loaded = trip.unpack(track=False, protected=self._owned)
             args, kwargs = trip.namespace.pop(CALL_ARGUMENTS)
         value = trip.attempt(functools.partial(self._operate, call, args, kwargs))
         shell.flush_figures()
         if call.operation == pb.Call.GET and actor_target.is_method(value):
             trip.ending.is_method = True
         elif trip.ending.kind == pb.Ending.DONE:
-            trip.collect(delivery, value)
+            trip.collect(loaded, value)
 
     def _operate(self, call: pb.Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         target = self._target

@@ -1,7 +1,6 @@
 """The object that an actor's handle reaches, and what can be said of it."""
 
 import ast
-import contextlib
 import inspect
 import json
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
 
 _DOC_CHARACTERS = 4000
 
@@ -102,7 +102,7 @@ def _binds(member: object) -> bool:
 
 def _help(method: Any) -> dict[str, str]:
     signature = "(...)"
-    with contextlib.suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError):
         signature = str(inspect.signature(method))
     return {"signature": signature, "doc": (inspect.getdoc(method) or "")[:_DOC_CHARACTERS]}
 

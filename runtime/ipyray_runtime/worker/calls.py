@@ -15,8 +15,8 @@ from ipyray_runtime.errors import ActorDied, IpyrayError
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.naming import ray_namespace, replica_name
-from ipyray_runtime.worker import output
-from ipyray_runtime.worker.baggage import Baggage
+from ipyray_runtime.worker.attachments import Attachments
+from ipyray_runtime.worker.capture import routing
 from ipyray_runtime.worker.link import current_link
 
 # The replicas that can take no call until the present one has ended. With OCCUPIED before it, a
@@ -37,7 +37,7 @@ def serving(blocked: Sequence[str] = ()) -> Iterator[None]:
         _blocked.reset(token)
 
 
-class Call:
+class ActorCall:
     """One call to one replica, sent as it is made."""
 
     def __init__(
@@ -55,20 +55,23 @@ class Call:
         self._key = (ray_namespace(cluster), self._replica)
         self._id = uuid.uuid4().hex
         self._namespace = vars(sys.modules["__main__"])
-        self._baggage = Baggage({})
+        self._attachments = Attachments({})
         if waits:
             self._refuse_to_wait_on_itself()
-        self._shipment = shipping.pack(
-            (), self._namespace, extra={CALL_ARGUMENTS: arguments}, reducers=self._baggage.reducers
+        self._sent = shipping.pack(
+            (),
+            self._namespace,
+            extra={CALL_ARGUMENTS: arguments},
+            reducers=self._attachments.reducers,
         )
-        work = pb.Work(call=call, inputs=self._baggage.outgoing.add(self._shipment.parcel))
+        work = pb.Work(call=call, inputs=self._attachments.outgoing.add(self._sent.payload))
         work.call.waiting.extend(_blocked.get() if waits else ())
         handle = _handles.get(self._key) or inside.find_actor(self._replica, self._key[0])
         if handle is None:
             raise self._died()
         _handles[self._key] = handle
         self._reply = handle.call.remote(
-            self._id, work.SerializeToString(), self._baggage.to_pass()
+            self._id, work.SerializeToString(), self._attachments.to_pass()
         )
 
     def done(self) -> bool:
@@ -79,7 +82,7 @@ class Call:
             link.send(pb.FromWorker(run=self._id, interrupt_on=self._replica))
 
     @staticmethod
-    def first_of(calls: "Sequence[Call]", timeout: float | None) -> "Call | None":
+    def first_of(calls: "Sequence[ActorCall]", timeout: float | None) -> "ActorCall | None":
         """The first to end, or None if none does in time."""
         for call in calls:
             call._refuse_to_wait_on_itself()
@@ -89,7 +92,7 @@ class Call:
     def ending(self) -> pb.Ending:
         """Also shows its output, as this run's own."""
         try:
-            data, self._baggage.arrived = inside.fetch(self._reply)
+            data, self._attachments.arrived = inside.fetch(self._reply)
         except EngineError:
             _handles.pop(self._key, None)
             raise self._died() from None
@@ -98,12 +101,12 @@ class Call:
             _show(shown)
         return ending
 
-    def open(self, parcel: pb.Parcel) -> shipping.Parcel:
-        return self._baggage.open(parcel)
+    def open(self, payload: pb.Payload) -> shipping.Payload:
+        return self._attachments.open(payload)
 
     def value(self, ending: pb.Ending) -> Any:
-        with references.resolving(self._baggage.resolve):
-            applied = self._shipment.apply(self.open(ending.result), lambda *_: None)
+        with references.resolving(self._attachments.resolve):
+            applied = self._sent.apply(self.open(ending.result), lambda *_: None)
         for note in applied.notes:
             print(note)
         return applied.value
@@ -131,4 +134,4 @@ def _show(shown: pb.Output) -> None:
     elif shown.kind == pb.Output.STDERR:
         sys.stderr.write(shown.text)
     else:
-        output.publish(shown.kind, json.loads(shown.text))
+        routing.publish(shown.kind, json.loads(shown.text))

@@ -4,20 +4,20 @@ import ast
 import queue
 from typing import Any
 
+from ipyray_runtime.process_state import AppliedState
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker.link import Line
+from ipyray_runtime.worker.link import RunChannel
 from ipyray_runtime.worker.shell import run_cell
-from ipyray_runtime.world import Visit
 
 
-class Context:
+class RunContext:
     def __init__(
         self,
         work: pb.Work,
         part: pb.Part,
         namespace: dict[str, Any],
-        line: Line,
-        visit: Visit | None = None,
+        line: RunChannel,
+        visit: AppliedState | None = None,
     ) -> None:
         self.visit = visit
         self.namespace = namespace

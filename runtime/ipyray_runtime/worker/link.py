@@ -9,18 +9,18 @@ import threading
 import uuid
 from collections.abc import Iterator
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.framing import HEADER, frame
+from ipyray_runtime.protocol.faults import never_began
+from ipyray_runtime.protocol.framing import frame, receive
 from ipyray_runtime.worker.interrupts import Interruptible, uninterrupted
 
-NEVER_BEGAN = pb.Ending(kind=pb.Ending.CANCELLED, detail="It had not begun, and will not run.")
 
-
-class Line:
+class RunChannel:
     """One run's share of the link."""
 
-    def __init__(self, link: "Link", run: str) -> None:
+    def __init__(self, link: "GatewayLink", run: str) -> None:
         self._link = link
         self._run = run
         self.interrupts = Interruptible()
@@ -36,7 +36,7 @@ class Line:
         self._link.send(pb.FromWorker(run=self._run, unwinding=True))
 
 
-class Link:
+class GatewayLink:
     def __init__(self, address: str, secret: str, replica: str) -> None:
         self.address = address
         self.open = True
@@ -50,7 +50,7 @@ class Link:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sending = threading.RLock()
         self._state = threading.Lock()
-        self._lines: dict[str, Line] = {}
+        self._lines: dict[str, RunChannel] = {}
         self._cancelled: collections.deque[str] = collections.deque(maxlen=1000)
         self.send(pb.FromWorker(secret=secret, actor=replica))
         threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
@@ -59,17 +59,17 @@ class Link:
         """Dropped if the gateway has gone: an actor lives on without it."""
 
         def write() -> None:
-            with self._sending, contextlib.suppress(OSError):
+            with self._sending, suppress(OSError):
                 self._socket.sendall(data)
 
         if self.open:
-            data = frame(message)
+            data = frame(message.SerializeToString())
             uninterrupted(write)
 
     @contextlib.contextmanager
-    def line(self, run: str) -> Iterator[Line | None]:
+    def line(self, run: str) -> Iterator[RunChannel | None]:
         """None if the run was cancelled before it got here."""
-        line = Line(self, run)
+        line = RunChannel(self, run)
         with self._state:
             cancelled = run in self._cancelled
             self._lines[run] = line
@@ -80,7 +80,7 @@ class Link:
 
     def ask(self, question: pb.FromWorker, timeout: float) -> bytes:
         question.run = uuid.uuid4().hex
-        with self.line(question.run) as line, contextlib.suppress(queue.Empty):
+        with self.line(question.run) as line, suppress(queue.Empty):
             assert line
             self.send(question)
             return line.inbox.get(timeout=timeout).body
@@ -89,25 +89,15 @@ class Link:
     def leave_to_parent(self) -> None:
         """In a forked child, which must not hold the link open after the worker's death."""
         self.open = False
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.close(self._socket.detach())
 
     def _listen(self) -> None:
-        # Unbuffered: a buffered reader's lock would be held for ever in a forked child.
-        with contextlib.suppress(OSError, EOFError):
+        with suppress(OSError, EOFError):
             while True:
-                (size,) = HEADER.unpack(self._read(HEADER.size))
-                self._take(pb.ToWorker.FromString(self._read(size)))
+                self._take(pb.ToWorker.FromString(receive(self._socket)))
         self.open = False
         self._socket.close()
-
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            if not (more := self._socket.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return bytes(data)
 
     def _take(self, message: pb.ToWorker) -> None:
         with self._state:
@@ -119,22 +109,22 @@ class Link:
         elif line:
             line.inbox.put(message.message)
         elif message.interrupt:
-            self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=NEVER_BEGAN)))
+            self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=never_began())))
 
 
-_link: Link | None = None
+_link: GatewayLink | None = None
 _connecting = threading.Lock()
 
 
-def link_for(assignment: pb.Assignment) -> Link:
+def link_for(assignment: pb.Assignment) -> GatewayLink:
     global _link
     with _connecting:
         if _link is None or _link.address != assignment.link or not _link.open:
-            _link = Link(assignment.link, assignment.link_secret, assignment.replica)
+            _link = GatewayLink(assignment.link, assignment.link_secret, assignment.replica)
         return _link
 
 
-def current_link() -> Link | None:
+def current_link() -> GatewayLink | None:
     return _link
 
 

@@ -8,41 +8,43 @@ import traceback
 import uuid
 from collections.abc import Callable, Container, Generator, Iterator
 
-from ipyray_runtime import references, shipping, world
+from ipyray_runtime import process_state, references, shipping
 from ipyray_runtime.engine import inside
-from ipyray_runtime.errors import BY_NAME, IpyrayError
+from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.worker import calls, raised, shell
-from ipyray_runtime.worker.baggage import Baggage, Beside, LostInput
-from ipyray_runtime.worker.context import Context
-from ipyray_runtime.worker.link import Line, link_for
-from ipyray_runtime.worker.output import Emit, capture_output
+from ipyray_runtime.protocol.faults import to_fault
+from ipyray_runtime.tracebacks import describe
+from ipyray_runtime.worker import calls, shell
+from ipyray_runtime.worker.attachments import Attachments, Beside, LostInput
+from ipyray_runtime.worker.capture.routing import Emit, capture_output
+from ipyray_runtime.worker.context import RunContext
+from ipyray_runtime.worker.link import RunChannel, link_for
 
 # Ray cancels the tasks that a task started only while that task lasts. So an interrupted one waits
 # for the gateway's cancellation, which ends the wait; this bounds it if the gateway is gone.
 _LINGER_SECONDS = 10.0
 
 
-class Trip:
+class CellRun:
     """One run on this worker, step by step. Its `ending` grows as the steps are taken."""
 
     def __init__(
-        self, assignment: pb.Assignment, work: pb.Work, beside: Beside, line: Line
+        self, assignment: pb.Assignment, work: pb.Work, beside: Beside, line: RunChannel
     ) -> None:
         self.assignment = assignment
         self.work = work
         self.line = line
         self.emit: Emit = line.emit
-        self.baggage = Baggage(beside)
+        self.attachments = Attachments(beside)
         self.namespace = shell.main_namespace()
         self.ending = pb.Ending()
-        self.visit: world.Visit | None = None
+        self.visit: process_state.AppliedState | None = None
 
-    def enter_world(self, *, lasting: bool) -> world.Visit:
+    def enter_process_state(self, *, lasting: bool) -> process_state.AppliedState:
         part = self.assignment.part
-        self.visit = world.enter(
-            self.baggage.open(self.work.world),
+        self.visit = process_state.enter(
+            self.attachments.open(self.work.process_state),
             self.namespace,
             cpus=self.assignment.cpus,
             seed=part.seed if part.HasField("seed") else None,
@@ -50,22 +52,22 @@ class Trip:
         )
         return self.visit
 
-    def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.Delivery:
-        baggage, part = self.baggage, self.assignment.part
-        kept = {value.key: baggage.open(value.parcel) for value in self.assignment.kept}
-        with references.resolving(baggage.resolve):
-            delivery = shipping.unpack(
-                baggage.open(self.work.inputs),
+    def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.LoadedInputs:
+        attachments, part = self.attachments, self.assignment.part
+        kept = {value.key: attachments.open(value.payload) for value in self.assignment.kept}
+        with references.resolving(attachments.resolve):
+            loaded = shipping.unpack(
+                attachments.open(self.work.inputs),
                 self.namespace,
                 kept=kept,
                 protected=protected,
                 track=track,
-                reducers=baggage.reducers,
+                reducers=attachments.reducers,
             )
             if self.work.item_name:
-                item = shipping.loads(baggage.open(part.item), self.namespace, kept=kept)
+                item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
                 self.namespace[self.work.item_name] = item
-        return delivery
+        return loaded
 
     def attempt(self, users_code: Callable[[], object]) -> object:
         """Run it; if it raises or is interrupted, note that in the ending and return None."""
@@ -78,11 +80,11 @@ class Trip:
                 self.line.announce_unwinding()
             stopped = interrupts.requested and isinstance(error, KeyboardInterrupt)
             self.ending.kind = pb.Ending.CANCELLED if stopped else pb.Ending.RAISED
-            described = raised.describe(error, self.namespace, variables=not stopped)
+            described = describe.describe(error, self.namespace, variables=not stopped)
             self.ending.raised.type_name = described.type_name
             self.ending.raised.message = described.message
             self.ending.raised.traceback = described.traceback
-            self.ending.raised.parcel.CopyFrom(self.baggage.outgoing.add(described.parcel))
+            self.ending.raised.payload.CopyFrom(self.attachments.outgoing.add(described.payload))
         else:
             _leave_if_forked(None)
             if interrupts.requested:
@@ -93,39 +95,39 @@ class Trip:
     def run_cell(self) -> object:
         if self.work.HasField("call"):
             return self._call_function()
-        context = Context(self.work, self.assignment.part, self.namespace, self.line, self.visit)
+        context = RunContext(self.work, self.assignment.part, self.namespace, self.line, self.visit)
         if self.work.harness:
             return importlib.import_module(self.work.harness).run(context)
         return context.execute()
 
-    def collect(self, delivery: shipping.Delivery, value: object) -> None:
-        returns, outgoing = self.work.returns, self.baggage.outgoing
+    def collect(self, loaded: shipping.LoadedInputs, value: object) -> None:
+        returns, outgoing = self.work.returns, self.attachments.outgoing
         if self.work.harness:
             if value is not None:
-                parcel = shipping.dumps(value, self.namespace, label="the result")
-                self.ending.result.CopyFrom(outgoing.add(parcel))
+                payload = shipping.dumps(value, self.namespace, label="the result")
+                self.ending.result.CopyFrom(outgoing.add(payload))
             return
         if self.work.HasField("call") and returns.keep:
             self._keep_result(value)
             value = None
-        collected = delivery.collect(
+        collected = loaded.collect(
             value,
             variables=returns.variables,
             only=returns.only,
             keep=returns.keep,
             max_fetch=returns.max_fetch,
             detached=returns.detached,
-            reducers=self.baggage.reducers,
+            reducers=self.attachments.reducers,
         )
-        self.ending.result.CopyFrom(outgoing.add(collected.parcel))
+        self.ending.result.CopyFrom(outgoing.add(collected.payload))
         for kept in collected.kept:
             self.ending.kept.add(
                 key=kept.key,
                 name=kept.name,
                 type_name=kept.type_name,
-                parcel=outgoing.add(kept.parcel),
+                payload=outgoing.add(kept.payload),
             )
-        self.baggage.declare(self.ending)
+        self.attachments.declare(self.ending)
 
     def _call_function(self) -> object:
         function = self.namespace.pop(CALL_FUNCTION)
@@ -141,17 +143,17 @@ class Trip:
         """A function's result has no variable by which to keep it."""
         name = self.work.returns.keep.pop()
         if self.ending.kind == pb.Ending.DONE:
-            parcel = shipping.dumps(
-                value, self.namespace, label=name, reducers=self.baggage.reducers
+            payload = shipping.dumps(
+                value, self.namespace, label=name, reducers=self.attachments.reducers
             )
             self.ending.kept.add(
                 key=uuid.uuid4().hex,
                 name=name,
                 type_name=type(value).__name__,
-                parcel=self.baggage.outgoing.add(parcel),
+                payload=self.attachments.outgoing.add(payload),
             )
 
-    def take(self, steps: Callable[["Trip"], None]) -> pb.Ending:
+    def take(self, steps: Callable[["CellRun"], None]) -> pb.Ending:
         """Take the steps with the output captured. A failure of ipyray's own is a fault."""
         try:
             with self.line.interrupts, capture_output(self.emit):
@@ -175,36 +177,35 @@ def run_task(assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]
 
 
 def serve(
-    assignment: pb.Assignment, work: bytes, beside: Beside, steps: Callable[[Trip], None]
+    assignment: pb.Assignment, work: bytes, beside: Beside, steps: Callable[[CellRun], None]
 ) -> Generator[object, None, pb.Ending | None]:
     """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
     with link_for(assignment).line(assignment.run) as line:
         if line is None:
             return None
         line.send(pb.Event(started=inside.identity()))
-        trip = Trip(assignment, pb.Work.FromString(work), beside, line)
+        trip = CellRun(assignment, pb.Work.FromString(work), beside, line)
         ending = trip.take(steps)
         # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.
-        for thing in trip.baggage.to_yield(ending):  # noqa: UP028
+        for thing in trip.attachments.to_yield(ending):  # noqa: UP028
             yield thing
         line.send(pb.Event(ending=ending))
         return ending
 
 
-def _cell(trip: Trip) -> None:
+def _cell(trip: CellRun) -> None:
     shell.reset_namespace()
     returns = trip.work.returns
-    with calls.serving(), trip.enter_world(lasting=False) as visit:
-        delivery = trip.unpack(track=returns.variables)
-        trip.collect(delivery, trip.attempt(trip.run_cell))
+    with calls.serving(), trip.enter_process_state(lasting=False) as visit:
+        loaded = trip.unpack(track=returns.variables)
+        trip.collect(loaded, trip.attempt(trip.run_cell))
         if returns.variables and not returns.detached:
-            trip.ending.world.CopyFrom(trip.baggage.outgoing.add(visit.changes()))
+            trip.ending.process_state.CopyFrom(trip.attachments.outgoing.add(visit.changes()))
 
 
 def _fault(error: Exception) -> pb.Fault:
-    for kind in type(error).__mro__:
-        if kind in BY_NAME.values():
-            return pb.Fault(error=kind.__name__, message=str(error))
+    if isinstance(error, IpyrayError):
+        return to_fault(error)
     details = "".join(traceback.format_exception(error))
     return pb.Fault(error=IpyrayError.__name__, message=f"ipyray failed on the worker:\n{details}")
 

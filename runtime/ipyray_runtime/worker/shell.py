@@ -20,10 +20,10 @@ from collections.abc import Coroutine
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from ipyray_runtime.worker import output_bars
-from ipyray_runtime.world import process
-from ipyray_runtime.world.imports import when_imported
-from ipyray_runtime.world.options import INLINE_BACKEND
+from ipyray_runtime.import_hooks import when_imported
+from ipyray_runtime.process_state import process
+from ipyray_runtime.process_state.options import INLINE_BACKEND
+from ipyray_runtime.worker.capture import bars
 
 _REMEMBERED_CELLS = 1000
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.DEDENT, tokenize.ENDMARKER)
@@ -173,7 +173,7 @@ def _prepare_process() -> None:
     has_inline = importlib.util.find_spec("matplotlib_inline") is not None
     os.environ["MPLBACKEND"] = INLINE_BACKEND if has_inline else "agg"
     when_imported("IPython", _start_shell)
-    output_bars.install()
+    bars.install()
 
 
 def _start_shell(_: ModuleType) -> None:

@@ -9,7 +9,7 @@ from traitlets.config import Config
 
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.scratch import scratch_directory
-from ipyray_runtime.worker import output
+from ipyray_runtime.worker.capture import routing
 
 # A widget's model lives in this process, where the browser cannot reach it.
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -30,10 +30,10 @@ class _Publisher(DisplayPublisher):
             "metadata": metadata or {},
             "transient": transient or {},
         }
-        output.publish(pb.Output.UPDATE_DISPLAY if update else pb.Output.DISPLAY, content)
+        routing.publish(pb.Output.UPDATE_DISPLAY if update else pb.Output.DISPLAY, content)
 
     def clear_output(self, wait: bool = False) -> None:
-        output.publish(pb.Output.CLEAR, {"wait": wait})
+        routing.publish(pb.Output.CLEAR, {"wait": wait})
 
 
 class WorkerShell(InteractiveShell):

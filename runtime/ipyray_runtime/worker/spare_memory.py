@@ -5,7 +5,7 @@ import ctypes
 import mmap
 import weakref
 
-from ipyray_runtime.protocol.wire import fresh_memory
+from ipyray_runtime.shipping.wire import fresh_memory
 
 SPARE_BYTES = 1024**3
 _SMALLEST_BYTES = 4 * 1024**2

@@ -11,12 +11,12 @@ import ray
 
 from ipyray_runtime.engine import private_rllib
 from ipyray_runtime.scratch import scratch_directory
-from ipyray_runtime.sweeps import space
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
 from ipyray_runtime.sweeps.rllib import environments, results
 from ipyray_runtime.sweeps.rllib.agent import Agent
 from ipyray_runtime.sweeps.rllib.needs import Needs
-from ipyray_runtime.sweeps.trial import RunningTrial
+from ipyray_runtime.sweeps.search_space import space
+from ipyray_runtime.sweeps.trials.running import RunningTrial
 
 # Checkpoints are left out so that they take no more than this share of a trial's time.
 _CHECKPOINT_SHARE = 0.1
@@ -27,18 +27,18 @@ _DEFAULT_RESTART_DELAY, _RESTART_DELAY = 60.0, 0.5
 
 def train(trial: RunningTrial, written: Any, creators: Mapping[str, bytes]) -> None:
     """Ends only by raising: `Halt`, once the trial has reached --stop or is pruned."""
-    brief = trial.brief
-    if not brief.stop:
+    trial_spec = trial.trial_spec
+    if not trial_spec.stop:
         raise ValueError(
             "RLlib trains until it is told to stop: add --stop, as in --stop training_iteration=20"
         )
     config = _settled(written, trial, creators)
-    needs = Needs.of(config, brief.resources)
-    if needs.are_met_by(brief.resources):
+    needs = Needs.of(config, trial_spec.resources)
+    if needs.are_met_by(trial_spec.resources):
         trial.reserve([])  # It stays on its warm worker, which has RLlib imported.
     else:
         why = needs.refusal(ray.cluster_resources())
-        trial.reserve(needs.bundles, why and f"a trial of `{brief.sweep}` {why}")
+        trial.reserve(needs.bundles, why and f"a trial of `{trial_spec.sweep}` {why}")
     with (
         tempfile.TemporaryDirectory(dir=scratch_directory("trials")) as scratch,
         _built(config, scratch) as algorithm,
@@ -71,8 +71,8 @@ def _settled(written: Any, trial: RunningTrial, creators: Mapping[str, bytes]) -
         setattr(config, key, chosen[key.lstrip("_")])
     if config.algo_class is None:
         raise ValueError("this AlgorithmConfig is of no algorithm: use one such as PPOConfig()")
-    if trial.brief.seed is not None:
-        config.debugging(seed=trial.brief.seed)
+    if trial.trial_spec.seed is not None:
+        config.debugging(seed=trial.trial_spec.seed)
     if config.delay_between_env_runner_restarts_s == _DEFAULT_RESTART_DELAY:
         config.fault_tolerance(delay_between_env_runner_restarts_s=_RESTART_DELAY)
     env = environments.self_contained(config.env, creators)
@@ -101,7 +101,7 @@ def _built(config: Any, scratch: str) -> Iterator[Any]:
 
 def _iterate(trial: RunningTrial, algorithm: Any, scratch: str) -> None:
     config = algorithm.config
-    digest = results.Digest([trial.brief.metric, *trial.brief.stop], _steps_of(algorithm))
+    digest = results.Digest([trial.trial_spec.metric, *trial.trial_spec.stop], _steps_of(algorithm))
     due = 0.0
     while True:
         figures = digest.of(algorithm.train(), config.num_env_runners)

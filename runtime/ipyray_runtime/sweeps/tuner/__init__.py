@@ -6,7 +6,8 @@ Two Tuners in one Ray job can run each other's code, so each gets a driver proce
     harness        on a worker, for no CPU: gets the cell's inputs, starts the controller, relays
     controller     that Ray driver: runs the cell, and then `fit()` under an `observer`
 
-The controller sends these, as JSON, beside the "put" of brief.py. `id` is Tune's name for a trial.
+The controller sends these, as JSON, beside the "put" of trial_spec.py.
+`id` is Tune's name for a trial.
 
     began    {metric, mode, experiment, total, dimensions, ids}
     trial    {id, config?, state?, error?, traceback?, checkpoint?}

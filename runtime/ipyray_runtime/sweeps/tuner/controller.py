@@ -10,14 +10,15 @@ from typing import Any
 
 import ray
 
-from ipyray_runtime import shipping, world
+from ipyray_runtime import process_state, shipping
 from ipyray_runtime.engine import private_rllib
 from ipyray_runtime.errors import IpyrayError, SweepFailed
+from ipyray_runtime.process_state import registrations
+from ipyray_runtime.process_state.pieces import restore
 from ipyray_runtime.sweeps.tuner.harness import Handover
 from ipyray_runtime.sweeps.tuner.wire import Wire
-from ipyray_runtime.worker import calls, raised, shell
-from ipyray_runtime.world import registrations
-from ipyray_runtime.world.pieces import restore
+from ipyray_runtime.tracebacks import describe
+from ipyray_runtime.worker import calls, shell
 
 _DEFAULTS = {
     # A report without the metric would end the whole experiment.
@@ -45,7 +46,7 @@ def main(descriptor: int) -> None:
     except IpyrayError as error:
         ending["fault"] = [type(error).__name__, str(error)]
     except BaseException as error:
-        told = raised.describe(error, namespace, variables=False)
+        told = describe.describe(error, namespace, variables=False)
         problem = f"its cell raised {told.type_name}: {told.message}\n\n{told.traceback}"
         ending["fault"] = [SweepFailed.__name__, problem.rstrip()]
     sys.stdout.flush()
@@ -64,7 +65,9 @@ def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
         logging_level=logging.ERROR,
     )
     private_rllib.forget_registrations()
-    place = world.enter(restore(handover.world), namespace, cpus=1, seed=handover.seed)
+    place = process_state.enter(
+        restore(handover.process_state), namespace, cpus=1, seed=handover.seed
+    )
     with calls.serving(), place as visit:
         from ray import tune
 
@@ -73,8 +76,8 @@ def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
 
         namespace |= shipping.loads(restore(handover.inputs), namespace)
         namespace["tune"] = tune
-        if Path(handover.brief["folder"]).is_dir():
-            private_tuner.store_by_default_in(Path(handover.brief["folder"], "tune"))
+        if Path(handover.trial_spec["folder"]).is_dir():
+            private_tuner.store_by_default_in(Path(handover.trial_spec["folder"], "tune"))
         fitted: list[Any] = []
 
         def fit_once(tuner: Any) -> Any:
@@ -82,7 +85,7 @@ def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
                 raise SweepFailed("a --tuner cell runs one Tuner, and this one calls fit() twice")
             fitted.append(tuner)
             creators = private_rllib.env_creators(visit.notebook_value(registrations.TUNE))
-            results = fit(tuner, handover.brief, wire, namespace, creators)
+            results = fit(tuner, handover.trial_spec, wire, namespace, creators)
             if results is None:
                 raise Interrupted
             return results

@@ -9,17 +9,17 @@ from typing import Any, cast
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.sweeps import inputs, transcripts
-from ipyray_runtime.sweeps.brief import Brief
-from ipyray_runtime.sweeps.feed import Delivery, Feed, outcome_of
-from ipyray_runtime.sweeps.files import Files
-from ipyray_runtime.sweeps.host import Command, Link
-from ipyray_runtime.sweeps.importance import Importance
-from ipyray_runtime.sweeps.journal import Writer
-from ipyray_runtime.sweeps.ledger import SweepState
-from ipyray_runtime.sweeps.publisher import PAUSE_SECONDS, Publisher
-from ipyray_runtime.sweeps.runs import Run
-from ipyray_runtime.sweeps.tuner.book import Book
+from ipyray_runtime.sweeps.loop.importance import Importance
+from ipyray_runtime.sweeps.loop.process import Command, GatewayPipe
+from ipyray_runtime.sweeps.loop.publisher import PAUSE_SECONDS, Publisher
+from ipyray_runtime.sweeps.loop.trial_job import TrialEvents, TrialJob, outcome_of
+from ipyray_runtime.sweeps.store import inputs, transcripts
+from ipyray_runtime.sweeps.store.files import Files
+from ipyray_runtime.sweeps.store.journal import JournalWriter
+from ipyray_runtime.sweeps.store.run_state import SweepState
+from ipyray_runtime.sweeps.store.runs import SweepRun
+from ipyray_runtime.sweeps.trial_spec import TrialSpec
+from ipyray_runtime.sweeps.tuner.recorder import TunerRecorder
 
 _MOST_PER_ROUND = 64
 # For Tune to save its state and end its trials. Then its controller is killed.
@@ -31,9 +31,9 @@ _CANNOT = {
 }
 
 
-def drive(run: Run, link: Link) -> None:
+def drive(run: SweepRun, link: GatewayPipe) -> None:
     command = link.take(None)
-    with contextlib.closing(Writer(run)) as writer:
+    with contextlib.closing(JournalWriter(run)) as writer:
         job = pb.JobSpec.FromString(base64.b64decode(command.job))
         if job.HasField("work"):
             inputs.save(link.client, run, job, b"")
@@ -45,30 +45,30 @@ def drive(run: Run, link: Link) -> None:
 
 @dataclass
 class _Start:
-    """Stands in for a trial's Brief."""
+    """Stands in for a trial's Trial spec."""
 
     run_seed: int
-    brief: dict[str, Any]
+    trial_spec: dict[str, Any]
     number = 0
     bundles = ()
 
     def encoded(self) -> bytes:
-        return json.dumps(self.brief).encode()
+        return json.dumps(self.trial_spec).encode()
 
 
 class _Driver:
-    def __init__(self, writer: Writer, link: Link) -> None:
+    def __init__(self, writer: JournalWriter, link: GatewayPipe) -> None:
         self._writer = writer
-        self._ledger = writer.ledger
+        self._run_state = writer.run_state
         self._link = link
-        self._book = Book(writer)
-        self._files = Files(writer.run, writer.ledger)
+        self._book = TunerRecorder(writer)
+        self._files = Files(writer.run, writer.run_state)
         self._publisher = Publisher(writer, link)
         self._importance: Importance | None = None
-        self._feed: Feed | None = None
+        self._feed: TrialJob | None = None
         self._answers: list[tuple[Command, Any]] = []
-        self._was_running = self._ledger.status.state == "running"
-        self._goal: SweepState = "paused" if self._was_running else self._ledger.status.state
+        self._was_running = self._run_state.status.state == "running"
+        self._goal: SweepState = "paused" if self._was_running else self._run_state.status.state
         self._began = False  # Tune's controller is at work
         self._kill_at: float | None = None
         self._again = False  # It was resumed while it was pausing.
@@ -97,7 +97,7 @@ class _Driver:
         if self._feed is None:
             self._rest_or_start()
         if self._book.search:
-            estimator = self._importance or Importance(self._ledger, self._book.search)
+            estimator = self._importance or Importance(self._run_state, self._book.search)
             self._importance = estimator
             if importance := estimator.poll() if self._feed else estimator.final():
                 self._writer.note("sweep", {"importance": importance})
@@ -106,7 +106,7 @@ class _Driver:
             try:
                 self._feed.flush()
             except IpyrayError as error:
-                self._link.inbox.put(Delivery(self._feed, error))
+                self._link.inbox.put(TrialEvents(self._feed, error))
         self._files.discard(self._book.discard)
         self._book.discard.clear()
         self._publisher.publish(at_once=self._feed is None or bool(self._answers))
@@ -114,7 +114,7 @@ class _Driver:
             self._link.answer(*self._answers.pop(0))
 
     def _rest_or_start(self) -> None:
-        ledger, run = self._ledger, self._writer.run
+        run_state, run = self._run_state, self._writer.run
         self._book.interrupt(
             "paused" if self._goal in ("paused", "running") else "stopped", time.time()
         )
@@ -122,23 +122,23 @@ class _Driver:
             self._again = False
             self._resume()
         if self._goal != "running":
-            drawn = {"samples": len(ledger.trials), "extra": 0} if self._goal == "done" else {}
-            if ledger.status.state != self._goal:
+            drawn = {"samples": len(run_state.trials), "extra": 0} if self._goal == "done" else {}
+            if run_state.status.state != self._goal:
                 self._writer.note("sweep", {"state": self._goal, **drawn})
             return
         job = inputs.job_of(run)
         job.ClearField("resources")  # Tune's trials reserve their own.
-        brief = {
-            "metric": ledger.manifest.metric,
-            "mode": ledger.manifest.mode,
+        trial_spec = {
+            "metric": run_state.manifest.metric,
+            "mode": run_state.manifest.mode,
             "folder": str(run.folder),
-            "experiment": ledger.status.experiment,
-            "finished": [trial.tune_id for trial in ledger.trials if trial.finished],
+            "experiment": run_state.status.experiment,
+            "finished": [trial.tune_id for trial in run_state.trials if trial.finished],
         }
         # After a break Tune draws on, and must not draw its first configs over again.
-        seed = (ledger.manifest.seed + len(ledger.trials)) % 2**32
-        self._feed = Feed(run, self._link, job, uploaded=False)
-        self._feed.launch(cast(Brief, _Start(seed, brief)), label="Ray Tune's controller")
+        seed = (run_state.manifest.seed + len(run_state.trials)) % 2**32
+        self._feed = TrialJob(run, self._link, job, uploaded=False)
+        self._feed.launch(cast(TrialSpec, _Start(seed, trial_spec)), label="Ray Tune's controller")
         self._publisher.waiting_for, self._kill_at = _STARTING, None
 
     def _handle(self, item: Any) -> None:
@@ -148,7 +148,7 @@ class _Driver:
                 self._answers.append((item, None))
             except IpyrayError as error:
                 self._answers.append((item, error))
-        elif isinstance(item, Delivery) and item.feed is self._feed:
+        elif isinstance(item, TrialEvents) and item.feed is self._feed:
             if isinstance(item.batch, IpyrayError):
                 self._lost(type(item.batch).__name__, str(item.batch))
                 return
@@ -160,7 +160,7 @@ class _Driver:
     def _obey(self, name: str, arguments: dict[str, Any]) -> None:
         if name in _CANNOT:
             raise IpyrayError(
-                f"sweep `{self._ledger.manifest.name}` is run by Ray Tune, which cannot {name} "
+                f"sweep `{self._run_state.manifest.name}` is run by Ray Tune, which cannot {name} "
                 f"trials: {_CANNOT[name]}."
             )
         if name == "start":
@@ -175,9 +175,9 @@ class _Driver:
             self._halt("paused" if name == "pause" else "stopped", arguments.get("detail", ""))
         elif name == "stop_trial":
             number = arguments["trial"]
-            if not 0 <= number < len(self._ledger.trials):
-                raise IpyrayError(f"sweep `{self._ledger.manifest.name}` has no trial {number}")
-            trial = self._ledger.trials[number]
+            if not 0 <= number < len(self._run_state.trials):
+                raise IpyrayError(f"sweep `{self._run_state.manifest.name}` has no trial {number}")
+            trial = self._run_state.trials[number]
             self._book.stop(trial, time.time())
             self._order(stop=trial.tune_id)
 
@@ -187,7 +187,7 @@ class _Driver:
         if self._feed:
             self._again = True
             return
-        forgiven = self._ledger.status.forgiven or self._goal == "failed"
+        forgiven = self._run_state.status.forgiven or self._goal == "failed"
         self._goal = "running"
         fields = {"state": "running", "detail": "", "fault": None, "forgiven": forgiven}
         self._writer.note("sweep", fields)
@@ -204,7 +204,7 @@ class _Driver:
         if self._feed and self._feed.position:
             self._feed.tell(0, json.dumps(order).encode())
 
-    def _take(self, event: pb.Event, feed: Feed) -> None:
+    def _take(self, event: pb.Event, feed: TrialJob) -> None:
         match event.WhichOneof("what"):
             case "message" if event.message.topic == "put":
                 if not self._files.put(0, event.message.body):
@@ -224,7 +224,7 @@ class _Driver:
                 self._lost(event.finished.fault.error, event.finished.fault.message)
 
     def _hear(self, topic: str, news: dict[str, Any]) -> None:
-        book, name = self._book, self._ledger.manifest.name
+        book, name = self._book, self._run_state.manifest.name
         match topic:
             case "began":
                 self._began, self._publisher.waiting_for = True, ""
@@ -253,7 +253,7 @@ class _Driver:
         if error_class:
             said = f"\nIts last output:\n{self._last_words}" if self._last_words.strip() else ""
             message = (
-                f"sweep `{self._ledger.manifest.name}` is paused: {message.rstrip('.')}. "
+                f"sweep `{self._run_state.manifest.name}` is paused: {message.rstrip('.')}. "
                 f"Run the cell again, or call resume(), to go on.{said}"
             )
         fault = [error_class, message] if error_class else None

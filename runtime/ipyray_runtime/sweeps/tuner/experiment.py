@@ -8,16 +8,16 @@ from ray import tune
 
 from ipyray_runtime.engine import private_tuner
 from ipyray_runtime.errors import SweepFailed
-from ipyray_runtime.sweeps import space
-from ipyray_runtime.sweeps.domains import Domain
-from ipyray_runtime.sweeps.tuner.belongings import Belongings
-from ipyray_runtime.sweeps.tuner.observer import Observer
+from ipyray_runtime.sweeps.search_space import space
+from ipyray_runtime.sweeps.search_space.domains import Domain
+from ipyray_runtime.sweeps.tuner.artifacts import TrialArtifacts
+from ipyray_runtime.sweeps.tuner.callback import TunerCallback
 from ipyray_runtime.sweeps.tuner.wire import Wire
 
 
 def fit(
     tuner: Any,
-    brief: dict[str, Any],
+    trial_spec: dict[str, Any],
     wire: Wire,
     namespace: dict[str, Any],
     creators: Mapping[str, bytes],
@@ -28,32 +28,36 @@ def fit(
         raise SweepFailed(
             "a Tuner loses its trainable when it is sent anywhere: build it in the --tuner cell"
         )
-    metric, mode = _goal(parts.tune_config, brief)
+    metric, mode = _goal(parts.tune_config, trial_spec)
     parts.param_space.update(_in_rays_ranges(parts.param_space))
     run_config = parts.run_config
     run_config.verbose = 0  # The sweep's table takes the place of Tune's.
     run_config.log_to_file = run_config.log_to_file or "output.log"
-    if Path(run_config.storage_path).parent == Path(brief["folder"]):
-        run_config.name = Path(brief["folder"]).name
-    if brief["experiment"]:
-        run_config.name = brief["experiment"]
+    if Path(run_config.storage_path).parent == Path(trial_spec["folder"]):
+        run_config.name = Path(trial_spec["folder"]).name
+    if trial_spec["experiment"]:
+        run_config.name = trial_spec["experiment"]
         private_tuner.continue_if_saved(tuner)
-    belongings = Belongings(wire, namespace, parts.param_space, creators)
+    artifacts = TrialArtifacts(wire, namespace, parts.param_space, creators)
     opening = {"metric": metric, "mode": mode, "experiment": run_config.name}
-    observer = Observer(wire, belongings, opening, set(brief["finished"]), parts.tune_config)
+    observer = TunerCallback(
+        wire, artifacts, opening, set(trial_spec["finished"]), parts.tune_config
+    )
     run_config.callbacks = [*(run_config.callbacks or ()), observer]
     results = private_tuner.fit(tuner, observer)
     observer.flush()
     return None if observer.halted else results
 
 
-def _goal(tune_config: Any, brief: dict[str, Any]) -> tuple[str, str]:
+def _goal(tune_config: Any, trial_spec: dict[str, Any]) -> tuple[str, str]:
     """The flags first, then wherever Tune's own documentation lets a user put them."""
     helpers = [tune_config.scheduler, tune_config.search_alg]
     goal = []
     for key, example in (("metric", "loss"), ("mode", "min")):
         own = [getattr(holder, key, None) for holder in (tune_config, *helpers)]
-        value = next((each for each in (brief[key], *own) if each and isinstance(each, str)), None)
+        value = next(
+            (each for each in (trial_spec[key], *own) if each and isinstance(each, str)), None
+        )
         if value is None:
             raise SweepFailed(
                 f"its Tuner names no {key}, so trials cannot be ranked. Add a flag such as "

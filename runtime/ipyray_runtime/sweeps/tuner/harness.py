@@ -1,6 +1,5 @@
 """Starts a Tuner's controller beside a worker, and carries its messages to and from the gateway."""
 
-import contextlib
 import json
 import multiprocessing
 import os
@@ -16,10 +15,11 @@ import ray
 
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import WorkerDied
-from ipyray_runtime.world.pieces import Flat, flatten
+from ipyray_runtime.log import suppress
+from ipyray_runtime.process_state.pieces import Flat, flatten
 
 if TYPE_CHECKING:
-    from ipyray_runtime.worker.context import Context
+    from ipyray_runtime.worker.context import RunContext
 
 _EXIT_SECONDS = 10.0
 
@@ -28,15 +28,15 @@ _EXIT_SECONDS = 10.0
 class Handover:
     address: str
     runtime_env: dict[str, Any]
-    world: Flat
+    process_state: Flat
     inputs: Flat
     source: str
     filename: str
     seed: int
-    brief: dict[str, Any]
+    trial_spec: dict[str, Any]
 
 
-def run(context: "Context") -> None:
+def run(context: "RunContext") -> None:
     ours, theirs = multiprocessing.Pipe()
     environment = {name: value for name, value in os.environ.items() if name != "RAY_JOB_ID"}
     # Where this process found ipyray: the node itself may have none.
@@ -51,7 +51,7 @@ def run(context: "Context") -> None:
         )
     over = threading.Event()
     try:
-        with contextlib.suppress(EOFError, OSError):
+        with suppress(EOFError, OSError):
             ours.send(_handover(context))
             threading.Thread(target=_pass_on, args=[context, ours, over], daemon=True).start()
             while child.poll() is None or ours.poll():
@@ -61,7 +61,7 @@ def run(context: "Context") -> None:
                     if topic == "ended":
                         over.set()
                         break
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             child.wait(_EXIT_SECONDS)
         if not over.is_set():
             raise WorkerDied(f"Ray Tune's controller (process {child.pid}) {_fate(child)}")
@@ -71,24 +71,24 @@ def run(context: "Context") -> None:
         child.wait()
 
 
-def _handover(context: "Context") -> Handover:
+def _handover(context: "RunContext") -> Handover:
     assert context.visit
     given = {k: v for k, v in context.namespace.items() if k[:2] != "__" and k != "get_ipython"}
     runtime = ray.get_runtime_context()
     return Handover(
         address=runtime.gcs_address,
         runtime_env=dict(runtime.runtime_env),
-        world=flatten(context.visit.parcel),
+        process_state=flatten(context.visit.payload),
         inputs=flatten(shipping.dumps(given, context.namespace, label="the inputs")),
         source=context.source,
         filename=context.filename,
         seed=context.part.seed,
-        brief=json.loads(context.part.brief),
+        trial_spec=json.loads(context.part.trial_spec),
     )
 
 
-def _pass_on(context: "Context", pipe: Connection, over: threading.Event) -> None:
-    with contextlib.suppress(OSError):
+def _pass_on(context: "RunContext", pipe: Connection, over: threading.Event) -> None:
+    with suppress(OSError):
         while not over.is_set():
             if message := context.receive(timeout=0.25):
                 pipe.send_bytes(message.body)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
-from ipyray_runtime.sweeps.brief import CHUNK_BYTES
+from ipyray_runtime.sweeps.trial_spec import CHUNK_BYTES
 
 
 class Wire:

@@ -1,0 +1,90 @@
+"""`ipyray.why()`: the record's explanation, with what only the kernel knows."""
+
+import linecache
+import os
+import re
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from ipyray import session
+from ipyray_runtime.client.history import gather, gather_folder, last_record
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.explain.explainer import explain
+from ipyray_runtime.explain.explanation import Explanation, steps_of_message
+from ipyray_runtime.explain.history import History
+from ipyray_runtime.explain.report import write_report
+from ipyray_runtime.explain.symptoms import CAUSE_OF_ERROR
+from ipyray_runtime.log import suppress
+
+__all__ = ["Explanation", "why"]
+
+# The record dates a failure, and the kernel the end of the cell that it failed.
+_SAME_FAILURE_SECONDS = 5.0
+_PLACE = re.compile(r"(\d+\.py|<ipython-input-[\w-]+>), line (\d+)(, in \S+)?$", re.MULTILINE)
+
+
+def why(name: str = "", *, report: str | os.PathLike[str] | None = None) -> Explanation:
+    """Explain the last failure, or the named job, actor, sweep, value or node.
+
+    It starts no cluster, and works after the cluster has gone. With `report`, it also writes one
+    self-contained HTML file with no secrets in it. For example:
+
+        if ipyray.why("simulator").cause == "memory":
+            ...
+    """
+    if not isinstance(name, str):
+        raise TypeError(f'why() takes a name, as in why("simulator"), not a {type(name).__name__}')
+    current = session.current()
+    notebook = current.notebook
+    if current.cluster:
+        cluster, history = current.cluster.name, gather(current.cluster, name, notebook)
+    elif folder := last_record():
+        cluster, history = folder.parent.name, gather_folder(folder, name, notebook)
+    else:
+        cluster, history = "", History([])
+    found = explain(history, name, notebook)
+    if not name and current.last_error:
+        found = _with_last_error(found, *current.last_error, history, notebook)
+    elif not (name or cluster):
+        found = Explanation("Nothing has failed: no cluster has been started yet.")
+    steps = tuple(step._replace(text=with_notebook_lines(step.text)) for step in found.steps)
+    found = replace(found, steps=steps)
+    if report is not None:
+        write_report(Path(report), cluster, found, history)
+    return found
+
+
+def with_notebook_lines(text: str) -> str:
+    """Quotes the lines of local cells, whose functions a gateway knows only by a file's name."""
+    shell = session.current().shell
+
+    def quote(place: re.Match[str]) -> str:
+        file = next((file for file in linecache.cache if PurePath(file).name == place[1]), "")
+        label = shell.compile.format_code_name(file) if shell and file else None
+        if label is None:
+            return place[0]
+        source = linecache.getline(file, int(place[2])).strip()[:160]
+        return f"cell {label[1].strip('In[]')}, line {place[2]}{place[3] or ''}: {source}"
+
+    return _PLACE.sub(quote, text)
+
+
+def _with_last_error(
+    recorded: Explanation, moment: float, error: IpyrayError, history: History, notebook: str
+) -> Explanation:
+    """Some errors never reach a gateway, and a job's old error can be raised again."""
+    kind = type(error).__name__
+    first = str(error).partition("\n")[0]
+    age = moment - (recorded.time or 0)
+    if age < 0 or type(error) is IpyrayError:
+        return recorded
+    if (kind == "SweepFailed" or recorded.error == kind) and age < _SAME_FAILURE_SECONDS:
+        return recorded
+    for name in ("", *re.findall(r"`([^`]+)`", first)[:1]):
+        with suppress(IpyrayError):
+            candidate = explain(history, name, notebook)
+            root = candidate.summary.partition(" because ")[2]
+            if root and root in first:
+                return candidate
+    steps = steps_of_message(str(error))
+    return Explanation(first, CAUSE_OF_ERROR.get(kind, "exception"), kind, steps, moment)

@@ -1,0 +1,181 @@
+"""`ipyray doctor`: checks this machine for what goes wrong before any cell runs."""
+
+import os
+import platform
+import resource
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+from jupyter_core.paths import jupyter_config_path, jupyter_path
+from packaging.requirements import Requirement
+
+from ipyray_runtime import registry
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.explain.phrases import size
+from ipyray_runtime.registry.processes import processes_of
+
+ENOUGH_FILES = 4096
+ENOUGH_PROCESSES = 4096
+ENOUGH_DISK = 2 * 10**9
+_SHOWN_VERSIONS = ("ipyray", "ray", "ipykernel", "ipython", "optuna", "grpcio")
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "problem"]
+    topic: str
+    text: str
+    fix: str = ""
+
+
+def examine() -> list[Finding]:
+    checks = (_versions, _limits, _shared_memory, _home, _stacks, _clusters, _panel)
+    return [finding for check in checks for finding in check()]
+
+
+def _installed(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _versions() -> Iterator[Finding]:
+    found = [f"{name} {_installed(name) or 'missing'}" for name in _SHOWN_VERSIONS]
+    yield Finding("ok", "versions", ", ".join([f"Python {platform.python_version()}", *found]))
+    for needed in map(Requirement, metadata.requires("ipyray") or []):
+        if needed.marker and not needed.marker.evaluate({"extra": ""}):
+            continue
+        version = _installed(needed.name)
+        if version is None or not needed.specifier.contains(version, prereleases=True):
+            text = f"ipyray needs {needed.name}{needed.specifier}, and finds {version or 'none'}"
+            yield Finding("problem", "versions", text, f"pip install '{needed}'")
+
+
+def _limits() -> Iterator[Finding]:
+    limits = (
+        ("open files", resource.RLIMIT_NOFILE, ENOUGH_FILES, "-n"),
+        ("processes", resource.RLIMIT_NPROC, ENOUGH_PROCESSES, "-u"),
+    )
+    for topic, kind, enough, flag in limits:
+        soft, hard = resource.getrlimit(kind)
+        if soft == resource.RLIM_INFINITY:
+            yield Finding("ok", topic, "no limit")
+        elif soft >= enough:
+            yield Finding("ok", topic, f"the limit is {soft}")
+        elif hard == resource.RLIM_INFINITY or hard >= enough:
+            fix = f"run `ulimit {flag} {enough}` before Jupyter"
+            yield Finding("note", topic, f"the limit is {soft}, which many workers can reach", fix)
+        else:
+            fix = f"have the hard limit raised to {enough} or more"
+            yield Finding("problem", topic, f"the limit is {soft}, and cannot pass {hard}", fix)
+
+
+def _shared_memory() -> Iterator[Finding]:
+    memory = psutil.virtual_memory()
+    text = f"{size(memory.available)} of {size(memory.total)} is free"
+    if memory.percent > 90:
+        yield Finding("problem", "memory", text, "free some: Ray kills workers at 95% use")
+    else:
+        yield Finding("ok", "memory", text)
+    if not Path("/dev/shm").is_dir():
+        return
+    free = shutil.disk_usage("/dev/shm").free
+    wanted = 0.3 * memory.available  # the size that Ray gives its object store
+    if free >= wanted:
+        yield Finding("ok", "shared memory", f"{size(free)} is free in /dev/shm")
+    else:
+        text = f"only {size(free)} is free in /dev/shm; a larger object store is on disk, and slow"
+        fix = f"give the container --shm-size {wanted / 2**30 + 1:.0f}g, or lower --object-store"
+        yield Finding("note", "shared memory", text, fix)
+
+
+def _home() -> Iterator[Finding]:
+    home = registry.home()
+    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        text = f"{home} cannot be written: {error.strerror}"
+        yield Finding("problem", "state", text, "set IPYRAY_HOME to a folder of yours")
+        return
+    free = shutil.disk_usage(existing).free
+    if free < ENOUGH_DISK:
+        fix = "free some, or set IPYRAY_HOME: spilled values and sweeps go there"
+        yield Finding("problem", "state", f"{home} has only {size(free)} free", fix)
+    else:
+        yield Finding("ok", "state", f"{home} has {size(free)} free")
+
+
+def _stacks() -> Iterator[Finding]:
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    restricted = scope.exists() and int(scope.read_text()) > 1
+    if not (shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")):
+        yield Finding("note", "live stacks", "py-spy is missing", "pip install py-spy")
+    elif os.geteuid() and (restricted or not psutil.LINUX):
+        text = "py-spy may not read other processes here, so %why cannot show a live stack"
+        yield Finding("note", "live stacks", text)
+    else:
+        yield Finding("ok", "live stacks", "py-spy is installed")
+
+
+def _clusters() -> Iterator[Finding]:
+    folders = sorted((registry.home() / "clusters").glob("*"))
+    if not folders:
+        yield Finding("ok", "clusters", "none is running")
+    for folder in folders:
+        try:
+            cluster = registry.read(folder)
+        except (IpyrayError, OSError, ValueError, KeyError, TypeError) as error:
+            yield Finding("problem", "clusters", f"{folder} cannot be read: {error}")
+            continue
+        if cluster:
+            yield _cluster(cluster)
+
+
+def _cluster(cluster: registry.ClusterRecord) -> Finding:
+    name, stop = f"`{cluster.name}`", f"ipyray stop --name {cluster.name}"
+    if cluster.kind == "remote":
+        return Finding("ok", "clusters", f"{name} is a gateway elsewhere")
+    if not cluster.is_running():
+        text = f"{name} is stale: it has died, and left {len(processes_of(cluster.id))} processes"
+        return Finding("problem", "clusters", text, f"{stop} clears it away")
+    if any(one and one.is_frozen() for one in (cluster.supervisor, cluster.gateway, cluster.gcs)):
+        return Finding("problem", "clusters", f"{name} is frozen", f"ipyray why, then {stop}")
+    return Finding("ok", "clusters", f"{name} is running")
+
+
+def _panel() -> Iterator[Finding]:
+    lab = _installed("jupyterlab")
+    if lab is None:
+        text = "JupyterLab is not in this environment; widgets work without the panel"
+        yield Finding("note", "panel", text, "install ipyray where the Jupyter server runs too")
+        return
+    front_end = any(
+        list(Path(folder).glob("ipyray*/package.json")) for folder in jupyter_path("labextensions")
+    )
+    if int(lab.partition(".")[0]) < 4:
+        yield Finding(
+            "problem", "panel", f"it needs JupyterLab 4, not {lab}", "pip install -U jupyterlab"
+        )
+    elif not front_end:
+        fix = "pip install --force-reinstall --no-deps ipyray"
+        yield Finding("problem", "panel", "its JupyterLab extension is not installed", fix)
+    elif not _server_extension_enabled():
+        fix = "jupyter server extension enable ipyray_lab"
+        yield Finding("problem", "panel", "its server extension is not enabled", fix)
+    else:
+        yield Finding("ok", "panel", f"installed and enabled, with JupyterLab {lab}")
+
+
+def _server_extension_enabled() -> bool:
+    from jupyter_server.extension.config import ExtensionConfigManager
+
+    manager = ExtensionConfigManager(read_config_path=jupyter_config_path())
+    enabled = manager.get_jpserver_extensions()  # type: ignore[no-untyped-call]
+    return bool(enabled.get("ipyray_lab"))

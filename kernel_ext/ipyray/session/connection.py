@@ -1,0 +1,59 @@
+"""This process's place on one cluster."""
+
+import threading
+
+from ipyray.session.node_survey import NodeSurvey
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.client.presence import Presence
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.registry import ClusterRecord
+
+
+class Connection:
+    def __init__(self, cluster: ClusterRecord, hello: pb.Hello) -> None:
+        self.cluster = cluster
+        self.asked_for = hello.notebook
+        self.client = Client(cluster)
+        try:
+            self.presence = Presence(self.client, hello)
+        except BaseException:
+            self.client.close()
+            raise
+        self._gateway = self.presence.heartbeat.gateway
+        self.node_survey = NodeSurvey(self.client, hello.kernel)
+
+    @property
+    def notebook(self) -> str:
+        return self.presence.heartbeat.notebook
+
+    def news(self) -> list[str]:
+        """What the user has not been told yet. Raises if the cluster is lost."""
+        gateway, notices = self.presence.latest().gateway, self.presence.notices
+        if gateway != self._gateway:
+            self._gateway = gateway
+            notices.append(
+                f"The gateway of cluster `{self.cluster.name}` was replaced. Actors and sweeps "
+                "live on; jobs and kept values were lost. `%why` says more."
+            )
+        return [notices.popleft() for _ in range(len(notices))]
+
+    def find(self, name: str = "") -> list[pb.Holding]:
+        lookup = pb.Lookup(notebook=self.notebook, name=name)
+        return list(self.client.call("Gateway/Find", lookup, pb.Holdings).holdings)
+
+    def release(self, keys: list[str]) -> None:
+        """Waits only briefly, so that a frozen cluster cannot hold up a local cell."""
+
+        def send() -> None:
+            with suppress(IpyrayError):
+                self.client.call("Gateway/Release", pb.Lookup(keys=keys), pb.Empty, timeout=60)
+
+        sender = threading.Thread(target=send, name="ipyray-release", daemon=True)
+        sender.start()
+        sender.join(0.2)
+
+    def close(self) -> None:
+        self.presence.close()
+        self.client.close()

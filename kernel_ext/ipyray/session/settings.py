@@ -1,0 +1,40 @@
+"""The defaults that `%config Ipyray` shows and sets."""
+
+from typing import Any
+
+from traitlets import Float, TraitError, Unicode, Union, validate
+from traitlets.config import Configurable
+
+from ipyray.text import quantities
+
+
+class Ipyray(Configurable):
+    """ipyray's defaults."""
+
+    cluster = Unicode("default", help="The cluster to start or rejoin when none is named.").tag(
+        config=True
+    )
+    notebook = Unicode(
+        "",
+        help="The identity to which this notebook's actors, jobs, sweeps and kept values belong. "
+        "By default its path, or else the kernel's first working directory.",
+    ).tag(config=True)
+    cpus = Float(1, min=0, help="The CPUs that a cell, item or trial takes without --cpus.").tag(
+        config=True
+    )
+    max_fetch = Union(
+        [Float(), Unicode()],
+        default_value="1GiB",
+        help="A new object that is larger stays on the cluster as a Ref. 0 fetches everything.",
+    ).tag(config=True)
+    status_after = Float(2, min=0, help="Seconds before a wait shows its status line.").tag(
+        config=True
+    )
+
+    @validate("max_fetch")
+    def _check_size(self, proposal: Any) -> Any:
+        try:
+            quantities.size(proposal.value)
+        except ValueError as error:
+            raise TraitError(f"max_fetch: {error}") from None
+        return proposal.value

@@ -1,0 +1,81 @@
+"""The runs that are on this machine's disk."""
+
+import datetime
+import difflib
+from typing import TYPE_CHECKING
+
+from ipyray import session
+from ipyray.sweeps.handle import Sweep
+from ipyray.sweeps.source import Source
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry import home
+from ipyray_runtime.sweeps.store import runs, tables
+from ipyray_runtime.sweeps.store.journal import JournalReader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def load_sweep(name: str, run: int | None = None, *, notebook: str | None = None) -> Sweep:
+    """Open a sweep from disk. It needs no cluster.
+
+    `run` counts the runs of that name from 1, as `%tune` lists them; by default it is the one
+    whose cell ran last. The sweep is this notebook's, or else the only other one's of that name.
+    """
+    found = runs.listed(home(), notebook or session.current().notebook, name)
+    if not found and notebook is None:
+        found = runs.listed(home(), None, name)
+        owners = sorted({each.manifest.notebook for each in found})
+        if len(owners) > 1:
+            raise IpyrayError(
+                f"several notebooks have a sweep called `{name}`. Choose one with notebook=: "
+                + ", ".join(map(repr, owners))
+            )
+    if not found:
+        names = sorted({each.manifest.name for each in runs.listed(home(), notebook)})
+        near = difflib.get_close_matches(str(name), names, 1)
+        hint = f"did you mean `{near[0]}`?" if near else f"there are: {', '.join(names) or 'none'}"
+        raise IpyrayError(f"there is no sweep called `{name}` under {home()}; {hint}")
+    if run is None:
+        return Sweep(Source(found[-1]))
+    if run not in range(1, len(found) + 1):
+        raise IpyrayError(f"sweep `{name}` has runs 1 to {len(found)}, and no run {run!r}")
+    return Sweep(Source(sorted(found, key=lambda each: each.manifest.created)[run - 1]))
+
+
+def held(client: Client, run_id: str) -> Sweep:
+    source = Source.at(client, run_id)
+    source.follow()
+    return Sweep(source)
+
+
+def number_of(run: runs.SweepRun) -> int:
+    siblings = runs.listed(home(), run.manifest.notebook, run.manifest.name)
+    return sum(other.manifest.created <= run.manifest.created for other in siblings)
+
+
+def listing(name: str | None = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows, counts = [], dict[str, int]()
+    found = runs.listed(home(), session.current().notebook, name)
+    for run in sorted(found, key=lambda each: each.manifest.created):
+        manifest = run.manifest
+        counts[manifest.name] = counts.get(manifest.name, 0) + 1
+        source = Source(run)
+        run_state = source.run_state() if source.is_copy else JournalReader(run).catch_up()
+        ranking = run_state.ranking(1)
+        rows.append(
+            (
+                manifest.name,
+                counts[manifest.name],
+                tables.sweep_state(run_state, source.live or run.has_writer()),
+                f"{run_state.total - tables.unfinished(run_state)}/{run_state.total}",
+                f"{run_state.manifest.mode} {run_state.manifest.metric}",
+                run_state.mean(ranking[0]) if ranking else None,
+                datetime.datetime.fromtimestamp(int(manifest.created)),
+            )
+        )
+    columns = ["name", "run", "state", "trials", "goal", "best", "started"]
+    return pd.DataFrame(rows, columns=columns)

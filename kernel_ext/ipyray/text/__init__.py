@@ -1,0 +1,1 @@
+"""Numbers, sizes and clusters as people type and read them."""

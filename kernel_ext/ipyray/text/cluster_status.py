@@ -1,0 +1,74 @@
+"""What `%cluster` and the `ipyray` command say of clusters."""
+
+import time
+from collections.abc import Sequence
+
+from humanfriendly import format_size, format_timespan
+
+from ipyray_runtime import registry
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+
+
+def headline(verb: str, client: Client) -> str:
+    (row,) = client.rows("cluster")
+    total = dict(row["total"])
+    parts = [_counted(row["nodes"], "node"), _counted(total.pop("CPU", 0), "CPU")]
+    if gpus := total.pop("GPU", 0):
+        parts.append(_counted(gpus, "GPU"))
+    total.pop("memory", None)
+    store = f"{format_size(total.pop('object_store_memory', 0))} object store"
+    parts += [*(f"{name}={amount:g}" for name, amount in total.items()), store]
+    return f"{verb} cluster `{client.cluster.name}`: {', '.join(parts)}."
+
+
+def stopped(record: ClusterRecord) -> str:
+    if record.kind == "local":
+        return f"Stopped cluster `{record.name}`."
+    if record.kind == "attached":
+        return f"Stopped ipyray's gateway and actors on `{record.name}`. Its Ray cluster goes on."
+    return f"Left cluster `{record.name}`. Its gateway and its Ray cluster go on."
+
+
+def differences(record: ClusterRecord, wanted: ClusterOptions) -> str:
+    """How the running cluster differs from the options that were given; empty if it does not."""
+    has = {"nodes": 1, "gpus": None} | record.options.given()
+    different = [
+        f"--{name.replace('_', '-')} is {_show(name, has.get(name))}, not {_show(name, value)}"
+        for name, value in wanted.given().items()
+        if has.get(name) != value and not (name == "cpus" and value == record.cpus_per_node)
+    ]
+    return f"It is running with other options: {'; '.join(different)}." if different else ""
+
+
+def listing(current: ClusterRecord | None = None) -> str:
+    rows = [
+        [
+            record.name + (" *" if current and current.id == record.id else ""),
+            record.kind,
+            "running" if record.is_running() else "stale",
+            format_timespan(int(time.time() - record.started), max_units=1),
+            record.address if record.kind == "remote" else record.ray_address,
+        ]
+        for record in registry.all_clusters()
+    ]
+    return table(["name", "kind", "state", "age", "address"], rows) or "No cluster is running."
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Empty if there are no rows."""
+    lines = [[str(cell) for cell in line] for line in (heads, *rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _counted(amount: float, noun: str) -> str:
+    return f"{amount:g} {noun}{'' if amount == 1 else 's'}"
+
+
+def _show(option: str, value: object) -> str:
+    if value is None:
+        return "the default"
+    if option in ("memory", "object_store"):
+        return str(format_size(value))
+    return str(format_timespan(value) if option == "idle_timeout" else value)

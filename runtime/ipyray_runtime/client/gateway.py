@@ -1,0 +1,292 @@
+"""The one client of a gateway. Every call has a deadline, and every stream a heartbeat."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar, cast
+
+# Before gRPC loads: it would log to the notebook's stderr, and its fork handlers can hang a cell
+# that starts a subprocess.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc
+from google.protobuf.message import Message
+
+from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.protocol import (
+    CLUSTER_HEADER,
+    CODE_TRAILER,
+    MAX_MESSAGE_BYTES,
+    SILENCE_SECONDS,
+    TOKEN_HEADER,
+)
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.actions import ActionCall, R
+from ipyray_runtime.protocol.faults import to_error
+from ipyray_runtime.protocol.rows import Changes
+from ipyray_runtime.registry import ClusterRecord
+
+Reply = TypeVar("Reply", bound=Message)
+
+_TICK_SECONDS = 0.5
+_CHANNEL_OPTIONS = (
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("SingleThreadedUnaryStream", 1),  # reads on the caller's thread, which saves two hand-overs
+)
+# TCP waits ever longer between its attempts, so after an outage a new connection is quicker.
+_NETWORK_OPTIONS = (
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # despite its name, the limit for one attempt
+)
+_RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class TokenRefused(IpyrayError):
+    """The gateway does not take the client's token."""
+
+
+class ReplyStream(Iterator[Reply]):
+    """Replies of one streaming call. A broken connection is bridged by calling `reopen` again."""
+
+    def __init__(self, client: "Client", reopen: Callable[[], Any]) -> None:
+        self._client = client
+        self._reopen = reopen
+        self._call: Any = None
+        self._closed = False
+        # Counted by the watchdog, not by a clock: time that this process spent suspended,
+        # or holding the GIL, says nothing about the gateway.
+        self.silent_ticks: int | None = None
+
+    def __next__(self) -> Reply:
+        self.silent_ticks = 0
+        self._client._watch(self)
+        try:
+            while not self._closed:
+                try:
+                    self._call = self._call or self._reopen()
+                    return cast(Reply, next(self._call))
+                except grpc.RpcError as error:
+                    self._call = None
+                    if not self._closed:
+                        self._client._raise_unless_retryable(error, self.is_overdue())
+                except BaseException:
+                    self.break_call()
+                    self._call = None
+                    raise
+            raise StopIteration
+        finally:
+            self.silent_ticks = None
+            self._client._waiting.discard(self)
+
+    def is_overdue(self) -> bool:
+        return (self.silent_ticks or 0) * _TICK_SECONDS >= SILENCE_SECONDS
+
+    def break_call(self) -> None:
+        if call := self._call:
+            call.cancel()
+
+    def close(self) -> None:
+        """End the iteration; any thread may call this."""
+        self._closed = True
+        self.break_call()
+
+
+class Client:
+    """A connection to one cluster's gateway, safe to share between threads."""
+
+    def __init__(self, cluster: ClusterRecord) -> None:
+        self.cluster = cluster
+        self._metadata = ((TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id))
+        self._methods: dict[str, Any] = {}
+        self._waiting: set[ReplyStream[Any]] = set()
+        self._watchdog: threading.Thread | None = None
+        self._closed = threading.Event()
+        options = (*_CHANNEL_OPTIONS, *(() if self.local else _NETWORK_OPTIONS))
+        if cluster.certificate:
+            self._channel = grpc.secure_channel(
+                cluster.address,
+                grpc.ssl_channel_credentials(cluster.certificate.encode()),
+                (*options, ("grpc.ssl_target_name_override", cluster.tls_name)),
+            )
+        else:
+            self._channel = grpc.insecure_channel(cluster.address, options)
+
+    @property
+    def local(self) -> bool:
+        """Whether the gateway is on this machine."""
+        return self.cluster.kind != "remote"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._channel.close()
+
+    def call(
+        self, method: str, request: Message, reply: type[Reply], timeout: float = SILENCE_SECONDS
+    ) -> Reply:
+        """Call `method`, such as "Gateway/Find". It is sent again if the connection breaks."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                left = max(0.05, deadline - time.monotonic())
+                invoke = self._method("unary_unary", method, reply)
+                return cast(Reply, invoke(request, timeout=left, metadata=self._metadata))
+            except grpc.RpcError as error:
+                self._raise_unless_retryable(error, time.monotonic() >= deadline)
+
+    def stream(
+        self, request: Callable[[], tuple[str, Message]], reply: type[Reply]
+    ) -> ReplyStream[Reply]:
+        """`request` gives the method and its argument, anew after each broken connection."""
+
+        def reopen() -> Any:
+            method, message = request()
+            return self._method("unary_stream", method, reply)(message, metadata=self._metadata)
+
+        return ReplyStream(self, reopen)
+
+    def submit(self, job: pb.JobSpec) -> "Events":
+        return Events(self, job.id, 0, job)
+
+    def watch(self, job: str, position: int = 0) -> "Events":
+        return Events(self, job, position, None)
+
+    def steer(self, steering: pb.Steering, timeout: float = SILENCE_SECONDS) -> None:
+        self.call("Gateway/Steer", steering, pb.Empty, timeout)
+
+    def changes(self, tables: Sequence[str], since: str = "", wait: float = 0) -> Changes:
+        request = pb.ChangesRequest(tables=tables, since=since, wait=wait)
+        answer = self.call("Gateway/Changes", request, pb.Json, SILENCE_SECONDS + wait)
+        return cast(Changes, json.loads(answer.text))
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        changes = self.changes([table])["tables"].get(table)
+        return list(changes["put"].values()) if changes else []
+
+    def act(self, call: ActionCall[R], timeout: float = SILENCE_SECONDS) -> R:
+        action = pb.Action(name=call.name, arguments=json.dumps(call.arguments))
+        return cast(R, json.loads(self.call("Gateway/Act", action, pb.Json, timeout).text))
+
+    def lost(self, symptom: str) -> ClusterLost:
+        from ipyray_runtime.client.loss import explain_loss
+
+        return ClusterLost(explain_loss(self.cluster.reloaded() or self.cluster, symptom))
+
+    def silent(self) -> ClusterLost:
+        return self.lost(f"its gateway has not answered for {SILENCE_SECONDS:.0f} s")
+
+    def _method(self, shape: str, method: str, reply: type[Message]) -> Any:
+        if self._closed.is_set():
+            raise ClusterLost(f"this notebook has left cluster `{self.cluster.name}`")
+        if method not in self._methods:
+            self._methods[method] = getattr(self._channel, shape)(
+                f"/ipyray.{method}",
+                request_serializer=lambda message: message.SerializeToString(),
+                response_deserializer=reply.FromString,
+            )
+        return self._methods[method]
+
+    def _raise_unless_retryable(self, error: grpc.RpcError, overdue: bool) -> None:
+        code, details = error.code(), error.details() or ""
+        if code == grpc.StatusCode.ABORTED:
+            name, _, message = details.partition(": ")
+            if name == ClusterLost.__name__:
+                raise self.lost(message) from None
+            trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+            fault = pb.Fault(error=name, message=message, code=trailers.get(CODE_TRAILER, ""))
+            raise to_error(fault) from None
+        if refusal := _refusal(self.cluster, code, details):
+            raise refusal from None
+        if code not in (*_RETRIED, grpc.StatusCode.DEADLINE_EXCEEDED):
+            raise IpyrayError(f"cluster `{self.cluster.name}` refused: {details}") from None
+        if not self.cluster.is_running():
+            raise self.lost("its processes have ended") from None
+        if overdue or code not in _RETRIED:
+            raise self.silent() from None
+        time.sleep(0.05)
+
+    def _watch(self, stream: ReplyStream[Any]) -> None:
+        self._waiting.add(stream)
+        if self._watchdog is None:
+            self._watchdog = threading.Thread(
+                target=self._break_silent_streams, name="ipyray-watchdog", daemon=True
+            )
+            self._watchdog.start()
+
+    def _break_silent_streams(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            for stream in self._waiting.copy():
+                if (ticks := stream.silent_ticks) is not None:
+                    stream.silent_ticks = ticks + 1
+                    if stream.is_overdue():
+                        stream.break_call()
+
+
+def _refusal(cluster: ClusterRecord, code: grpc.StatusCode, details: str) -> IpyrayError | None:
+    """For what no second attempt would change."""
+    gateway = f"the gateway at {cluster.address}"
+    if code == grpc.StatusCode.UNAUTHENTICATED:
+        return TokenRefused(
+            f"{gateway} refused this client: {details}. Attach again, with the token from the "
+            "file that `ipyray serve` names."
+        )
+    if code == grpc.StatusCode.FAILED_PRECONDITION:
+        return ClusterLost(
+            f"cluster `{cluster.name}` has ended, and {gateway} serves a new one. "
+            "`%cluster attach` joins that; the notebook's variables are safe."
+        )
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return IpyrayError(
+            f"what listens at {cluster.address} is no gateway of this ipyray release"
+        )
+    if code == grpc.StatusCode.UNAVAILABLE and "CERTIFICATE_VERIFY_FAILED" in details:
+        return IpyrayError(
+            f"{gateway} shows another certificate than the one that was pinned, so nothing was "
+            "sent. If it has a new one, attach again with the line that `ipyray serve` printed."
+        )
+    return None
+
+
+class Events(Iterator[pb.Batch]):
+    """A job's events, each exactly once, until it has finished. An empty batch is a heartbeat."""
+
+    def __init__(self, client: Client, job: str, position: int, spec: pb.JobSpec | None) -> None:
+        self.position = position
+        self._job = job
+        self._unconfirmed = spec
+        self._finished = False
+        self._stream = client.stream(self._request, pb.Batch)
+
+    def _request(self) -> tuple[str, Message]:
+        if self._unconfirmed:
+            return "Gateway/Submit", self._unconfirmed
+        return "Gateway/Watch", pb.Cursor(job=self._job, position=self.position)
+
+    def __next__(self) -> pb.Batch:
+        if self._finished:
+            self.close()
+        batch = next(self._stream)
+        self._unconfirmed = None
+        self.position = batch.position
+        self._finished = bool(batch.events) and batch.events[-1].HasField("finished")
+        return batch
+
+    def close(self) -> None:
+        self._stream.close()

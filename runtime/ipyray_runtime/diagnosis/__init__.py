@@ -1,1 +1,0 @@
-"""Why things died: probes write typed events to a record, and the explainer reads only that."""

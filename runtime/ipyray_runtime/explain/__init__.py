@@ -1,0 +1,1 @@
+"""`%why`, as pure functions of the event record."""

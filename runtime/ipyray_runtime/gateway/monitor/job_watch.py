@@ -1,0 +1,174 @@
+"""Follows jobs and kept values: when they end or go, and when a job is stuck or silent."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ipyray_runtime.explain.explanation import as_message
+from ipyray_runtime.explain.symptoms import explain_look
+from ipyray_runtime.gateway.monitor.recorder import Recorder
+from ipyray_runtime.gateway.monitor.stalls import Stalls
+from ipyray_runtime.gateway.monitor.worker_index import actor_subject, job_subject
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.record import events as ev
+
+if TYPE_CHECKING:
+    from ipyray_runtime.gateway.core import Gateway
+    from ipyray_runtime.gateway.job import GatewayJob
+    from ipyray_runtime.gateway.run import Run
+
+STUCK_SECONDS = 4.0
+# A trial is long silent at this multiple of the longest that has finished, within these bounds.
+SILENT_FACTOR = 3
+SILENT_SECONDS = 15.0
+SILENT_SECONDS_UNCOMPARED = 120.0
+FAILURES_RECORDED = 20
+LOOKS_AT_ONCE = 4
+_ACTS_PER_JOB = 100
+_BEFORE_TIMEOUT = 2.0
+_OUTCOMES = {"done": "finished", "failed": "failed", "cancelled": "was cancelled"}
+
+
+@dataclass
+class Followed:
+    job: "GatewayJob"
+    recorded: bool = False  # the record knows of it, so must learn of its end
+    longest_run: float = 0
+    failures: int = 0
+    done: set[str] = field(default_factory=set)  # the warnings given, and the looks taken
+
+
+class JobWatch:
+    def __init__(self, gateway: "Gateway", recorder: Recorder, stalls: Stalls) -> None:
+        self._gateway, self._recorder, self._stalls = gateway, recorder, stalls
+        self._jobs: dict[str, Followed] = {}
+
+    def follow(self, job: "GatewayJob") -> Followed:
+        if (followed := self._jobs.get(job.id)) is None:
+            followed = self._jobs[job.id] = Followed(job)
+            if job.spec.kind != pb.JobSpec.WAITED and not job.spec.HasField("define_actor"):
+                followed.recorded = True
+                started = ev.JobStarted(time=job.submitted, job=job.id, subject=_subject(job))
+                self._recorder.add(started, routine=True)
+        return followed
+
+    def once(self, job: "GatewayJob", what: str) -> bool:
+        done = self.follow(job).done
+        if what in done or len(done) >= _ACTS_PER_JOB:
+            return False
+        done.add(what)
+        return True
+
+    def note_ends(self) -> None:
+        for followed in [one for one in self._jobs.values() if one.job.ended]:
+            job = self._jobs.pop(followed.job.id).job
+            if followed.recorded:
+                outcome = "ended" if job.is_open else _OUTCOMES[job.state]
+                ended = ev.JobEnded(
+                    time=job.ended or 0, job=job.id, subject=_subject(job), outcome=outcome
+                )
+                self._recorder.add(ended, routine=True)
+
+    async def check(self) -> None:
+        self.note_ends()
+        jobs = [job for job in self._gateway.jobs.active.values() if not job.stopping]
+        silent = [
+            run
+            for job in jobs
+            for run in job.runs.values()
+            if run.started and _silence(run) > STUCK_SECONDS
+        ]
+        blocked = bool(silent) and bool(await self._stalls.stuck_demand())
+        for job in jobs:
+            if job.ended is None:
+                await self._check_job(self.follow(job), blocked)
+
+    async def look(self, name: str, notebook: str) -> None:
+        """Records what the live work of that name is doing; without a name, all that lingers."""
+        self.note_ends()
+        runs = []
+        for job in self._gateway.jobs.active.values():
+            spec = job.spec
+            if notebook in ("", spec.origin.notebook) and name in ("", spec.name, spec.on.name):
+                # A running part says more than a queued one, and the longest silent the most.
+                run = min(
+                    job.runs.values(), key=lambda one: (not one.started, one.heard_at), default=None
+                )
+                if run and (name or _silence(run) > STUCK_SECONDS):
+                    runs.append(run)
+        runs = sorted(runs, key=lambda run: not run.started)[:LOOKS_AT_ONCE]
+        await asyncio.gather(*map(self._look, runs[:1] if name else runs))
+        for replica in self._gateway.actors.replicas() if name and not runs else ():
+            actor = replica.actor
+            if actor.name == name and notebook in ("", actor.notebook) and replica.state == "alive":
+                where = replica.started.node_name if replica.started else ""
+                idle = ev.Looked(
+                    job="", subject=actor_subject(replica), state="idle", seconds=0, node_name=where
+                )
+                self._recorder.add(idle, routine=True)
+                break
+
+    async def _check_job(self, followed: Followed, blocked: bool) -> None:
+        job = followed.job
+        runs = sorted(job.runs.values(), key=lambda run: run.heard_at)
+        queued = next((run for run in runs if not run.started), None)
+        if queued and self._is_stuck(queued) and self.once(job, "stuck"):
+            await self._warn(queued)
+        if running := next((run for run in runs if run.started), None):
+            await self._check_running(running, followed, blocked)
+
+    async def _check_running(self, run: "Run", followed: Followed, blocked: bool) -> None:
+        job, silence = run.job, _silence(run)
+        # Its stack is the one thing that cannot be had after a timeout.
+        due = job.spec.timeout and run.started_at + job.spec.timeout - time.time() < _BEFORE_TIMEOUT
+        early = followed.failures < LOOKS_AT_ONCE
+        if due and early and silence > 0.5 and self.once(job, f"timeout {run.id}"):
+            await self._look(run)
+        elif job.is_open and silence > _long_silence(followed) and self.once(job, "silent"):
+            await self._warn(run)
+        elif blocked and silence > STUCK_SECONDS and "blocked" not in followed.done:
+            # Ever more rarely: the request that is stuck may be another cell's.
+            again = self.once(job, f"look {int(silence).bit_length()}")
+            if again and (seen := await self._stalls.look(run)).needs and self.once(job, "blocked"):
+                self._tell(run, seen)
+
+    def _is_stuck(self, run: "Run") -> bool:
+        needs = self._stalls.needs_of(run) if _silence(run) > STUCK_SECONDS else {}
+        if not needs or len(run.demands) > 1 or not self._stalls.is_stuck(needs, run.node):
+            return False
+        return any(holder.idle for holder in self._stalls.holders(needs, run.node))
+
+    async def _look(self, run: "Run") -> ev.Looked:
+        seen = await self._stalls.look(run)
+        self._keep(run, seen)
+        return seen
+
+    async def _warn(self, run: "Run") -> None:
+        self._tell(run, await self._stalls.look(run))
+
+    def _tell(self, run: "Run", seen: ev.Looked) -> None:
+        self._keep(run, seen)
+        run.job.notify(as_message(explain_look(seen)))
+
+    def _keep(self, run: "Run", seen: ev.Looked) -> None:
+        if run.job.ended is None:
+            self.follow(run.job).recorded = True
+            self._recorder.add(seen, routine=True)
+
+
+def _subject(job: "GatewayJob") -> ev.Subject:
+    """A call made with `.remote()` is named by its actor, and a cell sent there by its own name."""
+    subject = job_subject(job.spec)
+    named = job.spec.name and subject.kind == "call" and job.spec.name.isidentifier()
+    return subject._replace(kind="job", name=job.spec.name, label="") if named else subject
+
+
+def _silence(run: "Run") -> float:
+    return time.time() - run.heard_at
+
+
+def _long_silence(followed: Followed) -> float:
+    if not followed.longest_run:
+        return SILENT_SECONDS_UNCOMPARED
+    return max(SILENT_SECONDS, SILENT_FACTOR * followed.longest_run)

@@ -1,0 +1,1 @@
+"""Sweeps in the gateway: their service, their loops' processes and their tables."""

@@ -1,0 +1,22 @@
+"""The notebook's process state: all that a cell depends on besides its variables.
+
+The kernel captures it, a worker enters it, and what the cell changed goes back.
+"""
+
+from ipyray_runtime.process_state.applied import AppliedState, enter, sees_notebook_disk
+from ipyray_runtime.process_state.notebook import (
+    apply_changes,
+    capture,
+    local_sources,
+    remember_start,
+)
+
+__all__ = [
+    "AppliedState",
+    "apply_changes",
+    "capture",
+    "enter",
+    "local_sources",
+    "remember_start",
+    "sees_notebook_disk",
+]

@@ -1,0 +1,108 @@
+"""Environments registered with gymnasium or with Ray Tune."""
+
+import functools
+import pickle
+import sys
+from typing import Any, NoReturn
+
+from ipyray_runtime import shipping
+from ipyray_runtime.engine import private_tune_registry
+from ipyray_runtime.errors import NotSerializable
+from ipyray_runtime.process_state.pieces import flatten, restore
+from ipyray_runtime.process_state.setting import Absent, KeyedSetting, Values, same
+
+# The first byte of packed registrations that hold the user's objects. Those can change while
+# the registrations stay equal, and loading them defines globals, so they are never cached.
+_SHIPPED = b"S"
+_NAMED = b"N"
+
+
+def _registry() -> dict[str, Any]:
+    return sys.modules["gymnasium"].registry if "gymnasium" in sys.modules else {}
+
+
+_last_registry: tuple[list[Values], Values] = ([], {})
+
+
+def _read_gymnasium() -> Values:
+    global _last_registry
+    if not same(_last_registry[0], [*map(vars, _registry().values())]):
+        copy = {name: vars(spec).copy() for name, spec in _registry().items()}
+        # gymnasium's retired ids are functions that raise, and the same everywhere.
+        live = {
+            name: fields
+            for name, fields in copy.items()
+            if not getattr(fields["entry_point"], "__name__", "").startswith("_raise_")
+        }
+        _last_registry = [*copy.values()], live
+    return _last_registry[1]
+
+
+def _put_gymnasium(name: str, fields: dict[str, Any] | Absent) -> None:
+    if fields is Absent.KEY:
+        _registry().pop(name, None)
+    else:
+        spec = sys.modules["gymnasium.envs.registration"].EnvSpec(name)
+        vars(spec).update(fields)
+        _registry()[name] = spec
+
+
+def modules() -> set[str]:
+    """The modules that gymnasium's registrations name."""
+    entries = (spec.entry_point for spec in _registry().values())
+    return {
+        entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
+        for entry in entries
+    }
+
+
+def _refuse(message: str, /, **_: object) -> NoReturn:
+    raise NotSerializable(message)
+
+
+def _is_plain(fields: dict[str, Any]) -> bool:
+    values = (fields["entry_point"], fields.get("vector_entry_point"), *fields["kwargs"].values())
+    plain = all(isinstance(value, (str, int, float, type(None))) for value in values)
+    return plain and not fields.get("additional_wrappers")
+
+
+def pack(specs: Any, namespace: dict[str, Any]) -> bytes:
+    """Notebook classes go as shipped values do, so that they keep their identity."""
+    named, shipped = {}, {}
+    for name, fields in specs.items():
+        if fields is Absent.KEY or _is_plain(fields):
+            named[name] = fields
+            continue
+        label = f"the environment {name}"
+        try:
+            payload = shipping.dumps(fields, namespace, label=label)
+        except NotSerializable as error:
+            # Only a cell that makes this environment should fail.
+            payload = shipping.dumps(
+                {"entry_point": functools.partial(_refuse, str(error))}, namespace, label=label
+            )
+        shipped[name] = flatten(payload)
+    return (_SHIPPED if shipped else _NAMED) + pickle.dumps((named, shipped))
+
+
+def unpack(data: bytes, namespace: dict[str, Any]) -> Values:
+    named, shipped = pickle.loads(data[1:])
+    specs = dict(named)
+    for name, pieces in shipped.items():
+        specs[name] = shipping.loads(restore(pieces), namespace)
+    return specs
+
+
+def holds_objects(data: bytes) -> bool:
+    return data.startswith(_SHIPPED)
+
+
+def _put_tune(key: tuple[str, str], pickled: bytes | Absent) -> None:
+    if pickled is not Absent.KEY:
+        private_tune_registry.register(key, pickled)
+
+
+GYMNASIUM = KeyedSetting("gymnasium", "gymnasium", _read_gymnasium, _put_gymnasium)
+TUNE = KeyedSetting(
+    "tune", private_tune_registry.MODULE, private_tune_registry.unsent, _put_tune, returns=False
+)

@@ -1,0 +1,131 @@
+"""What a client may ask of a gateway besides work: each action's name, arguments and result.
+
+A client sends `client.act(actions.kill_node(node="worker-1"))`. Arguments and results are JSON.
+"""
+# mypy: disable-error-code="empty-body"
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class ActionCall(Generic[R]):
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Action(Generic[P, R]):
+    """A page may send a `button`, with the arguments that have no default."""
+
+    name: str
+    declaration: Callable[P, R]
+    button: bool
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> ActionCall[R]:
+        bound = inspect.signature(self.declaration).bind(*args, **kwargs)
+        return ActionCall(self.name, bound.arguments)
+
+
+BY_NAME: dict[str, Action[..., Any]] = {}
+
+
+def _action(name: str, *, button: bool = False) -> Callable[[Callable[P, R]], Action[P, R]]:
+    def declare(declaration: Callable[P, R]) -> Action[P, R]:
+        action = BY_NAME[name] = Action(name, declaration, button)
+        return action
+
+    return declare
+
+
+class NodeAnswers(TypedDict):
+    """Names of nodes, by whether they see the marker file, and by each version of each library."""
+
+    seeing: list[str]
+    blind: list[str]
+    silent: list[str]
+    may_grow: bool
+    libraries: dict[str, dict[str, list[str]]]
+
+
+class TrialDetail(TypedDict):
+    output: str
+    error: str
+
+
+@_action("cluster.ping")
+def ping() -> None:
+    """Answers only once Ray itself has."""
+
+
+@_action("cluster.prepare_stop")
+def prepare_stop(force: bool, notebook: str) -> None:
+    """Every release must take this one alike, so that any can stop another's cluster."""
+
+
+@_action("cluster.logs")
+def cluster_logs(name: str, lines: int, notebook: str = "") -> str: ...
+@_action("cluster.host")
+def cluster_host() -> str: ...
+@_action("cluster.survey")
+def survey_nodes(kernel: str, marker: str) -> NodeAnswers: ...
+@_action("node.add")
+def add_node(options: dict[str, Any]) -> str: ...
+@_action("node.kill")
+def kill_node(node: str) -> str: ...
+@_action("job.cancel", button=True)
+def cancel_job(job: str) -> None: ...
+@_action("job.read")
+def mark_read(job: str) -> None:
+    """Its result is no longer a reason to keep an idle cluster."""
+
+
+@_action("object.release", button=True)
+def release_object(object: str) -> None: ...
+@_action("objects.refresh")
+def refresh_objects() -> None: ...
+@_action("actor.list")
+def list_actors(notebook: str) -> list[dict[str, object]]: ...
+@_action("actor.logs")
+def actor_logs(actor: str, notebook: str) -> str: ...
+@_action("actor.kill", button=True)
+def kill_actor(actor: str, notebook: str | None = None) -> None:
+    """`actor` is a name of `notebook`, or else Ray's id."""
+
+
+@_action("actor.restart")
+def restart_actor(actor: str, notebook: str) -> str:
+    """Returns the job that runs its cell again."""
+
+
+@_action("events")
+def list_events() -> list[dict[str, Any]]: ...
+@_action("why.look")
+def update_record(name: str, notebook: str) -> None: ...
+@_action("why.record")
+def read_record() -> list[dict[str, Any]]:
+    """For a client that does not share the gateway's disk."""
+
+
+@_action("why.value")
+def explain_lost_value(name: str, notebook: str) -> str:
+    """The message for a value that the gateway does not have; empty if it was not lost."""
+
+
+@_action("sweep.pause", button=True)
+def pause_sweep(sweep: str) -> Any: ...
+@_action("sweep.resume", button=True)
+def resume_sweep(sweep: str) -> Any: ...
+@_action("sweep.stop", button=True)
+def stop_sweep(sweep: str) -> Any: ...
+@_action("sweep.add", button=True)
+def add_trials(sweep: str, count: int) -> Any: ...
+@_action("trial.stop", button=True)
+def stop_trial(sweep: str, trial: int) -> Any: ...
+@_action("trial.detail", button=True)
+def trial_detail(sweep: str, trial: int) -> TrialDetail: ...

@@ -1,0 +1,37 @@
+"""What can be said of a payload on the wire without opening it."""
+
+from collections.abc import Iterable
+
+from ipyray_runtime.protocol import CHUNK_BYTES, INLINE_BYTES
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+def is_large(piece: pb.Piece) -> bool:
+    return piece.size >= INLINE_BYTES
+
+
+def chunk_count(size: int) -> int:
+    return -(-size // CHUNK_BYTES)
+
+
+def large_pieces(payloads: Iterable[pb.Payload]) -> list[pb.Piece]:
+    """Each digest once, in order of first appearance."""
+    found: dict[bytes, pb.Piece] = {}
+    for payload in payloads:
+        for piece in payload.pieces:
+            if is_large(piece):
+                found.setdefault(piece.digest, piece)
+    return list(found.values())
+
+
+def payloads_of(ending: pb.Ending) -> list[pb.Payload]:
+    return [
+        ending.result,
+        ending.process_state,
+        ending.raised.payload,
+        *(v.payload for v in ending.kept),
+    ]
+
+
+def size_of(payload: pb.Payload) -> int:
+    return sum(piece.size for piece in payload.pieces)

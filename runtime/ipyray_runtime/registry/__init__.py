@@ -1,0 +1,185 @@
+"""The clusters that are known under IPYRAY_HOME."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry.processes import ProcessId
+
+FORMAT_VERSION = 2
+RECORDS_KEPT = 20
+_NAME = re.compile(r"\w[\w.@-]{0,79}")
+
+
+def home() -> Path:
+    chosen = os.environ.get("IPYRAY_HOME")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("ipyray")
+    )
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """What the user asked for. None leaves the choice to ipyray. Resources are for each node."""
+
+    nodes: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    memory: int | None = None
+    resources: dict[str, float] | None = None
+    object_store: int | None = None
+    idle_timeout: float | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def but(self, changes: "ClusterOptions") -> "ClusterOptions":
+        return ClusterOptions(**self.given() | changes.given())
+
+
+@dataclass(frozen=True)
+class Listener:
+    """A TCP port on which a gateway serves other machines."""
+
+    address: str
+    certificate_file: str = ""
+    key_file: str = ""
+
+
+@dataclass
+class LocalNode:
+    name: str
+    id: str
+    raylet: ProcessId
+    log: str
+
+
+@dataclass
+class ClusterRecord:
+    """How to reach one cluster. It holds the token, so its file is private to the user.
+
+    A "local" cluster is one that ipyray started. For an "attached" one it runs only the
+    gateway, and for a "remote" one nothing.
+    """
+
+    name: str
+    id: str
+    kind: Literal["local", "attached", "remote"]
+    address: str
+    token: str = field(repr=False)
+    home: str
+    started: float
+    python: str = ""
+    options: ClusterOptions = field(default_factory=ClusterOptions)
+    scratch: str = ""
+    cpus_per_node: int = 0
+    ray_address: str = ""
+    ray_identity: str = ""
+    listener: Listener | None = None
+    certificate: str = field(default="", repr=False)
+    tls_name: str = ""
+    supervisor: ProcessId | None = None
+    gateway: ProcessId | None = None
+    gcs: ProcessId | None = None
+    nodes: list[LocalNode] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """Goes when the cluster stops."""
+        return Path(self.home, "clusters", self.name)
+
+    @property
+    def record_dir(self) -> Path:
+        """Outlives the cluster."""
+        return Path(self.home, "records", self.name, self.id)
+
+    @property
+    def end_reason_file(self) -> Path:
+        return self.record_dir / "ended.txt"
+
+    @property
+    def normal_end_file(self) -> Path:
+        return self.record_dir / "ended-normally"
+
+    @property
+    def ray_token_file(self) -> Path:
+        return Path(self.scratch, "ray-token")
+
+    @property
+    def ray_logs(self) -> Path:
+        return Path(self.scratch, "session_latest", "logs")
+
+    def is_running(self) -> bool:
+        """Whether its processes exist. A remote one can only be asked."""
+        return self.kind == "remote" or (self.supervisor is not None and self.supervisor.is_alive())
+
+    def reloaded(self) -> "ClusterRecord | None":
+        """The record as it is on disk now, unless this cluster has stopped."""
+        latest = read(self.folder)
+        return latest if latest and latest.id == self.id else None
+
+    def save(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self.folder / f"draft-{os.getpid()}"
+        draft.touch(mode=0o600)
+        draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(self)}))
+        draft.replace(self.folder / "cluster.json")
+
+    def remove_files(self) -> None:
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        if self.reloaded():
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def open_record_dir(self) -> None:
+        self.record_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        by_age = sorted(self.record_dir.parent.iterdir(), key=lambda path: path.stat().st_mtime)
+        for old in by_age[:-RECORDS_KEPT]:
+            shutil.rmtree(old, ignore_errors=True)
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise IpyrayError(
+            f"{name!r} cannot name a cluster: use up to 80 letters, digits, '_', '-' and '.'"
+        )
+    return name
+
+
+def read(folder: Path) -> ClusterRecord | None:
+    try:
+        fields = json.loads((folder / "cluster.json").read_text())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if (version := fields.pop("version")) > FORMAT_VERSION:
+        raise IpyrayError(
+            f"cluster `{folder.name}` was started by a newer ipyray (format {version}; "
+            f"this one reads {FORMAT_VERSION})"
+        )
+    if version == 1:
+        fields["supervisor"] = fields.pop("keeper")
+    for role in ("supervisor", "gateway", "gcs"):
+        fields[role] = fields[role] and ProcessId(*fields[role])
+    fields["nodes"] = [
+        LocalNode(**{**node, "raylet": ProcessId(*node["raylet"])}) for node in fields["nodes"]
+    ]
+    fields["options"] = ClusterOptions(**fields["options"])
+    fields["listener"] = fields["listener"] and Listener(**fields["listener"])
+    return ClusterRecord(**fields)
+
+
+def find(name: str) -> ClusterRecord | None:
+    return read(home() / "clusters" / check_name(name))
+
+
+def all_clusters() -> list[ClusterRecord]:
+    """Every record, by name; one whose processes were killed is stale, and not `is_running()`."""
+    found = (read(folder) for folder in sorted((home() / "clusters").glob("*")))
+    return [record for record in found if record]

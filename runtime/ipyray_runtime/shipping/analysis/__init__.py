@@ -1,0 +1,1 @@
+"""Which of the notebook's variables a cell needs."""

@@ -1,0 +1,75 @@
+"""Python that hides in strings: the arguments of magics, shell commands and `eval`."""
+
+import ast
+import re
+import string
+from collections.abc import Collection, Iterable
+
+from ipyray_runtime.log import suppress
+
+_WORD = re.compile(r"[^\W\d]\w*")
+_MAX_TEXT = 10_000
+# Functions that look up the names in a string among their caller's variables.
+_EVALUATORS = frozenset({"eval", "exec", "globals", "evaluate", "bmat", "from_formula"})
+_RUN_PYTHON = frozenset({"time", "timeit", "prun", "capture", "debug", "remote", "memit", "lprun"})
+# The others run their code in a scope of its own, or may not run it.
+_RUN_IN_PLACE = frozenset({"time", "capture"})
+_LIST_VARIABLES = frozenset({"who", "whos", "who_ls"})
+_NAME_VARIABLES = frozenset({"pinfo", "pinfo2", "pdoc", "pdef", "psource", "xdel", "store", "page"})
+
+
+def words_in(text: str) -> set[str]:
+    return set(_WORD.findall(text)) if len(text) <= _MAX_TEXT else set()
+
+
+def names_in_strings(strings: Iterable[str], called: Collection[str]) -> set[str]:
+    """The variables that string constants may name, in code that mentions the `called` names."""
+    if not _EVALUATORS.isdisjoint(called):
+        return set().union(*map(words_in, strings))
+    if "query" in called:  # pandas: df.query("size > @limit")
+        return {word for text in strings for word in re.findall(r"@(\w+)", text)}
+    return set()
+
+
+def parse(source: str) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def expansions(line: str) -> list[ast.Module]:
+    """The expressions of `$x` and `{x}` in a magic's line or a shell command."""
+    sources = re.findall(r"(?<!\$)\$([^\W\d][\w.]*)", line)
+    with suppress(ValueError):
+        for _, field, specification, _ in string.Formatter().parse(line):
+            if field:  # a colon inside the braces is a slice or a format
+                sources += [field, f"{field}:{specification}"] if specification else [field]
+    return [tree for source in sources if (tree := parse(source.strip().rstrip(".")))]
+
+
+def magic_code(name: str, line: str, body: str = "") -> tuple[list[ast.Module], bool]:
+    """The Python that a magic runs, and whether its assignments reach the namespace."""
+    if name in _NAME_VARIABLES:
+        return [tree for word in line.split() if (tree := parse(word))], False
+    if name not in _RUN_PYTHON:
+        return [], False
+    trees = [] if name == "capture" else _after_options(line)
+    if body:
+        from IPython.core.inputtransformer2 import TransformerManager
+
+        trees += filter(None, [parse(TransformerManager().transform_cell(body))])
+    return trees, name in _RUN_IN_PLACE
+
+
+def lists_variables(name: str) -> bool:
+    return name in _LIST_VARIABLES
+
+
+def _after_options(line: str) -> list[ast.Module]:
+    """The statement in a line such as `-n 3 -o f(x)`: the longest end of it that parses."""
+    if not line.lstrip().startswith("-") and (tree := parse(line.strip())):
+        return [tree]
+    starts = [word.start() for word in re.finditer(r"(?<!\S)[^\s-]", line)]
+    trees = [tree for start in starts[:16] if (tree := parse(line[start:]))]
+    return trees[:1]

@@ -1,0 +1,305 @@
+"""The worker's side of a trip: load a cell's inputs, and collect what it left."""
+
+import importlib
+import types
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ipyray_runtime.log import suppress
+from ipyray_runtime.shipping.analysis import inputs
+from ipyray_runtime.shipping.changes.tracker import InputChanges, Tracker
+from ipyray_runtime.shipping.collector import without_collection
+from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
+from ipyray_runtime.shipping.memory import BlockIndex, Digests
+from ipyray_runtime.shipping.outputs import (
+    KeptValue,
+    KeptValueWriter,
+    ReplyWriter,
+    left_behind_note,
+)
+from ipyray_runtime.shipping.paths import Untransportable, path_to, reachable, type_name
+from ipyray_runtime.shipping.payload import Payload, PayloadBuilder, PayloadContents, read_header
+from ipyray_runtime.shipping.reader import VALUE, Reader
+from ipyray_runtime.shipping.types import classes
+from ipyray_runtime.shipping.values import NOTHING, KeptValues
+from ipyray_runtime.shipping.writer import Writer
+
+# Present in a namespace that has outlived a run, as an actor's does.
+_RUN_MARK = "__ipyray_run__"
+_ABSENT = object()
+
+
+@dataclass
+class Collected:
+    """A reply, and the values that stay on the cluster. The reply carries its notes too."""
+
+    payload: Payload
+    kept: list[KeptValue]
+    notes: list[str]
+
+
+def begin_run(namespace: Namespace) -> None:
+    """Forget the classes of earlier runs, if the namespace has been emptied since."""
+    if _RUN_MARK not in namespace:
+        classes.forget_classes(namespace)
+        namespace[_RUN_MARK] = True
+
+
+@without_collection
+def unpack(
+    payload: Payload,
+    namespace: Namespace,
+    *,
+    kept: Mapping[str, Payload] = NOTHING,
+    protected: Container[str] = (),
+    track: bool = True,
+    reducers: Reducers = NOTHING,
+) -> "LoadedInputs":
+    """Bind a inputs's inputs in `namespace`, except for the `protected` names."""
+    begin_run(namespace)
+    header = read_header(payload)
+    kept_values = KeptValues(namespace, kept)
+    kept_values.arriving = frozenset(name for name, *_ in header["segments"])
+    receiver = Receiver(namespace, namespace, refresh_classes=True)
+    reader = Reader(
+        header, PayloadContents(payload), receiver, kept_values.find, keep_strides=track
+    )
+    loaded = reader.load()
+    for name in header["submodules"]:
+        with suppress(ImportError):  # the cell meets the error if it uses the module
+            importlib.import_module(name)
+    namespace.update((name, value) for name, value in loaded.items() if name not in protected)
+    for name in header["deletable"]:
+        namespace.setdefault(name, _ABSENT)  # the cell only deletes it, so any value will do
+    _, nodes, blocks, _ = reader.arrival()
+    for number in header["temporary"]:
+        nodes[number] = None
+    tracker = Tracker(nodes, blocks, namespace, kept_values.values.values())
+    result = LoadedInputs(namespace, tracker, kept_values, {piece.digest for piece in payload})
+    if track:
+        result.watch(reader.digests, reducers)
+    for name in header["resizable"]:
+        if name in loaded and name not in protected:
+            namespace[name] = loaded[name].copy("K")
+    return result
+
+
+class LoadedInputs:
+    """A cell's inputs on the worker, and the memory of how they arrived."""
+
+    def __init__(
+        self, namespace: Namespace, tracker: Tracker, kept: KeptValues, digests: set[bytes]
+    ) -> None:
+        self._namespace = namespace
+        self._before = dict(namespace)
+        self._tracker = tracker
+        self._kept = kept
+        self._received = digests
+        self._tracking = False
+        self._reducers: Reducers = NOTHING
+        self._kept_trackers: dict[str, Tracker] = {}
+
+    def watch(self, digests: Digests, reducers: Reducers) -> None:
+        self._tracking, self._reducers = True, reducers
+        self._tracker.start(digests, reducers)
+        for key, arrival in self._kept.arrivals.items():
+            tracker = Tracker(arrival.nodes, arrival.blocks, self._namespace)
+            tracker.start(arrival.digests, reducers)
+            self._kept_trackers[key] = tracker
+
+    @without_collection
+    def changed_names(self) -> set[str]:
+        """The names that were assigned, deleted or changed in place."""
+        digests = Digests()
+        changes = self._changes(digests)
+        in_place = self._holders(changes, self._changed_kept(digests))
+        return {*self._assigned(), *self._deleted(), *in_place}
+
+    @without_collection
+    def collect(
+        self,
+        value: Any,
+        *,
+        variables: bool = True,
+        only: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        max_fetch: int = 0,
+        detached: bool = False,
+        reducers: Reducers = NOTHING,
+    ) -> Collected:
+        """Write the reply for a cell whose last expression gave `value`."""
+        digests = Digests()
+        namespace = self._namespace
+        kept_writer = KeptValueWriter(
+            lambda: Writer(namespace, reducers, digests=digests), self._kept.values
+        )
+        changed_kept = self._changed_kept(digests) if variables else []
+        changes = self._changes(digests) if variables else InputChanges()
+        notes = self._update_kept(kept_writer, changed_kept, detached=detached)
+        updated = [kept.key for kept in kept_writer.kept]
+        notes += self._keep(kept_writer, keep)
+        names, deleted = self._returning(only, keep, notes) if variables else (list(keep), [])
+        if only and changes:
+            roots = [namespace[name] for name in names if name in namespace]
+            changes = self._tracker.within(changes, reachable([*roots, value]))
+        builder = PayloadBuilder()
+
+        def write(names: list[str], changes: InputChanges | None) -> dict[str, Any]:
+            writer = Writer(namespace, reducers, with_bases=variables, digests=digests)
+            self._introduce(writer, changes, detached=detached)
+            reply = ReplyWriter(writer, kept_writer, max_fetch)
+            values = {name: namespace[name] for name in names if name in namespace}
+            # A variable goes first, so that it lends its name to a value that has to be kept.
+            first = {name: found for name, found in values.items() if found is value}
+            for name, found in {**first, VALUE: value, **values}.items():
+                if found is not (None if name == VALUE else _ABSENT):
+                    reply.add(name, found)
+            if changes:
+                reply.add_patches(changes, self._name_of)
+                reply.notes += self._change_notes(changes)
+            return writer.finish(builder) | {
+                "notes": notes + reply.notes,
+                "deleted": deleted,
+                "refs": kept_writer.descriptions,
+                "updated": updated,
+                "whole": detached and changes is None,
+            }
+
+        rebound = self._holding_directly(changes.replaced, only)
+        if not detached:
+            header = write([*names, *rebound], changes if variables else None)
+        else:
+            holders = self._holders(changes, changed_kept)
+            header = write([*names, *(n for n in holders if not only or n in only)], None)
+            if variables and self._shares_with_inputs(changes, names):
+                header["patching"] = write([*names, *rebound], changes)
+        return Collected(builder.finish(header), kept_writer.kept, header["notes"])
+
+    def _introduce(self, writer: Writer, changes: InputChanges | None, *, detached: bool) -> None:
+        """Tell a writer what its reader has. Without `changes`, that is at most the code."""
+        nodes, numbers = self._tracker.nodes, self._tracker.numbers
+        if changes is not None and self._tracking:
+            writer.known = {key: n for key, n in numbers.items() if n not in changes.replaced}
+            writer.input_blocks = BlockIndex(self._tracker.blocks)
+            writer.reader_has = () if detached else self._received
+        elif not detached:
+            code = (type, types.FunctionType)
+            writer.known = {
+                key: n for key, n in numbers.items() if issubclass(type(nodes[n]), code)
+            }
+
+    def _shares_with_inputs(self, changes: InputChanges, names: list[str]) -> bool:
+        if changes or not self._tracker.numbers:
+            return bool(changes)
+        found = reachable(self._namespace[name] for name in names if name in self._namespace)
+        shared = found.keys() & self._tracker.numbers.keys()
+        return any(not isinstance(found[key], type) for key in shared)
+
+    def _assigned(self) -> list[str]:
+        return [
+            name
+            for name, value in list(self._namespace.items())
+            if self._before.get(name, _ABSENT) is not value and inputs.is_output(name, value)
+        ]
+
+    def _deleted(self) -> list[str]:
+        gone = self._before.keys() - self._namespace.keys()
+        return [name for name in gone if inputs.is_output(name, self._before[name])]
+
+    def _returning(
+        self, only: Sequence[str], keep: Sequence[str], notes: list[str]
+    ) -> tuple[list[str], list[str]]:
+        """The names to bind in the notebook, and those to delete."""
+        deleted = self._deleted()
+        if not only:
+            return [*self._assigned(), *keep], deleted
+        notes += [
+            f"`{name}` was asked for with -o, but the cell left no such variable."
+            for name in only
+            if name not in self._namespace and name not in deleted
+        ]
+        return [*only, *keep], [name for name in deleted if name in only]
+
+    def _changes(self, digests: Digests) -> InputChanges:
+        return self._tracker.changes(digests, self._reducers) if self._tracking else InputChanges()
+
+    def _changed_kept(self, digests: Digests) -> list[str]:
+        trackers = self._kept_trackers.items()
+        return [key for key, tracker in trackers if tracker.changes(digests, self._reducers)]
+
+    def _holders(self, changes: InputChanges, changed_kept: list[str]) -> list[str]:
+        """The variables whose values were changed in place."""
+        if not changes and not changed_kept:
+            return []
+        kept = {id(self._kept.values[key]) for key in changed_kept}
+        holders = []
+        for name, value in self._before.items():
+            if self._namespace.get(name, _ABSENT) is value and inputs.is_output(name, value):
+                found = reachable([value])
+                if not kept.isdisjoint(found) or self._tracker.within(changes, found):
+                    holders.append(name)
+        return holders
+
+    def _holding_directly(self, numbers: set[int], only: Sequence[str]) -> list[str]:
+        """The variables that must be rebound, since no patch can make them see a new object."""
+        if not numbers:
+            return []
+        wanted = {id(self._tracker.nodes[number]) for number in numbers}
+
+        def holds(value: Any) -> bool:
+            return id(value) in wanted or (isinstance(value, tuple) and any(map(holds, value)))
+
+        items = self._namespace.items()
+        return [
+            n for n, v in items if inputs.is_output(n, v) and holds(v) and (not only or n in only)
+        ]
+
+    def _update_kept(
+        self, kept_writer: KeptValueWriter, keys: list[str], *, detached: bool
+    ) -> list[str]:
+        notes = []
+        for key in keys:
+            value = self._kept.values[key]
+            name = self._kept.arrivals[key].label
+            del kept_writer.keys[id(value)]
+            try:
+                if not detached:
+                    kept_writer.keep(name, value, key)
+            except Untransportable as error:
+                notes.append(f"The change to the kept value `{name}` is lost: {error.reason}")
+        return notes
+
+    def _keep(self, kept_writer: KeptValueWriter, names: Sequence[str]) -> list[str]:
+        notes = []
+        for name in names:
+            value = self._namespace.get(name, _ABSENT)
+            try:
+                if value is _ABSENT:
+                    notes.append(f"`{name}` was not kept: the cell left no such variable.")
+                else:
+                    kept_writer.by_name[name] = kept_writer.keys.get(id(value)) or kept_writer.keep(
+                        name, value
+                    )
+            except Untransportable as error:
+                notes.append(left_behind_note(name, error))
+        return notes
+
+    def _change_notes(self, changes: InputChanges) -> list[str]:
+        notes = [
+            f"{self._name_of(number)} cannot be updated in place, so it was replaced by a copy. "
+            "Objects that the cell did not use still hold the old one."
+            for number in sorted(changes.replaced)[:3]
+        ]
+        return notes + [
+            f"The change to {self._name_of(number)} was left behind: it can no longer be pickled."
+            for number in sorted(changes.unreadable)[:3]
+        ]
+
+    def _name_of(self, number: int) -> str:
+        obj = self._tracker.nodes[number]
+        variables = [(n, v) for n, v in self._before.items() if inputs.is_output(n, v)]
+        for name, value in sorted(variables, key=lambda variable: variable[1] is not obj):
+            if id(obj) in reachable([value]):
+                return f"`{name}{path_to(obj, value)}`"
+        return f"a {type_name(obj)}"

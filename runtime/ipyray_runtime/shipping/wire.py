@@ -1,0 +1,50 @@
+"""Turning shipping's payloads into messages and back. Only kernels and workers do."""
+
+import mmap
+from collections.abc import Callable, Iterator
+
+from ipyray_runtime.protocol import CHUNK_BYTES, INLINE_BYTES
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.payloads import is_large
+from ipyray_runtime.shipping import Payload, Piece
+
+
+class Outgoing:
+    """Makes messages of payloads, and remembers the large pieces that must travel beside them."""
+
+    def __init__(self) -> None:
+        self.large: dict[bytes, Piece] = {}
+
+    def add(self, payload: Payload) -> pb.Payload:
+        message = pb.Payload()
+        for piece in payload:
+            size = piece.data.nbytes
+            data = bytes(piece.data) if size < INLINE_BYTES else b""
+            message.pieces.add(digest=piece.digest, size=size, label=piece.label, data=data)
+            if size >= INLINE_BYTES:
+                self.large.setdefault(piece.digest, piece)
+        return message
+
+
+def chunks(data: memoryview) -> Iterator[memoryview]:
+    return (data[start : start + CHUNK_BYTES] for start in range(0, data.nbytes, CHUNK_BYTES))
+
+
+def fresh_memory(size: int) -> memoryview:
+    """Writable and aligned, and not touched before it is filled."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        memory.madvise(mmap.MADV_HUGEPAGE)  # page faults cost more than the copy
+    return memoryview(memory)
+
+
+def open_payload(payload: pb.Payload, fetch: Callable[[pb.Piece], memoryview]) -> Payload:
+    """`fetch` gives a large piece in writable memory of its own, also for a repeated digest."""
+    return [
+        Piece(
+            data=fetch(piece) if is_large(piece) else memoryview(bytearray(piece.data)),
+            digest=piece.digest,
+            label=piece.label,
+        )
+        for piece in payload.pieces
+    ]

@@ -1,0 +1,76 @@
+"""Words for a failed trial, and the rule that stops a sweep whose trials all fail alike."""
+
+import difflib
+import re
+from typing import TYPE_CHECKING
+
+from ipyray_runtime.sweeps.search_space.entries import without_addresses
+from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
+from ipyray_runtime.sweeps.store.runs import Manifest
+
+if TYPE_CHECKING:
+    from ipyray_runtime.sweeps.loop.scheduler import TrialOutcome
+
+FIRST_CONFIGS = 5
+_NO_METRIC = "no metric"
+_LONGEST = 20_000
+_INCIDENTAL = re.compile(r"\btmp\w{8}\b|\bmade by trial \d+|\bdied at [\d:]+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def described(outcome: "TrialOutcome") -> dict[str, str]:
+    error = f"{outcome.error_class}: {outcome.message}"[:_LONGEST].removesuffix(": ")
+    # Our own messages name the trial, its process and the time; temporary folders are random.
+    cause = without_addresses(error) if outcome.kind == "raised" else outcome.error_class
+    cause = _INCIDENTAL.sub("", cause)[:1000]
+    traceback = _COLOUR.sub("", outcome.traceback)[-_LONGEST:]
+    return {"error": error, "traceback": traceback, "cause": cause}
+
+
+def without_metric(trial: TrialRecord, manifest: Manifest) -> dict[str, str]:
+    return {
+        "error": f"It ended {_missing(manifest.metric, list(trial.metrics))}",
+        "cause": _NO_METRIC,
+    }
+
+
+def hopeless(run_state: RunState, config: int) -> str:
+    """Why the sweep should stop, now that a trial of `config` has failed; or ""."""
+    if config >= FIRST_CONFIGS or run_state.status.forgiven:
+        return ""
+    first = run_state.trials[: FIRST_CONFIGS * run_state.size]
+    if len(first) < min(FIRST_CONFIGS * run_state.size, run_state.total):
+        return ""
+    if any(trial.state != "failed" or trial.cause != first[0].cause for trial in first):
+        return ""
+    who = "only trial" if len(first) == 1 else f"first {len(first)} trials"
+    opening = f"sweep `{run_state.manifest.name}` has stopped: its {who}"
+    if first[0].cause == _NO_METRIC:
+        return (
+            f"{opening} ended {_missing(run_state.manifest.metric, list(run_state.metric_names))}"
+        )
+    return f"{opening} failed with {first[0].error}\n\n{first[0].traceback}".rstrip()
+
+
+def in_doubt(run_state: RunState) -> bool:
+    """Whether enough has failed alike that the slowest of the first trials is worth waiting for."""
+    counts, wanted = run_state.counts, FIRST_CONFIGS * run_state.size
+    if run_state.status.forgiven or counts["failed"] < wanted or counts["done"]:
+        return False
+    first = run_state.trials[:wanted]
+    failed = [trial for trial in first if trial.state == "failed"]
+    undecided = [trial for trial in first if not (trial.finished or trial.values)]
+    alike = len({trial.cause for trial in failed}) <= 1
+    return bool(undecided) and alike and len(failed) + len(undecided) == wanted
+
+
+def _missing(metric: str, seen: list[str]) -> str:
+    if not seen:
+        return (
+            f"without reporting `{metric}` or anything else. Call tune.report({metric}=...), "
+            "or end the cell with the score."
+        )
+    near = difflib.get_close_matches(metric, seen, 1) or [key for key in seen if metric in key]
+    listing = ", ".join(f"`{key}`" for key in seen[:30]) + (", ..." if len(seen) > 30 else "")
+    advice = f"Did you mean --metric {near[0]}?" if near else "Name one of them with --metric."
+    return f"without reporting `{metric}`. The keys seen were {listing}. {advice}"

@@ -1,0 +1,53 @@
+"""Sends a run's changed rows to the gateway, a few times a second."""
+
+import time
+
+from ipyray_runtime.sweeps.loop.process import GatewayPipe
+from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.sweeps.store.journal import JournalWriter
+
+PAUSE_SECONDS = 0.15
+_ROWS_PER_LINE = 250
+
+
+class Publisher:
+    def __init__(self, writer: JournalWriter, link: GatewayPipe) -> None:
+        self.waiting_for = ""
+        self._writer = writer
+        self._link = link
+        self._next = 0.0
+        self._running: set[int] = set()
+        self._began = time.monotonic()
+        self._finished_before = self._finished()
+        writer.changed.update(range(len(writer.run_state.trials)))
+
+    def publish(self, *, at_once: bool = False) -> None:
+        """Call it only straight after a commit."""
+        now, run_state = time.monotonic(), self._writer.run_state
+        if now < self._next and not at_once:
+            return
+        if not (at_once or self._writer.changed or now > self._next + 1):
+            return
+        self._next = now + PAUSE_SECONDS
+        numbers = sorted(self._writer.changed | self._running)  # A running trial's time goes on.
+        self._writer.changed.clear()
+        self._running = {n for n in numbers if run_state.trials[n].state == "running"}
+        rows = [tables.trial_row(run_state.trials[n], run_state, live=True) for n in numbers]
+        while len(rows) > _ROWS_PER_LINE:
+            self._link.send(trials=rows[-_ROWS_PER_LINE:])
+            del rows[-_ROWS_PER_LINE:]
+        row = tables.sweep_row(run_state, True, self._seconds_left(now))
+        if row["state"] == "running" and not (self._running or row["detail"]):
+            row["detail"] = self.waiting_for
+        self._link.send(sweep=row, trials=rows)
+
+    def _finished(self) -> int:
+        return self._writer.run_state.total - tables.unfinished(self._writer.run_state)
+
+    def _seconds_left(self, now: float) -> float | None:
+        run_state = self._writer.run_state
+        status = run_state.status
+        estimates = [] if status.budget is None else [max(0.0, status.budget - status.spent)]
+        if finished := self._finished() - self._finished_before:
+            estimates.append((now - self._began) / finished * tables.unfinished(run_state))
+        return min(estimates, default=None) if status.state == "running" else None

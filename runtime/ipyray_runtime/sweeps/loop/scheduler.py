@@ -1,0 +1,333 @@
+"""A sweep's decisions: events and commands in, records and orders out. It does no I/O itself.
+
+The driver commits the records before it carries out the orders.
+"""
+
+import collections
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.sweeps.loop import failures
+from ipyray_runtime.sweeps.loop.search import Search, is_judged_at
+from ipyray_runtime.sweeps.loop.suggester import ParamSuggester
+from ipyray_runtime.sweeps.store import retention
+from ipyray_runtime.sweeps.store.journal import JournalWriter
+from ipyray_runtime.sweeps.store.run_state import Saved, SweepState, TrialRecord
+from ipyray_runtime.sweeps.trial_spec import TrialSpec
+
+# A dead worker is seldom the trial's own doing, so it is retried unless --retries says otherwise.
+RETRIES_AFTER_DEATH = 2
+# A trial that is told to end and does not is cancelled after this long.
+GRACE_SECONDS = 3.0
+# Enough quick trials are queued to keep the workers busy for this long.
+_QUEUE_SECONDS = 0.05
+_MOST_QUEUED_PER_SLOT = 16
+
+
+@dataclass(slots=True)
+class TrialOutcome:
+    """How one attempt ended. `refused`: no trial can run, for the reason in `error_class`."""
+
+    kind: Literal["returned", "raised", "cancelled", "timed out", "died", "refused"]
+    seconds: float = 0.0
+    error_class: str = ""
+    message: str = ""
+    traceback: str = ""
+
+
+@dataclass(slots=True)
+class Orders:
+    launch: list[TrialSpec] = field(default_factory=list)
+    cancel: list[int] = field(default_factory=list)
+    discard: list[str] = field(default_factory=list)
+
+
+class SweepScheduler:
+    def __init__(self, writer: JournalWriter, search: Search) -> None:
+        self.run_state = writer.run_state
+        self.suggester = ParamSuggester(writer, search)
+        self.orders = Orders()
+        self.slots = 1  # how many trials the cluster can run at once
+        self.out: set[int] = set()  # launched and not yet ended
+        self.typical_seconds: float | None = None
+        self._note = writer.note
+        self._search = search
+        self._holders = retention.Holders(self.run_state)
+        self._waiting: collections.deque[int] = collections.deque()
+        self._deadlines: dict[int, float] = {}
+        # Trials that will run again. What an interrupted one still does is not to be trusted:
+        # scikit-learn, for one, catches KeyboardInterrupt and returns a half-fitted model.
+        self._called_back: set[int] = set()
+        self._clock: float | None = None
+        state = self.run_state.status.state
+        self.was_running = state == "running"
+        self.goal: SweepState = "paused" if self.was_running else state
+        self._recover()
+
+    # ------------------------------------------------------------ commands
+
+    def resume(self) -> None:
+        status = self.run_state.status
+        if self.goal == "running":
+            return
+        fields: dict[str, Any] = {"state": "running", "detail": "", "fault": None}
+        if self.goal != "paused":
+            fields |= {"spent": 0.0, "forgiven": status.forgiven or self.goal == "failed"}
+        self.goal = "running"
+        self._note("sweep", fields)
+        for trial in self.run_state.trials:
+            if trial.state == "stopped" and trial.fate is None:
+                self._set(trial, state="pending")
+                self._waiting.append(trial.number)
+
+    def halt(self, goal: SweepState, detail: str = "", fault: list[str] | None = None) -> None:
+        """End the running trials. The sweep is in the state `goal` once they have."""
+        if self.goal != "running" and not (self.goal == "paused" and goal == "stopped"):
+            return
+        self.goal = goal
+        if fault and fault[0] == "Unschedulable" and (refusal := self.run_state.status.refusal):
+            detail, fault = refusal, [fault[0], refusal]
+        self._note("sweep", {"detail": detail, "fault": fault})
+        self.orders.cancel.extend(self.out)
+        self._called_back |= self.out
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        """A cell was run. A higher `--samples` counts the trials that were added by hand."""
+        status = self.run_state.status
+        more = (settings.get("samples", 0) - status.samples) * math.prod(
+            self.run_state.grid().values()
+        )
+        if (self.run_state.configs and more <= 0) or "samples" not in settings:
+            settings = {**settings, "samples": status.samples}
+        self._note("sweep", {**settings, "extra": max(0, status.extra - max(0, more))})
+
+    def add(self, count: int) -> None:
+        dropped = self.run_state.undrawn if self.goal in ("stopped", "failed") else 0
+        self._note("sweep", {"extra": self.run_state.status.extra - dropped + count})
+        if self.goal != "paused":
+            self.resume()
+
+    def enqueue(self, fixed: dict[str, Any]) -> int:
+        numbers = self.suggester.deal(fixed)
+        self._waiting.extendleft(reversed(numbers))
+        if self.goal != "paused":
+            self.add(0)
+        return numbers[0]
+
+    def stop_trial(self, number: int) -> None:
+        if not 0 <= number < len(self.run_state.trials):
+            raise IpyrayError(f"sweep `{self.run_state.manifest.name}` has no trial {number}")
+        self._doom(self.run_state.trials[number], "stopped")
+
+    # ------------------------------------------------------------ events
+
+    def started(self, number: int, now: float) -> None:
+        trial = self.run_state.trials[number]
+        if trial.reports:
+            self._note("rewind", number)
+        self._set(trial, state="running", started=trial.started or now, since=now)
+
+    def reported(self, number: int, report: dict[str, Any], now: float) -> bool:
+        """Returns whether the trial may go on."""
+        trial = self.run_state.trials[number]
+        if trial.fate or number in self._called_back:
+            self.orders.discard.extend(filter(None, [report.get("checkpoint")]))
+            return False
+        scores = len(trial.values)
+        self._note("report", number, report["metrics"])
+        if file := report.get("checkpoint"):
+            if trial.checkpoint:
+                self.orders.discard.append(trial.checkpoint["file"])
+            saved = Saved(file=file, reports=trial.reports, values=len(trial.values))
+            self._set(trial, checkpoint=saved)
+        if len(trial.values) > scores and self._is_pruned(trial, final=report["final"]):
+            # The trial that reported ends by itself, on hearing the answer.
+            self._set(trial, fate="pruned")
+            self._deadlines[number] = now + GRACE_SECONDS
+            for sibling in self.run_state.trials_of(number // self.run_state.size):
+                if sibling.state == "done":
+                    self._set(sibling, state="pruned")
+                self._doom(sibling, "pruned")
+        return trial.fate is None
+
+    def left(self, number: int, fields: dict[str, Any]) -> None:
+        """A trial's last message: what it kept, or the bundles without which it cannot run."""
+        if refusal := fields.pop("refusal", ""):
+            self._note("sweep", {"refusal": refusal})
+        if "bundles" in fields:
+            self._note("sweep", {"bundles": fields["bundles"]})
+            self.suggester.bundles[number] = fields.pop("bundles")
+            self._called_back.add(number)
+        trial = self.run_state.trials[number]
+        if "kept" in fields:
+            self.orders.discard.extend(trial.kept.values())
+        self._set(trial, **fields)
+
+    def ended(self, number: int, outcome: TrialOutcome, now: float) -> None:
+        trial = self.run_state.trials[number]
+        self.out.discard(number)
+        self._deadlines.pop(number, None)
+        seconds = outcome.seconds or (now - trial.since if trial.since else 0.0)
+        timing = {"seconds": trial.seconds + seconds, "since": None}
+        if outcome.kind == "refused":
+            self.halt("paused", outcome.message, [outcome.error_class, outcome.message])
+        if trial.fate:
+            self._finish(trial, trial.fate, **timing)
+        elif outcome.kind in ("cancelled", "refused") or number in self._called_back:
+            again = self.goal == "running" or trial.state != "running"
+            was = "pending" if trial.state == "running" else trial.state
+            self._set(trial, state=was if again else "paused", **timing)
+            self._waiting.appendleft(number)
+        elif outcome.kind == "returned":
+            self.typical_seconds = 0.8 * (self.typical_seconds or seconds) + 0.2 * seconds
+            missing = (
+                {} if trial.values else failures.without_metric(trial, self.run_state.manifest)
+            )
+            self._finish(trial, "failed" if missing else "done", **timing, **missing)
+        elif trial.failures < self._retries(outcome):
+            notes = [*trial.notes[-9:], f"Retried after {outcome.error_class}: {outcome.message}"]
+            self._set(trial, state="pending", failures=trial.failures + 1, notes=notes, **timing)
+            self._waiting.appendleft(number)
+        else:
+            self._finish(trial, "failed", **timing, **failures.described(outcome))
+        self._called_back.discard(number)
+
+    def advance(self, now: float) -> None:
+        """Call after each round of events and commands, and a few times a second."""
+        for number in [n for n, deadline in self._deadlines.items() if now >= deadline]:
+            del self._deadlines[number]
+            self.orders.cancel.append(number)
+        self._charge_budget(now)
+        if self.goal == "running":
+            self._launch()
+            if not (self.out or self.has_more()):
+                self.goal = "done"
+        if self.goal != "running" and not self.out:
+            self._settle()
+
+    def has_more(self) -> bool:
+        return bool(self._waiting or (self.run_state.undrawn and not self._search.exhausted))
+
+    def wants_more(self) -> bool:
+        if self.goal != "running" or len(self.out) >= self._window():
+            return False
+        return bool(self._waiting) or (self.has_more() and not failures.in_doubt(self.run_state))
+
+    # ------------------------------------------------------------ inside
+
+    def _set(self, trial: TrialRecord, **fields: Any) -> None:
+        self._note("trial", trial.number, fields)
+
+    def _recover(self) -> None:
+        for trial in self.run_state.trials:
+            if trial.state == "running":
+                seconds = trial.seconds + max(
+                    0.0, self.run_state.updated - (trial.since or math.inf)
+                )
+                self._set(trial, state="paused", seconds=seconds, since=None)
+            if trial.fate and not trial.finished:
+                self._finish(trial, trial.fate)
+            elif not trial.finished:
+                self._waiting.append(trial.number)
+
+    def _retries(self, outcome: TrialOutcome) -> int:
+        asked = self.run_state.status.retries
+        if outcome.kind == "died":
+            return RETRIES_AFTER_DEATH if asked is None else asked
+        return (asked or 0) if outcome.kind == "raised" else 0
+
+    def _is_pruned(self, trial: TrialRecord, *, final: bool) -> bool:
+        step = len(trial.values)
+        if not is_judged_at(step):
+            return False
+        config = trial.number // self.run_state.size
+        siblings = [t for t in self.run_state.trials_of(config) if t.state != "failed"]
+        values = [t.values[step - 1] for t in siblings if len(t.values) >= step]
+        # Never on one seed's luck; but seeds that cannot run side by side are not waited for.
+        side_by_side = min(self.slots, self.run_state.status.concurrency or self.slots)
+        if len(values) < min(len(siblings), max(2, side_by_side)):
+            return False
+        mean = statistics.fmean(values) if all(map(math.isfinite, values)) else math.nan
+        return self._search.judge(config, step, mean, may_prune=not final)
+
+    def _doom(self, trial: TrialRecord, fate: TrialState) -> None:
+        if trial.finished or trial.fate:
+            return
+        self._set(trial, fate=fate)
+        if trial.number in self.out:
+            self.orders.cancel.append(trial.number)
+        else:
+            self._waiting.remove(trial.number)
+            self._finish(trial, fate)
+
+    def _finish(self, trial: TrialRecord, state: TrialState, **fields: Any) -> None:
+        if state in ("done", "pruned") and not math.isfinite(trial.score or 0.0):
+            state = "diverged"
+        self._set(trial, state=state, **fields)
+        self.suggester.bundles.pop(trial.number, None)
+        config = trial.number // self.run_state.size
+        siblings = self.run_state.trials_of(config)
+        if all(sibling.finished for sibling in siblings):
+            states = {sibling.state for sibling in siblings}
+            worst = next(
+                s for s in ("failed", "diverged", "stopped", "pruned", "done") if s in states
+            )
+            self._search.finish(config, worst, self.run_state.mean(config))
+            for loser in self._holders.admit(config):
+                self.orders.discard.extend(loser.files)
+                self._set(loser, kept={}, checkpoint=None)
+        if state == "failed" and (message := failures.hopeless(self.run_state, config)):
+            self.halt("failed", message.splitlines()[0], ["SweepFailed", message])
+
+    def _charge_budget(self, now: float) -> None:
+        status = self.run_state.status
+        if self.goal != "running" or status.budget is None:
+            self._clock = None
+            return
+        self._clock = self._clock or now
+        spent = status.spent + now - self._clock
+        if now - self._clock >= max(1.0, status.budget / 100) or spent >= status.budget:
+            self._note("sweep", {"spent": spent})
+            self._clock = now
+        if spent >= status.budget:
+            self.halt("stopped", f"its budget of {status.budget:g} s has run out")
+
+    def _window(self) -> int:
+        """How many trials may be out. Those beyond the slots wait in Ray's queue."""
+        limit = self.run_state.status.concurrency
+        if limit is not None and limit <= self.slots:
+            return limit
+        queued = 0
+        if not self._search.learns and self.typical_seconds is not None:
+            each = math.ceil(_QUEUE_SECONDS / max(self.typical_seconds, 1e-4))
+            queued = self.slots * min(each, _MOST_QUEUED_PER_SLOT)
+        # Until one trial has succeeded, the first five may yet turn out to be all.
+        queued = queued if self.run_state.counts["done"] else 0
+        return limit or self.slots + queued
+
+    def _launch(self) -> None:
+        while self.wants_more():
+            drawn = not self._waiting
+            if drawn:
+                self._waiting.extend(self.suggester.deal(None))
+            number = self._waiting.popleft()
+            self.out.add(number)
+            self.orders.launch.append(self.suggester.trial_spec(number))
+            if drawn and self._search.learns:
+                break  # A sampler can be slow: this trial starts before the next is drawn.
+
+    def _settle(self) -> None:
+        if self.goal in ("stopped", "failed"):
+            for trial in [self.run_state.trials[number] for number in self._waiting]:
+                if trial.started is None:
+                    self._set(trial, state="stopped")  # With no fate, `resume` takes it up again.
+                else:
+                    self._set(trial, fate="stopped")
+                    self._finish(trial, "stopped")
+            self._waiting.clear()
+        if self.run_state.status.state != self.goal:
+            self._note("sweep", {"state": self.goal})

@@ -1,0 +1,243 @@
+"""Optuna's part in a run: it samples, prunes and keeps the study. One Optuna trial is a config."""
+
+import contextlib
+import datetime
+import math
+from collections.abc import Container, Iterable, Iterator
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.search_space.domains import Domain
+from ipyray_runtime.sweeps.store.journal import JournalWriter, Log
+from ipyray_runtime.sweeps.trial_spec import config_seed, derived_seed
+
+# Optuna copies a trial's whole curve for each new point, so a long one is thinned.
+_DENSE_STEPS = 512
+
+
+def is_judged_at(step: int) -> bool:
+    """Every step at first, then 256 steps in each doubling."""
+    return step % (1 << (step // _DENSE_STEPS).bit_length()) == 0
+
+
+class _Backend(BaseJournalBackend):
+    """Optuna reads back each line that it writes: from memory here, as the writer is alone."""
+
+    def __init__(self, writer: JournalWriter) -> None:
+        self._writer = writer
+        self._unread: Iterable[Log] = writer.logs()
+
+    def read_logs(self, log_number_from: int) -> Iterable[Log]:
+        logs, self._unread = self._unread, ()
+        return logs
+
+    def append_logs(self, logs: list[Log]) -> None:
+        self._unread = [*self._unread, *logs]
+        for log in logs:
+            self._writer.log(log)
+
+
+class _Storage(JournalStorage):
+    hides_failed = False
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        if self.hides_failed:
+            states = {s for s in TrialState if s != TrialState.FAIL and s in (states or (s,))}
+        return super().get_all_trials(study_id, deepcopy, states)
+
+
+class Search:
+    def __init__(self, writer: JournalWriter, sampler: Any = None, pruner: Any = None) -> None:
+        self._run_state = writer.run_state
+        self._manifest = manifest = writer.run_state.manifest
+        self._random = manifest.search == "random"
+        if manifest.search == "tpe":
+            seed = derived_seed(manifest.seed, len(writer.run_state.configs))
+            sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        elif sampler and writer.run_state.configs:
+            sampler.reseed_rng()  # A seeded one would draw its first configs over again.
+        self._storage = _Storage(_Backend(writer))
+        self.study = optuna.create_study(
+            storage=self._storage,
+            sampler=sampler or optuna.samplers.RandomSampler(),
+            pruner=pruner or _pruner(manifest.scheduler),
+            study_name=manifest.name,
+            direction="minimize" if manifest.mode == "min" else "maximize",
+            load_if_exists=True,
+        )
+        self.exhausted = False
+        self._open: dict[int, optuna.Trial] = {}
+        self._categories = {
+            name: distribution
+            for trial in self.study.get_trials(deepcopy=False)
+            for name, distribution in trial.distributions.items()
+            if isinstance(distribution, CategoricalDistribution)
+        }
+
+    @property
+    def learns(self) -> bool:
+        """Whether a config gains from being drawn as late as possible."""
+        return not self._random
+
+    def begin(self, config: int, given: dict[str, float], wanted: dict[str, Domain]) -> None:
+        """Open a config with the raw values `given`, and draw the rest of `wanted`."""
+        if not self._random:
+            self._storage.create_new_trial(0)
+            self._open[config] = optuna.Trial(self.study, config)
+            for name, domain in wanted.items():
+                self.value(config, name, domain, given.get(name))
+            return
+        # One line, and none of `Study.ask`, which looks through every earlier trial.
+        params, distributions = {}, {}
+        for name, domain in wanted.items():
+            raw = given[name] if name in given else self._draw_at_random(config, name, domain)
+            param, distribution = self._param(name, domain)
+            params[param] = distribution.to_external_repr(_recorded(domain, raw))
+            distributions[param] = distribution
+        template = FrozenTrial(
+            number=config, trial_id=config, state=TrialState.RUNNING, value=None,
+            datetime_start=datetime.datetime.now(), datetime_complete=None, params=params,
+            distributions=distributions, user_attrs={}, system_attrs={}, intermediate_values={},
+        )  # fmt: skip
+        self._storage.create_new_trial(0, template)
+
+    def value(self, config: int, name: str, domain: Domain, given: float | None = None) -> float:
+        """A config's raw value for a dimension; drawn, unless `given`, the first time."""
+        param, distribution = self._param(name, domain)
+        trial = self._storage.get_trial(config)
+        if trial.distributions.get(param) == distribution:
+            return distribution.to_internal_repr(trial.params[param])
+        if given is not None:
+            raw = given
+        elif self._random:
+            raw = self._draw_at_random(config, name, domain)
+        elif config in self._open and param not in trial.params:
+            raw = distribution.to_internal_repr(_suggest(self._open[config], param, distribution))
+        else:
+            drawn = self.study.sampler.sample_independent(self.study, trial, param, distribution)
+            raw = distribution.to_internal_repr(drawn)
+        raw = _recorded(domain, raw)
+        if not trial.state.is_finished():
+            self._storage.set_trial_param(config, param, raw, distribution)
+        return raw
+
+    def judge(self, config: int, step: int, value: float, *, may_prune: bool) -> bool:
+        """Record a step, once, and say whether the config is to be pruned."""
+        if step in self._storage.get_trial(config).intermediate_values:
+            return False
+        # An infinite value would set a bar that no other trial can reach.
+        value = value if math.isfinite(value) else math.nan
+        self._storage.set_trial_intermediate_value(config, step, value)
+        if not (may_prune and self._manifest.scheduler):
+            return False
+        with self._without_failed_trials():
+            return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
+
+    def finish(self, config: int, state: str, value: float) -> None:
+        self._open.pop(config, None)
+        if self._storage.get_trial(config).state.is_finished():
+            return
+        ending = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED}.get(state)
+        if ending is None:
+            self._storage.set_trial_user_attr(config, "state", state)
+        if self._random:
+            values = [value] if ending and math.isfinite(value) else None
+            self._storage.set_trial_state_values(config, ending or TrialState.FAIL, values)
+            return
+        try:
+            self.study.tell(config, value if state == "done" else None, ending or TrialState.FAIL)
+        except RuntimeError as error:
+            if "Study.stop" not in str(error):
+                raise
+            self.exhausted = True  # That is how a grid or brute-force sampler says so.
+
+    def frozen(self, config: int) -> FrozenTrial:
+        return self._storage.get_trial(config)
+
+    @contextlib.contextmanager
+    def _without_failed_trials(self) -> Iterator[None]:
+        self._storage.hides_failed = True
+        try:
+            yield
+        finally:
+            self._storage.hides_failed = False
+
+    def _draw_at_random(self, config: int, name: str, domain: Domain) -> float:
+        """A function of the seed, the config's place and the name, whatever ran before."""
+        draw = self._run_state.configs[config].draw
+        seed = derived_seed(config_seed(self._manifest.seed, config, draw), name)
+        span = _span(domain, exact=True)
+        unused: Any = None  # Random sampling reads neither the study nor the trial.
+        sampler = optuna.samplers.RandomSampler(seed)
+        return float(sampler.sample_independent(unused, unused, name, span))
+
+    def _param(self, name: str, domain: Domain) -> tuple[str, BaseDistribution]:
+        """Optuna wants one kind of range under one name, so another kind gets another name."""
+        kind = _kind(domain)
+        first = self._run_state.dimensions.get(name)
+        param = name if first is None or _kind(first.domain) == kind else f"{name} ({kind})"
+        if not domain.listed:
+            return (f"{param} (quantile)" if domain.kind == "normal" else param), _span(domain)
+        if param not in self._categories:
+            self._categories[param] = CategoricalDistribution(_distinct_labels(domain))
+        return param, self._categories[param]
+
+
+def _kind(domain: Domain) -> str:
+    return domain.signature if domain.listed else "log " * domain.log + domain.kind
+
+
+def _span(domain: Domain, *, exact: bool = False) -> BaseDistribution:
+    if domain.listed:
+        return IntDistribution(0, len(domain.choices) - 1)
+    whole, low, high, log, step = domain.span(exact=exact)
+    if whole:
+        return IntDistribution(int(low), int(high), log, int(step or 1))
+    return FloatDistribution(low, high, log, step)
+
+
+def _recorded(domain: Domain, raw: float) -> float:
+    """The study holds the rounded value, which is the one that the trial used."""
+    if domain.listed or domain.kind == "normal":
+        return raw
+    span = domain.span()
+    return float(min(max(domain.decode(raw), span.low), span.high))
+
+
+def _distinct_labels(domain: Domain) -> list[entries.Plain]:
+    labels: dict[entries.Plain, None] = {}
+    for position, choice in enumerate(domain.choices):
+        label = entries.shown(choice)
+        labels[f"{label} #{position}" if label in labels else label] = None
+    return list(labels)
+
+
+def _suggest(trial: optuna.Trial, param: str, distribution: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return trial.suggest_categorical(param, distribution.choices)
+    suggest = (
+        trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
+    )
+    return suggest(
+        param, distribution.low, distribution.high, step=distribution.step, log=distribution.log
+    )
+
+
+def _pruner(name: str) -> optuna.pruners.BasePruner:
+    if name == "asha":
+        return optuna.pruners.SuccessiveHalvingPruner(min_resource=1)
+    if name == "hyperband":
+        return optuna.pruners.HyperbandPruner()
+    return optuna.pruners.MedianPruner() if name == "median" else optuna.pruners.NopPruner()

@@ -1,0 +1,140 @@
+"""Gives configs their values, and learns the search space from the trials that run the cell.
+
+A range's bounds can be anything that the cell computes, so the first trial to reach a dimension
+asks for its value. Later trials are offered it in their spec, and ask only if their range differs.
+"""
+
+import difflib
+import math
+import re
+from typing import Any
+
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.sweeps.loop.search import Search
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.search_space.domains import Domain
+from ipyray_runtime.sweeps.store import retention
+from ipyray_runtime.sweeps.store.journal import JournalWriter
+from ipyray_runtime.sweeps.trial_spec import TrialSpec, config_seed
+
+
+class ParamSuggester:
+    def __init__(self, writer: JournalWriter, search: Search) -> None:
+        self.bundles: dict[int, list[dict[str, float]]] = {}  # of trials that named their own
+        self._run_state = writer.run_state
+        self._note = writer.note
+        self._search = search
+
+    def deal(self, fixed: dict[str, entries.Entry] | None) -> list[int]:
+        """Make the search's next config, or one given by hand, and return its trials' numbers."""
+        self._check_names(fixed or {})
+        config = len(self._run_state.configs)
+        fields = (
+            {"draw": self._run_state.drawn} if fixed is None else {"draw": None, "fixed": fixed}
+        )
+        self._note("config", config, fields)
+        wanted = self._offered(config)
+        places = {name: self._place(config, name) for name, d in wanted.items() if d.kind == "grid"}
+        self._search.begin(config, dict(places), wanted)
+        trials = self._run_state.trials_of(config)
+        if fixed:
+            for trial in trials:
+                self._note("trial", trial.number, {"config": fixed})
+        return [trial.number for trial in trials]
+
+    def trial_spec(self, number: int) -> TrialSpec:
+        run_state, manifest = self._run_state, self._run_state.manifest
+        trial = run_state.trials[number]
+        config, seed = divmod(number, run_state.size)
+        offers = {}
+        for name, domain in self._offered(config).items():
+            raw = self._value(config, name, domain)
+            offers[name] = [domain.signature, raw, domain.decode(raw)]
+        self._show(number, {name: entry for name, (_, _, entry) in offers.items()})
+        draw = run_state.configs[config].draw
+        saved = trial.checkpoint
+        return TrialSpec(
+            sweep=manifest.name,
+            number=number,
+            metric=manifest.metric,
+            mode=manifest.mode,
+            config_seed=config_seed(manifest.seed, config, draw),
+            seed=seed if manifest.seeds else None,
+            stop=manifest.stop,
+            keep=run_state.status.keep,
+            bar=retention.bar(run_state),
+            pruning=bool(manifest.scheduler),
+            offers=offers,
+            fixed=run_state.configs[config].fixed,
+            checkpoint=saved["file"] if saved else "",
+            reports=saved["reports"] if saved else 0,
+            score=trial.values[saved["values"] - 1] if saved and saved["values"] else None,
+            bundles=self.bundles.get(number, run_state.status.bundles),
+        )
+
+    def ask(self, number: int, question: dict[str, Any]) -> dict[str, Any]:
+        name, domain = question["name"], Domain.from_description(question["domain"])
+        if problem := self._learn(name, domain, question):
+            return {"error": problem}
+        raw = self._value(number // self._run_state.size, name, domain)
+        self._show(number, {name: domain.decode(raw)})
+        return {"raw": raw, "entry": domain.decode(raw)}
+
+    def chose(self, number: int, choice: dict[str, Any]) -> None:
+        name = choice["name"]
+        if "domain" in choice:
+            domain = Domain.from_description(choice["domain"])
+            if not self._learn(name, domain, choice) and choice["raw"] is not None:
+                self._search.value(number // self._run_state.size, name, domain, choice["raw"])
+        self._show(number, {name: choice["entry"]})
+
+    def _offered(self, config: int) -> dict[str, Domain]:
+        fixed = self._run_state.configs[config].fixed
+        return {
+            name: dimension.domain
+            for name, dimension in self._run_state.dimensions.items()
+            if dimension.certain and name not in fixed
+        }
+
+    def _value(self, config: int, name: str, domain: Domain) -> float:
+        place = self._place(config, name) if domain.kind == "grid" else None
+        return self._search.value(config, name, domain, place)
+
+    def _place(self, config: int, name: str) -> int:
+        """The first grid turns fastest, so finding another leaves earlier configs as they were."""
+        grid = self._run_state.grid()
+        stride = math.prod(list(grid.values())[: list(grid).index(name)])
+        return (self._run_state.configs[config].draw or 0) // stride % grid[name]
+
+    def _learn(self, name: str, domain: Domain, message: dict[str, Any]) -> str:
+        known = self._run_state.dimensions.get(name)
+        if known is None:
+            self._note("dimension", name, {key: message[key] for key in ("domain", "certain")})
+        elif known.domain.signature != domain.signature:
+            if domain.kind == "grid":
+                return (
+                    f"`{name}` is a grid of {len(domain.choices)} here but was {known.domain!r} in "
+                    "another trial. A grid has one size: give this one another name, or use choice."
+                )
+            if known.certain:
+                first = {"kind": known.domain.kind, "choices": known.domain.choices}
+                described = first if known.domain.listed else known.domain.described()
+                self._note("dimension", name, {"domain": described, "certain": False})
+        return ""
+
+    def _show(self, number: int, values: dict[str, entries.Entry]) -> None:
+        config = self._run_state.trials[number].config
+        if any(name not in config or config[name] != entry for name, entry in values.items()):
+            self._note("trial", number, {"config": config | values})
+
+    def _check_names(self, fixed: dict[str, entries.Entry]) -> None:
+        known = list(dict.fromkeys([*self._run_state.manifest.names, *self._run_state.dimensions]))
+        for name in fixed:
+            if name not in known and re.sub(r"/\d+$", "", name) not in known:
+                near = difflib.get_close_matches(name, known, 1)
+                hint = (
+                    f"did you mean `{near[0]}`?" if near else f"it has {', '.join(known) or 'none'}"
+                )
+                raise IpyrayError(
+                    f"sweep `{self._run_state.manifest.name}` has no dimension `{name}`; {hint}"
+                )

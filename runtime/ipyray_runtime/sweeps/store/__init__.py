@@ -1,0 +1,1 @@
+"""A run's folder: its journal, inputs, checkpoints and output."""

@@ -1,0 +1,215 @@
+"""What is known of one run, as the sum of its records. The loop and every reader share it.
+
+A record is a JSON list that starts with its kind:
+
+    ["sweep", fields]               ["dimension", name, fields]     ["config", number, fields]
+    ["trial", number, fields]       ["report", number, metrics]     ["rewind", number]
+
+With `--seeds N` a config has N trials, and otherwise one, with the config's own number.
+"""
+
+import bisect
+import collections
+import math
+import statistics
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict
+
+from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.sweeps.search_space.domains import Domain
+from ipyray_runtime.sweeps.search_space.entries import Entry
+from ipyray_runtime.sweeps.store.runs import Manifest
+
+Record = list[Any]
+SweepState = Literal["running", "paused", "done", "stopped", "failed"]
+UNFINISHED: tuple[TrialState, ...] = ("pending", "running", "paused")
+
+
+class Saved(TypedDict):
+    """A checkpoint's file, and how many reports and scores the trial had made by then."""
+
+    file: str
+    reports: int
+    values: int
+
+
+@dataclass(slots=True)
+class TrialRecord:
+    number: int
+    state: TrialState = "pending"
+    config: dict[str, Entry] = field(default_factory=dict)
+    started: float | None = None  # of its first attempt
+    since: float | None = None  # when the attempt that is running now began
+    seconds: float = 0.0  # of the attempts that have ended
+    fate: TrialState | None = None  # the state that it has been told to end in
+    tune_id: str = ""  # Ray Tune's name for it, under --tuner
+    failures: int = 0
+    error: str = ""
+    traceback: str = ""
+    cause: str = ""  # equal for trials that failed in the same way
+    notes: list[str] = field(default_factory=list)
+    checkpoint: Saved | None = None
+    kept: dict[str, str] = field(default_factory=dict)
+    reports: int = 0
+    values: list[float] = field(default_factory=list)  # of the sweep's metric
+    metrics: dict[str, Any] = field(default_factory=dict)  # the latest of each
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def explanation(self) -> str:
+        """The traceback, followed by the error if that says more, as of a death behind it."""
+        message = self.error.partition(": ")[2] or self.error
+        repeats = message.strip() in self.traceback
+        return self.traceback if repeats else f"{self.traceback}\n{self.error}".lstrip("\n")
+
+    @property
+    def score(self) -> float | None:
+        return self.values[-1] if self.values else None
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.kept.values(), *([self.checkpoint["file"]] if self.checkpoint else [])]
+
+
+@dataclass(slots=True)
+class ConfigRecord:
+    draw: int | None  # its place in the search; None if it was given by hand
+    fixed: dict[str, Entry] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class DimensionRecord:
+    domain: Domain
+    certain: bool  # every trial so far has had it, with the same range
+
+
+@dataclass(slots=True)
+class Status:
+    """What can change in a run's life. `fault` is an error's class name and its message."""
+
+    state: SweepState = "paused"
+    detail: str = ""
+    fault: list[str] | None = None
+    samples: int = 1
+    extra: int = 0
+    concurrency: int | None = None
+    budget: float | None = None
+    spent: float = 0.0
+    retries: int | None = None
+    keep: list[str] = field(default_factory=list)
+    placement: str = ""  # a digest of the options that only a new job can change
+    bundles: list[dict[str, float]] = field(default_factory=list)
+    refusal: str = ""  # why bundles that a trial asked for do not fit, in its own words
+    experiment: str = ""  # Ray Tune's name for the run, under --tuner
+    importance: dict[str, float] = field(default_factory=dict)
+    owner: dict[str, Any] = field(default_factory=dict)
+    forgiven: bool = False  # resumed by hand after its first trials had failed
+
+
+class RunState:
+    def __init__(self, manifest: Manifest, *, history: bool = False) -> None:
+        self.manifest = manifest
+        self.size = manifest.seeds or 1
+        self.status = Status()
+        self.dimensions: dict[str, DimensionRecord] = {}
+        self.configs: list[ConfigRecord] = []
+        self.trials: list[TrialRecord] = []
+        self.counts: collections.Counter[TrialState] = collections.Counter()
+        self.metric_names: dict[str, None] = {}
+        self.drawn = 0
+        self.updated = manifest.created
+        self._history = history
+        self._ranked: list[tuple[float, int]] = []
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case ["report", number, metrics]:
+                self._report(self.trials[number], metrics)
+            case ["trial", number, fields]:
+                self._change(self.trials[number], fields)
+            case ["config", number, fields]:
+                self.configs.append(ConfigRecord(**fields))
+                self.drawn += fields["draw"] is not None
+                self.trials.extend(TrialRecord(number * self.size + i) for i in range(self.size))
+                self.counts["pending"] += self.size
+            case ["rewind", number]:
+                self._rewind(self.trials[number])
+            case ["dimension", name, fields]:
+                domain = Domain.from_description(fields["domain"])
+                self.dimensions[name] = DimensionRecord(domain, fields["certain"])
+            case ["goal", fields]:  # A Tuner's metric and mode are known once its cell has run.
+                self.manifest = replace(self.manifest, **fields)
+            case ["sweep", fields]:
+                for key, value in fields.items():
+                    setattr(self.status, key, value)
+
+    def trials_of(self, config: int) -> list[TrialRecord]:
+        return self.trials[config * self.size : (config + 1) * self.size]
+
+    def grid(self) -> dict[str, int]:
+        return {
+            name: len(dimension.domain.choices)
+            for name, dimension in self.dimensions.items()
+            if dimension.domain.kind == "grid"
+        }
+
+    @property
+    def undrawn(self) -> int:
+        wanted = self.status.samples * math.prod(self.grid().values()) + self.status.extra
+        return max(0, wanted - self.drawn)
+
+    @property
+    def total(self) -> int:
+        return len(self.trials) + self.undrawn * self.size
+
+    def badness(self, score: float) -> float:
+        return score if self.manifest.mode == "min" else -score
+
+    def ranking(self, most: int | None = None) -> list[int]:
+        """The configs whose every trial is done, best mean first."""
+        return [config for _, config in self._ranked[:most]]
+
+    def mean(self, config: int) -> float:
+        scores = [t.score for t in self.trials_of(config) if t.score is not None]
+        finite = scores and all(map(math.isfinite, scores))
+        return statistics.fmean(scores) if finite else math.nan
+
+    def best(self) -> TrialRecord | None:
+        if not self._ranked:
+            return None
+        return min(self.trials_of(self._ranked[0][1]), key=lambda t: self.badness(t.values[-1]))
+
+    def _report(self, trial: TrialRecord, metrics: dict[str, Any]) -> None:
+        trial.reports += 1
+        trial.metrics.update(metrics)
+        self.metric_names.update(dict.fromkeys(metrics))
+        if metrics.get(self.manifest.metric) is not None:
+            trial.values.append(float(metrics[self.manifest.metric]))
+        if self._history:
+            trial.history.append(metrics)
+
+    def _change(self, trial: TrialRecord, fields: dict[str, Any]) -> None:
+        before = trial.state
+        for key, value in fields.items():
+            setattr(trial, key, value)
+        if trial.state == before:
+            return
+        self.counts[before] -= 1
+        self.counts[trial.state] += 1
+        config = trial.number // self.size
+        if all(sibling.state == "done" for sibling in self.trials_of(config)):
+            bisect.insort(self._ranked, (self.badness(self.mean(config)), config))
+
+    def _rewind(self, trial: TrialRecord) -> None:
+        """Forget what a trial reported after its checkpoint: it is about to do so again."""
+        saved = trial.checkpoint or Saved(file="", reports=0, values=0)
+        trial.reports = saved["reports"]
+        del trial.values[saved["values"] :], trial.history[saved["reports"] :]
+        if self._history or not trial.reports:
+            trial.metrics = {key: value for row in trial.history for key, value in row.items()}
+        if trial.values:
+            trial.metrics[self.manifest.metric] = trial.values[-1]

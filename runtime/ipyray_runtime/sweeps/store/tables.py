@@ -1,0 +1,119 @@
+"""A run state as the rows that views draw."""
+
+import math
+import time
+from typing import Any, cast
+
+from ipyray_runtime.protocol import rows
+from ipyray_runtime.sweeps.rllib.results import HEALTHY, RESTARTS
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.store import transcripts
+from ipyray_runtime.sweeps.store.run_state import UNFINISHED, RunState, SweepState, TrialRecord
+from ipyray_runtime.sweeps.store.runs import SweepRun
+
+_CURVE_POINTS = 100
+_COLUMNS = 5
+_METRICS = 40
+
+
+def sweep_state(run_state: RunState, live: bool) -> SweepState:
+    """A run that has no loop is not running, whatever its loop last wrote."""
+    return "paused" if run_state.status.state == "running" and not live else run_state.status.state
+
+
+def trial_state(trial: TrialRecord, live: bool) -> rows.TrialState:
+    return "paused" if trial.state == "running" and not live else trial.state
+
+
+def seconds_of(trial: TrialRecord, run_state: RunState, live: bool) -> float:
+    until = time.time() if live else run_state.updated
+    return trial.seconds + (max(0.0, until - trial.since) if trial.since else 0.0)
+
+
+def columns(run_state: RunState) -> list[str]:
+    """The score, then RLlib's runner health, which must never be cut, then the first reported."""
+    health = [name for name in (HEALTHY, RESTARTS) if name in run_state.metric_names]
+    names = dict.fromkeys([run_state.manifest.metric, *health, *run_state.metric_names])
+    return list(names)[: _COLUMNS + len(health)]
+
+
+def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None) -> rows.SweepRow:
+    manifest, status = run_state.manifest, run_state.status
+    state = sweep_state(run_state, live)
+    counts = +run_state.counts
+    if not live:
+        counts["paused"] += counts.pop("running", 0)
+    if state in ("running", "paused"):
+        counts["pending"] += run_state.undrawn * run_state.size
+    best = run_state.best()
+    lost = state != status.state
+    return {
+        "id": manifest.id,
+        "name": manifest.name,
+        "state": state,
+        "detail": "it was cut off; running its cell again resumes it" if lost else status.detail,
+        "metric": manifest.metric,
+        "mode": manifest.mode,
+        "dimensions": _dimensions(run_state),
+        "columns": columns(run_state),
+        "total": run_state.total,
+        "counts": dict(+counts),
+        "best": best.number if best else None,
+        "seeds": run_state.size,
+        "started": manifest.created,
+        "seconds_left": seconds_left,
+        "importance": status.importance,
+        "owner": cast(
+            rows.Owner,
+            {"notebook": manifest.notebook, "cell_id": "", "cell_number": 0} | status.owner,
+        ),
+    }
+
+
+def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.TrialRow:
+    count = len(trial.values)
+    points = min(count, _CURVE_POINTS)
+    steps = [1 + i * (count - 1) // max(1, points - 1) for i in range(points)]
+    names = trial.metrics if len(trial.metrics) <= _METRICS else columns(run_state)
+    return {
+        "number": trial.number,
+        "group": trial.number // run_state.size,
+        "state": trial_state(trial, live),
+        "config": {name: _finite(entries.shown(entry)) for name, entry in trial.config.items()},
+        "score": _finite(trial.score),
+        "metrics": {
+            name: _finite(value)
+            for name in names
+            if isinstance(value := trial.metrics.get(name), int | float)
+        },
+        "curve": [(step, _finite(trial.values[step - 1])) for step in steps],
+        "reports": trial.reports,
+        "started": trial.started,
+        "seconds": seconds_of(trial, run_state, live),
+        "error": trial.error.partition("\n")[0][:300],
+    }
+
+
+def detail(run: SweepRun, trial: TrialRecord) -> dict[str, str]:
+    output = transcripts.as_text(transcripts.read(run, trial.number))
+    return {"output": output, "error": "\n".join([*trial.notes, trial.explanation])}
+
+
+def unfinished(run_state: RunState) -> int:
+    return sum(run_state.counts[state] for state in UNFINISHED) + run_state.undrawn * run_state.size
+
+
+def _dimensions(run_state: RunState) -> list[rows.Dimension]:
+    # `sample_from` has no range, so its values are known only from the trials.
+    derived = {n: e for trial in run_state.trials[:5] for n, e in trial.config.items()}
+    found: list[rows.Dimension] = []
+    for name in {**run_state.dimensions, **derived}:
+        known = run_state.dimensions.get(name)
+        listed = known.domain.listed if known else type(derived[name]) not in (int, float)
+        log = known and known.domain.log
+        found.append({"name": name, "scale": "category" if listed else "log" if log else "linear"})
+    return found
+
+
+def _finite(value: Any) -> Any:
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value

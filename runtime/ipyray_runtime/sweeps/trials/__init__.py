@@ -1,0 +1,1 @@
+"""A trial, in the process that runs its code."""

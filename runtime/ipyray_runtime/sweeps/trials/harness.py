@@ -1,0 +1,68 @@
+"""Runs a cell as a trial: on a worker, and in the kernel for `replay`."""
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from ipyray_runtime.log import suppress
+from ipyray_runtime.sweeps import metrics, tune
+from ipyray_runtime.sweeps.search_space import sites, space
+from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE, TrialSpec
+from ipyray_runtime.sweeps.trials import current
+from ipyray_runtime.sweeps.trials.channel import LoopChannel
+from ipyray_runtime.sweeps.trials.running import Halt, RunningTrial
+
+Execute = Callable[[ast.Module], object]
+
+
+def run_trial(
+    trial_spec: TrialSpec,
+    line: LoopChannel,
+    source: str,
+    namespace: dict[str, Any],
+    execute: Execute,
+) -> object:
+    """Returns the cell's last expression, or None if the trial was ended before it."""
+    if "tune" not in namespace or isinstance(namespace["tune"], ModuleType):
+        namespace["tune"] = tune
+    tree, found = _rewritten(source, sites.aliases(namespace))
+    trial = RunningTrial(trial_spec, line, namespace, found)
+    namespace[sites.HOOK] = trial.choices.at_site
+    if trial_spec.seed is not None:
+        namespace["seed"] = trial_spec.seed
+    value = None
+    with contextlib.closing(trial), current.running(trial):
+        with suppress(Halt):
+            for name, file in HIDDEN_FILES.items():
+                if name in namespace and file not in trial_spec.stored:
+                    trial.store(file, namespace[name])
+            if SPACE in namespace:
+                namespace["config"] = space.resolve(namespace.pop(SPACE), trial.choices)
+            value = execute(tree)
+            _conclude(trial, value)
+        trial.keep()
+    return value
+
+
+def _conclude(trial: RunningTrial, value: object) -> None:
+    """Make what the cell ends in the trial's result, unless it has reported one."""
+    metric = trial.trial_spec.metric
+    if isinstance(value, Mapping):
+        kept = {name: value[name] for name in trial.trial_spec.keep if name in value}
+        trial.returned = kept
+        value = {k: v for k, v in value.items() if k not in kept or metrics.number(v) is not None}
+        # Ray Tune takes the dict that a function returns as one more report.
+        if trial.score is None or metric in value:
+            trial.report(value, final=True)
+    elif trial.score is None and metrics.number(value) is not None:
+        trial.report({metric: value}, final=True)
+
+
+@functools.lru_cache(maxsize=16)
+def _rewritten(source: str, aliases: sites.Aliases) -> tuple[ast.Module, list[sites.Site]]:
+    """The same tree for each trial, so that the runner compiles it once."""
+    tree = ast.parse(source)
+    return tree, sites.rewrite(tree, aliases)

@@ -1,0 +1,28 @@
+"""A worker's way into a trial. It also trains the RLlib config that a cell may end in."""
+
+import ast
+
+from ipyray_runtime.engine import private_rllib
+from ipyray_runtime.process_state import registrations
+from ipyray_runtime.sweeps import rllib
+from ipyray_runtime.sweeps.trial_spec import TrialSpec
+from ipyray_runtime.sweeps.trials import current
+from ipyray_runtime.sweeps.trials.channel import WorkerLoopChannel
+from ipyray_runtime.sweeps.trials.harness import run_trial
+from ipyray_runtime.worker.context import RunContext
+
+
+def run(context: RunContext) -> None:
+    trial_spec = TrialSpec.decoded(context.part.trial_spec)
+
+    def execute(tree: ast.Module) -> object:
+        value, trial = context.execute(tree), current.trial()
+        if rllib.is_config(value) and trial and trial.reports == trial_spec.reports:
+            from ipyray_runtime.sweeps.rllib.training import train
+
+            notebooks = context.visit.notebook_value(registrations.TUNE) if context.visit else None
+            train(trial, value, private_rllib.env_creators(notebooks))
+        return value
+
+    private_rllib.forget_registrations()
+    run_trial(trial_spec, WorkerLoopChannel(context), context.source, context.namespace, execute)

@@ -1,0 +1,1 @@
+"""A worker's exception as data, so that the kernel can raise it again."""

@@ -1,0 +1,87 @@
+"""What travels beside a message through Ray: chunks of large pieces, and Ray references."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ipyray_runtime import references
+from ipyray_runtime.engine import inside
+from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
+from ipyray_runtime.shipping import Payload
+from ipyray_runtime.shipping.wire import Outgoing, chunks, open_payload
+from ipyray_runtime.worker.spare_memory import SPARE
+
+# Chunks under a piece's digest, and a reference, in a list, under its key.
+Beside = dict[Any, Any]
+
+
+class LostInput(ObjectLost):
+    def __init__(self, label: str) -> None:
+        super().__init__(f"`{label}` is no longer in the cluster's object store")
+        self.label = label
+
+
+class Attachments:
+    def __init__(self, beside: Beside) -> None:
+        self.arrived = beside
+        self.outgoing = Outgoing()
+        self._leaving: dict[str, tuple[str, object]] = {}
+
+    @property
+    def reducers(self) -> dict[type, Callable[[Any], tuple[Any, ...]]]:
+        # Not stored: that cycle would pin the inputs in the object store until a collection.
+        return dict.fromkeys(inside.REFERENCE_TYPES, self._stand_in)
+
+    def open(self, payload: pb.Payload) -> Payload:
+        return open_payload(payload, self._fetch)
+
+    def resolve(self, key: str) -> object:
+        if key in self._leaving:
+            return self._leaving[key][1]
+        try:
+            return inside.fetch(self.arrived[key])[0]
+        except (EngineError, KeyError):
+            raise LostInput(f"Ray reference {key[:8]}") from None
+
+    def declare(self, ending: pb.Ending) -> None:
+        for key, (description, _) in self._leaving.items():
+            ending.ray_references.add(key=key, description=description)
+
+    def to_yield(self, ending: pb.Ending) -> Iterator[object]:
+        """In the order in which the gateway takes them."""
+        leaving = [self._leaving[left.key][1] for left in ending.ray_references]
+        if leaving:
+            # Ray may free a reference inside an item that the gateway has not yet heard of
+            # (Ray issue 58080). It knows the first item in advance, so that one carries them all.
+            yield leaving
+        for reference in leaving:
+            yield [reference]
+        for piece in large_pieces(payloads_of(ending)):
+            yield from self._chunks(piece.digest)
+
+    def to_pass(self) -> Beside:
+        """The same things, as an argument or a result of a call between workers."""
+        beside: Beside = {digest: list(self._chunks(digest)) for digest in self.outgoing.large}
+        return beside | {key: [reference] for key, (_, reference) in self._leaving.items()}
+
+    def _chunks(self, digest: bytes) -> Iterator[pickle.PickleBuffer]:
+        # A generator, since Ray resumes a task with `send`, which `yield from` passes on.
+        return (pickle.PickleBuffer(chunk) for chunk in chunks(self.outgoing.large[digest].data))
+
+    def _stand_in(self, reference: object) -> tuple[Any, ...]:
+        key, description = inside.name_reference(reference)
+        if key not in self.arrived:
+            self._leaving[key] = (description, reference)
+        return references.arrive, (key, description)
+
+    def _fetch(self, piece: pb.Piece) -> memoryview:
+        memory = SPARE.take(piece.size)
+        for into, stored in zip(chunks(memory), self.arrived[piece.digest], strict=True):
+            try:
+                into[:] = memoryview(inside.fetch(stored)).cast("B")
+            except EngineError:
+                raise LostInput(piece.label) from None
+        return memory

@@ -1,0 +1,1 @@
+"""Catching what a run prints and displays."""

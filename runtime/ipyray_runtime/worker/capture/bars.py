@@ -1,0 +1,87 @@
+"""Makes `tqdm.auto` and `tqdm.notebook` draw one display per bar: a worker has no widgets."""
+
+import functools
+import io
+import sys
+import uuid
+from types import ModuleType
+from typing import Any
+
+from ipyray_runtime.import_hooks import when_imported
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker.capture import routing
+
+
+def install() -> None:
+    when_imported("tqdm.notebook", _replace_in_notebook)
+    when_imported("tqdm.autonotebook", _replace_in_autonotebook)
+    when_imported("tqdm.auto", _replace_in_auto)
+
+
+def _replace_in_notebook(module: ModuleType) -> None:
+    vars(module).update(tqdm=_bar_class(), tqdm_notebook=_bar_class())
+
+
+def _replace_in_autonotebook(module: ModuleType) -> None:
+    def trange(*args: Any, **kwargs: Any) -> Any:
+        return _bar_class()(range(*args), **kwargs)
+
+    trange.__module__, trange.__qualname__ = module.__name__, "trange"
+    vars(module).update(tqdm=_bar_class(), trange=trange)
+
+
+def _replace_in_auto(module: ModuleType) -> None:
+    # Ray has usually imported this one already, and it has then chosen the terminal's bar.
+    bases = _bar_class(), module.asyncio_tqdm
+    vars(module)["tqdm"] = type("tqdm", bases, {"__module__": module.__name__})
+
+
+class _Nowhere(io.TextIOBase):
+    encoding = "utf-8"  # so that tqdm draws smooth blocks
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+@functools.cache
+def _bar_class() -> type:
+    from tqdm.std import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self._display_id = ""
+            self._capture = routing.current_capture()
+            kwargs.pop("display", None)
+            if self._capture is not None and kwargs.get("file") in (None, sys.stdout, sys.stderr):
+                kwargs["file"] = _Nowhere()
+                kwargs["disable"] = bool(kwargs.get("disable"))
+                # In a notebook `ncols` is a width in pixels or CSS.
+                kwargs.update(ncols=None, dynamic_ncols=False)
+            super().__init__(*args, **kwargs)
+
+        def display(self, msg: str | None = None, pos: int | None = None, **_: Any) -> Any:
+            if self._capture is None or not isinstance(self.fp._wrapped, _Nowhere):
+                return super().display(msg, pos)
+            capture = routing.current_capture()
+            if capture is not self._capture and capture is not None:
+                self._capture, self._display_id = capture, ""  # a later call of an actor
+            # An inner loop's bars take turns in one display, and leave no row each.
+            spare = self._capture.spare_displays
+            if not self._display_id and spare and not self.leave:
+                self._display_id = spare.pop()
+            kind = pb.Output.UPDATE_DISPLAY if self._display_id else pb.Output.DISPLAY
+            self._display_id = self._display_id or uuid.uuid4().hex
+            content = {
+                "data": {"text/plain": str(self) if msg is None else msg},
+                "metadata": {},
+                "transient": {"display_id": self._display_id},
+            }
+            routing.publish(kind, content)
+            if msg == "" and self.disable:
+                spare.append(self._display_id)
+            return True
+
+    # Pickled by this name, the class is the real notebook bar again in the kernel.
+    Bar.__module__ = "tqdm.notebook"
+    Bar.__name__ = Bar.__qualname__ = "tqdm_notebook"
+    return Bar

@@ -1,0 +1,232 @@
+"""Sends all that a run prints or displays to the cell that started it."""
+
+import base64
+import functools
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from ipyray_runtime.log import suppress
+from ipyray_runtime.output.flood import Item
+from ipyray_runtime.output.outbox import Outbox
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.worker.capture.descriptors import Descriptors
+from ipyray_runtime.worker.capture.streams import OutputStream, write_to
+
+Emit = Callable[[pb.Output], None]
+
+HEAD_BYTES = 500_000
+TAIL_BYTES = 100_000
+_PUMP_SECONDS = 0.1
+_RAY_MARKERS = (":task_name:", ":actor_name:", ":job_id:")
+
+
+class Capture:
+    """One run's output. As a context manager it takes what this thread or task writes."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self.active = False
+        self.spare_displays: list[str] = []  # of progress bars that have gone
+
+    @functools.cached_property
+    def outbox(self) -> Outbox:
+        # Made on first use, since most actor calls print nothing.
+        return Outbox(self._send, head=HEAD_BYTES, tail=TAIL_BYTES)
+
+    @property
+    def busy(self) -> bool:
+        return "outbox" in vars(self) and self.outbox.busy
+
+    def __enter__(self) -> None:
+        try:
+            _own.set(self)
+            _router().begin(self)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            _router().end(self)
+        except KeyboardInterrupt:
+            _router().end(self)
+            raise
+
+    def _send(self, item: Item) -> None:
+        text = item.text
+        if not text.isascii():  # protobuf refuses the lone surrogates of undecodable file names
+            text = text.encode(errors="backslashreplace").decode()
+        self._emit(pb.Output(kind=item.kind, text=text))
+
+
+_own: ContextVar[Capture | None] = ContextVar("ipyray_capture", default=None)
+
+
+class _Router:
+    """Decides whose each piece of output is. Any thread calls it; one lock keeps the order."""
+
+    def __init__(self) -> None:
+        # Reentrant, since a finalizer or a signal handler may print in the middle of a print.
+        self.lock = threading.RLock()
+        self.forked = False
+        self.idle: Capture | None = None
+        self._captures: list[Capture] = []
+        self._descriptors = Descriptors()
+        self._draining = False
+        self._stdout = OutputStream(pb.Output.STDOUT, self.write, self.hurry)
+        self._stderr = OutputStream(pb.Output.STDERR, self.write, self.hurry)
+        log = os.fdopen(self._descriptors.stdout_log, "w", 1, errors="replace", closefd=False)
+        logging.getLogger("ray").handlers = [logging.StreamHandler(log)]
+        os.register_at_fork(after_in_child=self._after_fork)
+        threading.Thread(target=self._pump, name="ipyray-output", daemon=True).start()
+
+    def current(self) -> Capture | None:
+        own = _own.get()
+        if own is not None and own.active:
+            return own
+        return self._captures[-1] if self._captures else self.idle
+
+    def take_streams(self) -> None:
+        if not self._captures:  # else another call may be inside `redirect_stdout`
+            sys.stdout, sys.stderr = self._stdout, self._stderr
+
+    def begin(self, capture: Capture) -> None:
+        with self.lock:
+            self.drain()
+            self.take_streams()
+            capture.active = True
+            self._captures.append(capture)
+
+    def end(self, capture: Capture) -> None:
+        if self.forked:
+            return
+        with self.lock:
+            try:
+                if sys.__stdout__ is not None and not sys.__stdout__.closed:
+                    sys.__stdout__.flush()
+                self.drain()
+            finally:
+                capture.active = False
+                if capture in self._captures:
+                    self._captures.remove(capture)
+            if capture.busy:
+                capture.outbox.finish()
+
+    def write(self, kind: pb.Output.Kind.ValueType, text: str) -> None:
+        with self.lock:
+            capture = _own.get()
+            if capture is None or not capture.active:
+                if text.startswith(_RAY_MARKERS):
+                    if kind == pb.Output.STDOUT:
+                        write_to(self._descriptors.stdout_log, text)
+                    return
+                capture = self.current()
+            if capture is None:
+                logs = self._descriptors
+                write_to(logs.stdout_log if kind == pb.Output.STDOUT else logs.stderr_log, text)
+                return
+            outbox = capture.outbox
+            # What a subprocess wrote before this comes first. `print` adds the two separators.
+            if text != "\n" and text != " " and not outbox.flooded:
+                self.drain()
+            outbox.write(kind, text)
+
+    def hurry(self) -> None:
+        with self.lock:
+            capture = self.current()
+            if capture is not None and capture.busy:
+                capture.outbox.hurry()
+
+    def drain(self) -> None:
+        if self._draining:
+            return
+        try:
+            self._draining = True
+            for kind, text in self._descriptors.read():
+                capture = self.current()
+                if capture is not None:
+                    capture.outbox.write(kind, text)
+                elif kind == pb.Output.STDOUT:
+                    write_to(self._descriptors.stdout_log, text)
+                elif self._descriptors.stderr_log != 2:
+                    write_to(self._descriptors.stderr_log, text)
+        finally:
+            self._draining = False
+
+    def _pump(self) -> None:
+        due = 0.0
+        while True:
+            self._descriptors.wait(_PUMP_SECONDS)
+            # If this thread ended on a failed send, writers would block on a full pipe.
+            with self.lock, suppress(Exception):
+                self.drain()
+                if time.monotonic() < due:
+                    continue
+                due = time.monotonic() + _PUMP_SECONDS / 2
+                for capture in (*self._captures, self.idle):
+                    if capture is not None and capture.busy:
+                        capture.outbox.flush()
+
+    def _after_fork(self) -> None:
+        self.forked = True
+        self.lock = threading.RLock()
+        self._stdout.after_fork()
+        self._stderr.after_fork()
+
+
+_the_router: _Router | None = None
+_creation = threading.Lock()
+
+
+def _router() -> _Router:
+    global _the_router
+    if _the_router is None:
+        with _creation:
+            _the_router = _the_router or _Router()
+    return _the_router
+
+
+def capture_output(emit: Emit) -> Capture:
+    """A context manager that gives `emit` all output, in order, before its exit returns."""
+    return Capture(emit)
+
+
+def set_idle_sink(emit: Emit | None) -> None:
+    """Give `emit` what is printed while no capture is active. Without it, that goes to the log."""
+    router = _router()
+    with router.lock:
+        router.drain()
+        router.take_streams()
+        router.idle = None if emit is None else Capture(emit)
+
+
+def current_capture() -> Capture | None:
+    router = _router()
+    return None if router.forked else router.current()
+
+
+def publish(kind: pb.Output.Kind.ValueType, content: dict[str, Any]) -> None:
+    """Send the content of one of Jupyter's display messages."""
+    display_id = str(content.get("transient", {}).get("display_id", ""))
+    item = Item(kind, json.dumps(content, default=_as_json), display_id)
+    router = _router()
+    with router.lock:
+        capture = current_capture()
+        if capture is not None:
+            router.drain()
+            capture.outbox.show(item)
+        elif kind == pb.Output.DISPLAY:
+            print(content["data"].get("text/plain", ""))
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.tolist() if hasattr(value, "tolist") else str(value)

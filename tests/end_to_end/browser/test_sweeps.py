@@ -1,0 +1,201 @@
+"""The trial table over real sweeps."""
+
+import io
+import json
+import statistics
+import subprocess
+import sys
+import time
+
+from PIL import Image
+
+from tests.end_to_end.browser.lab import expect, wait_until
+
+# Stretches ipywidgets' polls for a model past its deadline, as a busy page does.
+SLOW_POLLS = """
+if (sessionStorage.slowPolls) {
+    delete sessionStorage.slowPolls;
+    const later = setTimeout;
+    const isPoll = () => new Error().stack.includes("get_model");
+    window.setTimeout = (run, delay, ...rest) =>
+        later(run, delay === 100 && isPoll() ? 2500 : delay, ...rest);
+}"""
+# A trial reports each time that the test makes a file, so the test knows when it did.
+GATED = """%%tune {name} --metric loss --mode min --concurrency 2 {flags}
+import pathlib, time
+rate = tune.grid_search([1, 2, 3])
+for step in range(1, 8):
+    while not any(pathlib.Path().glob(f"{name}-[{{step}}-9]")):
+        time.sleep(0.01)
+    tune.report(loss=rate * 100 - step)
+"""
+MARKED = {"Light": (0xF0, 0x65, 0x0F), "Dark": (0xFF, 0x8A, 0x3D)}
+# The time at which the row shows `loss` and the canvas is no longer as it was `before`.
+SHOWN_AT = """async ([row, loss, canvas, before]) => {
+    const began = performance.now();
+    const late = () => performance.now() - began > 60000;
+    const tick = () => new Promise(done => setTimeout(done, 20));
+    while (row.querySelector("b").textContent != loss && !late()) await tick();
+    while (canvas.toDataURL() === before && !late()) await tick();
+    return Date.now() / 1000;
+}"""
+
+
+def allow(lab, name, step):
+    (lab.server.root / f"{name}-{step}").touch()
+
+
+def marked_pixels(plot, theme):
+    colours = Image.open(io.BytesIO(plot.screenshot())).convert("RGB").getcolors(1 << 20)
+    return sum(count for count, colour in colours if colour == MARKED[theme])
+
+
+def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, theme):
+    name = f"waiting_{theme}"
+    cell = notebook.start_cell(GATED.format(name=name, flags=""))
+    curves = cell.widget.locator(".ir-plot").first
+    expect(cell.button("2 running")).to_be_visible()
+    allow(notebook, name, 1)
+    expect(curves).to_have_attribute("aria-label", "2 learning curves of loss")
+    expect(curves).to_have_attribute("aria-busy", "false")
+    assert cell.trials == [0, 1]
+    assert marked_pixels(curves, theme) == 0
+
+    for _ in ("ascending", "descending"):
+        cell.button("rate").click()
+    cell.widget.get_by_label("Filter trials").fill("rate < 3")
+    cell.row(1).click()
+    wait_until(lambda: marked_pixels(curves, theme) > 0, "the marked point")
+    row, canvas = cell.row(1).element_handle(), curves.locator("canvas").first.element_handle()
+    delays = []
+    for step in range(2, 7):
+        before = canvas.evaluate("canvas => canvas.toDataURL()")
+        began = time.time()
+        allow(notebook, name, step)
+        delays.append(notebook.page.evaluate(SHOWN_AT, [row, 200 - step, canvas, before]) - began)
+    print("Seconds from a report to its row and curve:", *(f"{delay:.2f}" for delay in delays))
+    # A loaded machine can hold up any one of them.
+    assert statistics.median(delays) < 1
+    assert max(delays) < 60
+    assert cell.trials == [1, 0]
+    expect(cell.row(1)).to_have_attribute("aria-selected", "true")
+    expect(curves).to_have_attribute("aria-label", "2 learning curves of loss; trial 1 is marked")
+    wait_until(lambda: marked_pixels(curves, theme) > 200, "the marked curve")
+
+    cell.button("Stop trial 0").click()
+    expect(cell.row(0)).to_contain_text("stopped")
+    expect(cell.button("2 running")).to_be_visible()
+    assert cell.trials == [1, 0]
+    assert not cell.finished
+
+    allow(notebook, name, 7)
+    cell.wait()
+    expect(cell.widget.locator("header")).to_contain_text("best loss 193 trial 1")
+    assert notebook.run(f"print(*{name}.trials.state)").printed == "stopped done done\n"
+
+
+def test_a_background_sweep_is_live_after_a_reload_and_saved_as_it_ended(notebook, theme):
+    name = f"reloaded_{theme}"
+    allow(notebook, name, 1)
+    cell = notebook.run(GATED.format(name=name, flags="--bg"))
+    expect(cell.row(0)).to_contain_text("99")
+    notebook.save()
+
+    notebook.reload()
+    began = time.monotonic()
+    cell.find_again()
+    expect(notebook.section("Sweeps")).to_contain_text(f"{name}running")
+    expect(cell.row(0)).to_be_visible()
+    print(f"Seconds from a restored page to live views: {time.monotonic() - began:.2f}")
+    notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
+    allow(notebook, name, 2)
+    expect(notebook.section("Sweeps").locator("[data-key=t0]")).to_contain_text("98")
+    expect(cell.row(0)).to_contain_text("98")
+
+    cell.button(f"Pause sweep {name}").click()
+    cell.button(f"Resume sweep {name}").click()
+    allow(notebook, name, 7)
+    expect(cell.button("3 done")).to_be_visible()
+    cell.widget.get_by_label("Samples to add").fill("1")
+    cell.button(f"Add samples to sweep {name}").click()
+    expect(cell.widget.get_by_role("progressbar")).not_to_have_attribute("aria-valuemax", "3")
+    wait_until(lambda: f"Sweep {name}: done" in json.dumps(cell.outputs), "the final static view")
+    notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
+
+
+def test_a_widget_whose_model_comes_between_two_polls_is_drawn_all_the_same(notebook):
+    cell = notebook.run("%cluster nodes")
+    notebook.save()
+    notebook.page.add_init_script(SLOW_POLLS)
+    notebook.page.evaluate("sessionStorage.slowPolls = 'once'")
+    notebook.reload()
+    cell.find_again()
+    expect(cell.widget.get_by_role("grid", name="Nodes")).to_contain_text("head")
+
+
+def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
+    allow(notebook, "held", 1)
+    cell = notebook.start_cell(GATED.format(name="held", flags=""))
+    expect(cell.row(0)).to_contain_text("99")
+    notebook.save()
+
+    notebook.reload()
+    sweeps = notebook.section("Sweeps")
+    sweeps.get_by_label("Trials of held").click()
+    allow(notebook, "held", 2)
+    expect(sweeps.locator("[data-key=t0]")).to_contain_text("98")
+    allow(notebook, "held", 7)
+    expect(sweeps.get_by_role("button", name="3 done")).to_be_visible()
+    sweeps.get_by_label("Trials of held").click()
+
+
+def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebook, tmp_path):
+    empty = notebook.save().stat().st_size
+    cell = notebook.run(
+        "%%tune thousand --metric loss --mode min --samples 1000 --seed 0\n"
+        "lr = tune.loguniform(1e-3, 1)\n"
+        "for step in (1, 2, 3):\n"
+        "    tune.report(loss=lr / step)"
+    )
+    expect(cell.button("1,000 done")).to_be_visible()
+    expect(cell.saved_view).to_be_hidden()
+    best = notebook.run("print(thousand.best.number)").printed.strip()
+    path = notebook.save()
+    added = path.stat().st_size - empty
+    print(f"Bytes that 1,000 trials add to the file: {added:,}")
+    assert added < 300_000
+    assert notebook.server.cluster("default").token not in path.read_text()
+
+    def check(page):
+        view = page.locator(".ipyray-saved:visible")
+        expect(view).to_contain_text("Sweep thousand: done")
+        expect(view.locator("tbody td").first).to_have_text(f"* {best}")
+        expect(view).not_to_contain_text("running")
+        assert view.locator("img").evaluate(
+            "image => image.decode().then(() => image.naturalWidth)"
+        )
+        expect(page.get_by_text("widget").locator("visible=true")).to_have_count(0)
+
+    # A copy keeps the signature that makes it trusted. An edited one is not trusted.
+    saved = path.read_text()
+    copies = {"copy.ipynb": saved, "edited.ipynb": saved.replace("1e-3", "0.001")}
+    for (name, text), theme in zip(copies.items(), ("Dark", "Light"), strict=True):
+        notebook.set_theme(theme)
+        (notebook.server.root / name).write_text(text)
+        notebook.command("docmanager:open", path=name, kernelPreference={"shouldStart": False})
+        notebook.page.wait_for_function(
+            "n => jupyterapp.shell.currentWidget.context?.path == n", arg=name
+        )
+        check(notebook.page)
+        notebook.command("application:close")
+    # ipywidgets itself fails on any notebook that is opened with no kernel.
+    notebook.complaints = [text for text in notebook.complaints if "jupyterlab-manager" not in text]
+
+    export = [sys.executable, "-m", "nbconvert", "--to=html", f"--output-dir={tmp_path}", path]
+    subprocess.run(export, check=True, capture_output=True, timeout=120)
+    offline = notebook.context.browser.new_context(offline=True)
+    page = offline.new_page()
+    page.route("http*://**", lambda route: route.abort())
+    page.goto((tmp_path / "shared.html").as_uri())
+    check(page)
+    offline.close()

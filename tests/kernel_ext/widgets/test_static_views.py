@@ -1,0 +1,134 @@
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from ipyray.widgets import SavedSweep, cluster_view, curves, sweep_view
+from ipyray.widgets.static_sweep import sweep_static_view
+from ipyray.widgets.static_view import as_html
+from tests.end_to_end.browser import made_up
+
+MARKUP = '"><img src=x onerror=alert(1)>\x1b[2J</table>'
+
+
+def html_of(trials, **fields):
+    return as_html([sweep_static_view(SavedSweep(made_up.sweep(trials, **fields), trials))], "name")
+
+
+def picture_in(html):
+    return ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', html)[1]))
+
+
+def test_the_text_is_best_first_and_a_failed_trial_is_never_on_top():
+    trials = [
+        made_up.trial(0, score=0.5),
+        made_up.trial(1, "failed", score=0.99, error="ValueError: boom"),
+        made_up.trial(2, score=0.75),
+        made_up.trial(3, "diverged", score="nan"),
+        made_up.trial(4, "pending", reports=0),
+    ]
+    lines = (
+        sweep_view(SavedSweep(made_up.sweep(trials, state="paused"), trials)).text().splitlines()
+    )
+
+    assert lines[:2] == ["Sweep sweep: paused", "5 trials: 2 done, 1 diverged, 1 failed, 1 pending"]
+    assert lines[2].startswith("Best accuracy 0.7500 in trial 2: lr=")
+    assert lines[3] == "Trial 1 failed: ValueError: boom"
+    assert [line.lstrip("* ").split()[:3] for line in lines[5:]] == [
+        ["2", "done", "0.7500"],
+        ["0", "done", "0.5000"],
+        ["3", "diverged", "NaN"],
+        ["1", "failed", "0.9900"],
+    ]
+
+
+def test_seeds_are_ranked_by_their_mean():
+    scores = [0.99, 0.1, 0.6, 0.7]
+    trials = [made_up.trial(n, group=n // 2, score=score) for n, score in enumerate(scores)]
+    static_view = sweep_static_view(SavedSweep(made_up.sweep(trials, seeds=2, best=3), trials))
+
+    assert [row[0] for row in static_view.table.rows] == ["2", "* 3", "0", "1"]
+    assert "0.6500, the mean of 2 seeds of config 1" in static_view.lines[1]
+
+
+def test_a_sweep_in_which_all_diverged_says_that_none_is_best():
+    trials = [made_up.trial(0, "diverged", score="nan", curve=[(1, "nan")])]
+    assert "No best trial: none finished with a score" in html_of(trials, state="done")
+
+
+def test_users_text_stays_text():
+    trial = made_up.trial(0, config={MARKUP: MARKUP}, error=MARKUP)
+    dimensions = [{"name": MARKUP, "scale": "category"}]
+    fields = {"name": MARKUP, "metric": MARKUP, "detail": MARKUP, "dimensions": dimensions}
+    html = html_of([trial], **fields)
+
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, sorted(dict(attributes))))
+    parser.feed(html)
+    assert [attributes for tag, attributes in tags if tag == "img"] == [["alt", "src"]]
+    assert html.count("</table>") == 1
+    assert "<img src=x" in "".join(picture_in(html).itertext())
+    assert "\x1b" not in sweep_view(SavedSweep(made_up.sweep([trial], **fields), [trial])).text()
+
+
+def test_the_static_view_does_not_grow_with_the_sweep():
+    wordy = {f"dimension_{index}": "x" * 500 for index in range(30)}
+    first = made_up.trial(0, reports=100, config=wordy)
+    trials = [{**first, "number": number} for number in range(1000)]
+    html = html_of(trials, dimensions=[{"name": name, "scale": "category"} for name in wordy])
+
+    assert len(html.encode()) < 180_000
+    assert "and 900 more, in sweep.trials" in html
+    drawn = [path for path in picture_in(html) if path.get("stroke-width")]
+    assert len(drawn) == curves.MAX_CURVES
+
+
+@pytest.mark.parametrize(
+    "values",
+    [(1, 1), (0, 5e-324), (-1.7e308, 1.7e308), (1e-300, 1e300), (1, "inf", 2), (1, 1 + 2e-16)],
+)
+def test_any_curve_stays_inside_the_picture(values):
+    html = html_of([made_up.trial(0, curve=list(enumerate(values)))])
+
+    (path,) = (path for path in picture_in(html) if path.get("stroke-width"))
+    points = [point.split() for point in path.get("d")[1:].removesuffix("h0").split("L")]
+    assert len(points) == sum(not isinstance(value, str) for value in values)
+    assert all(0 <= float(x) <= 640 and 0 <= float(y) <= 220 for x, y in points)
+
+
+def test_a_terminal_gets_the_cluster_as_text(capsys):
+    tables = {
+        "cluster": [made_up.cluster("lab", 2)],
+        "nodes": [
+            made_up.node(0, cpu_percent=12.4, memory_used=None, spilled=2_000_000),
+            made_up.node(1, state="dead", cause="its raylet crashed"),
+        ],
+        "actors": [made_up.actor(0), made_up.actor(1, state="dead")],
+        "incidents": [made_up.incident(1), made_up.incident(2, normal=True)],
+        "objects": [made_up.value(0)],
+    }
+
+    class Client:
+        def changes(self, names):
+            return {
+                "tables": {n: {"put": dict(enumerate(tables[n]))} for n in names if n in tables}
+            }
+
+    cluster_view(Client(), ["nodes", "actors", "memory"]).show()
+
+    printed = capsys.readouterr().out
+    for line in (
+        r"Reserved: CPU 22 of 32",
+        r"worker-1 +dead +- +- +- +[\d:]+ +its raylet crashed",
+        r"head +alive +12% of 16 +- +\d+ of 1,024 +[\d:]+",
+        r"runner_0 +alive +EnvRunner +head +0 +cell 7",
+        r".* runner_1 +`runner_1` crashed with SIGSEGV",
+        r"1 normal exit, not listed.",
+        r"head .* 8 GB +2 MB",
+        r"block_0 +ndarray +kept +80 MB +cell 7",
+    ):
+        assert re.search(f"^{line}$", printed, re.MULTILINE), printed
+    assert "runner_2" not in printed
