@@ -3,29 +3,36 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VIEWS := $(shell find labextension/src -type f) package.json
 
-.PHONY: lab install compiled test test-quick lint bench protocol
+.PHONY: lab install compiled test test-all test-quick test-views lint bench protocol
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb $(LAB_ARGS)
 
 install: $(VENV)/.dev
 
-test: compiled
+test: compiled test-views
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long" $(PYTEST_ARGS)
+
+test-all: compiled test-views
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+# The environment has a Node of its own, and installing it has filled node_modules.
+test-views: install
+	PATH=$(abspath $(BIN)):$$PATH npm test --if-present
 
 # As an installed wheel is. With PYTHONDONTWRITEBYTECODE, each process would compile it anew.
 compiled: install
 	$(BIN)/python -m compileall -q kernel_ext runtime labextension/ipyray_lab
 
-test-quick: install
-	$(BIN)/python -m pytest tests/unit $(PYTEST_ARGS)
+test-quick: test-views
+	$(BIN)/python -m pytest tests/kernel_ext tests/runtime tests/labextension $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npm run lint
+	PATH=$(abspath $(BIN)):$$PATH npm run lint
 
 bench: compiled
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt

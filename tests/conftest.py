@@ -99,12 +99,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _folder_of(item) == "browser" or "shared_home" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("shared"))
-        elif _folder_of(item) != "unit":
+        elif item.path.is_relative_to(ROOT / "tests/end_to_end") or _folder_of(item) == "stored":
             item.add_marker(pytest.mark.xdist_group("own"))
 
 
 def _folder_of(item):
-    return item.path.relative_to(ROOT / "tests").parts[0]
+    return item.path.parent.name
 
 
 def pytest_addoption(parser):

@@ -4,7 +4,7 @@ import enum
 from typing import Self
 
 
-class Code(enum.StrEnum):
+class ErrorCode(enum.StrEnum):
     """What a program must tell apart within one class of error. It never reads the message."""
 
     OTHERS_HAVE_WORK = "others_have_work"

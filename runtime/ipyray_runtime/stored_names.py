@@ -31,7 +31,7 @@ MODULES = {
     "ipyray_runtime.sweeps.tuner.observer": "ipyray_runtime.sweeps.tuner.callback",
 }
 # Today's class, by its name in format 1. Its module is among those above.
-CLASSES = {"Snapshot": "ProcessState", "Observer": "TunerCallback", "Context": "TuneContext"}
+CLASSES = {"Snapshot": "ProcessState", "Observer": "TunerCallback"}
 _STORED = {new: old for old, new in MODULES.items()}
 
 

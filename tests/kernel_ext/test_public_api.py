@@ -19,13 +19,13 @@ from ipyray.cli import main
 from ipyray.magics import actor, cluster_flags, remote, why
 from ipyray.magics import tune as tune_magic
 from ipyray.session.settings import Ipyray
-from ipyray.sweeps.rollout import Episode, PolicyFunction
+from ipyray.sweeps.rollout import Episode, Policy
 from ipyray_lab import handlers
 from ipyray_runtime.explain.explanation import Step
 
 DOCS = Path(__file__).parents[2] / "docs"
 # Public methods return these, although `ipyray` does not export them.
-RETURNED = (Episode, PolicyFunction, Step, type(tune.get_context()))
+RETURNED = (Episode, Policy, Step, type(tune.get_context()))
 PROTOCOLS = {"__await__", "__call__", "__getitem__", "__iter__", "__len__"}
 
 # A flag's spellings are joined by "|", and "=" marks one that takes a value.
@@ -199,7 +199,7 @@ def test_the_commands_verbs_and_flags(monkeypatch):
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stop_at_parsing)
     with pytest.raises(SystemExit):
-        main.main([])
+        main([])
     (commands,) = (action.choices for action in parsers[0]._actions if action.choices)
     assert {
         verb: {

@@ -14,7 +14,7 @@ from ipyray.handles.ref import Ref, ref_maker
 from ipyray.session.connection import Connection
 from ipyray_runtime import shipping
 from ipyray_runtime.client.transfer import download
-from ipyray_runtime.errors import Code, IpyrayError, ObjectLost
+from ipyray_runtime.errors import ErrorCode, IpyrayError, ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
 
@@ -135,7 +135,7 @@ class Results:
         return f"{len(failed)} items failed: {listed}.{rest}"
 
     def _fault(self, fault: pb.Fault, *more: str) -> IpyrayError:
-        if fault.code == Code.INPUT_GONE:
+        if fault.code == ErrorCode.INPUT_GONE:
             if isinstance(ref := lifetime.find(fault.message), Ref):
                 return ref._lost(self._connection)
             return ObjectLost("a Ray reference among the inputs belongs to an earlier gateway")

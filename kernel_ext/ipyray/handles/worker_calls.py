@@ -23,7 +23,7 @@ class _WorkerJob(Job[Any]):
         calls = importlib.import_module("ipyray_runtime.worker.calls")
         self._address = address
         self._calls = [
-            calls.Call(address.cluster, address.target, rank, call, arguments, waits=waits)
+            calls.ActorCall(address.cluster, address.target, rank, call, arguments, waits=waits)
             for rank in address.ranks
         ]
         self._outcomes: dict[int, tuple[Any, BaseException | None]] = {}

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from ipyray_runtime.client.gateway import Client
-from ipyray_runtime.errors import Code, IpyrayError
+from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.protocol import SURVEY_SECONDS, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -81,7 +81,7 @@ class NodeSurvey:
 
     def blame(self, error: IpyrayError) -> None:
         """If a value failed to load, add the libraries in question to the message."""
-        if error._code != Code.NOT_LOADED:
+        if error._code != ErrorCode.NOT_LOADED:
             return
         message = str(error)
         named = _providing(self._differences, set(re.findall(r"\w+", message)))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ipyray.sweeps.trial import Trial
 
 
-class PolicyFunction(Protocol):
+class Policy(Protocol):
     def __call__(self, observation: Any, reward: float = 0.0) -> Any: ...
 
     def reset(self) -> None: ...
@@ -48,9 +48,9 @@ class Episode:
         return f"<Episode: {_summary(self)}>"
 
 
-def policy(trial: "Trial", explore: bool) -> PolicyFunction:
+def policy(trial: "Trial", explore: bool) -> Policy:
     agent, folder = _agent(trial)
-    loaded: PolicyFunction = agent.policy(folder, explore)
+    loaded: Policy = agent.policy(folder, explore)
     return loaded
 
 
@@ -82,9 +82,7 @@ def rollout(
     return episode
 
 
-def _play(
-    env: Any, act: PolicyFunction, film: EpisodeGif, seed: int | None, max_steps: int
-) -> Episode:
+def _play(env: Any, act: Policy, film: EpisodeGif, seed: int | None, max_steps: int) -> Episode:
     observation, _ = env.reset(seed=seed)
     episode = Episode([deepcopy(observation)])
     film.shoot(0)

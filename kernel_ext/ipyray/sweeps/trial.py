@@ -17,7 +17,7 @@ from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
 
 if TYPE_CHECKING:
     from ipyray.sweeps.handle import Sweep
-    from ipyray.sweeps.rollout import Episode, PolicyFunction
+    from ipyray.sweeps.rollout import Episode, Policy
 
 
 class Trial:
@@ -122,7 +122,7 @@ class Trial:
 
         return replay(self._source, self._number)
 
-    def policy(self, *, explore: bool = False) -> "PolicyFunction":
+    def policy(self, *, explore: bool = False) -> "Policy":
         """An RLlib trial's agent, as a function from an observation to an action.
 
         It takes its best action; with `explore`, it draws one as it did in training.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.protocol.actions import ActionCall, R, trial_detail
+from ipyray_runtime.protocol.actions import ActionCall, R, TrialDetail, trial_detail
 from ipyray_runtime.protocol.rows import Changes, Row, SweepRow, TrialRow
 
 
@@ -32,7 +32,7 @@ class SavedSweep:
 
     sweep: SweepRow
     trials: Sequence[TrialRow]
-    detail: Callable[[int], dict[str, str]] | None = None
+    detail: Callable[[int], TrialDetail] | None = None
 
 
 class SavedTables:

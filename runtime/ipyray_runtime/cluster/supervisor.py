@@ -4,19 +4,22 @@ It starts Ray's nodes, notes how each process ends, and replaces a gateway that 
 Ray's processes are its children and not the gateway's, so actors survive the gateway.
 """
 
+import json
+import logging
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
-import traceback
 from dataclasses import replace
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipyray_runtime import registry
+from ipyray_runtime import log, registry
 from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol.framing import frame, receive
 from ipyray_runtime.registry import ClusterRecord, LocalNode
 from ipyray_runtime.registry.processes import ProcessId
 
@@ -27,7 +30,7 @@ GATEWAY_ATTEMPTS = 3
 
 
 class Stop(Exception):
-    """Ends the cluster; the argument says why."""
+    """Ends the cluster. The arguments say why, and whether that is no failure."""
 
 
 class Supervisor:
@@ -66,58 +69,59 @@ class Supervisor:
         record.cpus_per_node = self._ray.cpus_for(record.options)
         record.gcs = ProcessId.of(self._ray.gcs.pid)
 
-    def _add_node(self, changes: dict[str, Any]) -> LocalNode:
+    def _add_node(self, changes: dict[str, Any]) -> None:
         assert self._ray
         nodes = self._record.nodes
         name = f"worker-{len(nodes)}" if nodes else "head"
-        node_id, raylet, log = self._ray.add_node(name, replace(self._record.options, **changes))
+        node_id, raylet, log_file = self._ray.add_node(
+            name, replace(self._record.options, **changes)
+        )
         self._raylets[node_id] = raylet
-        nodes.append(LocalNode(name, node_id, ProcessId.of(raylet.pid), str(log)))
-        return nodes[-1]
+        nodes.append(LocalNode(name, node_id, ProcessId.of(raylet.pid), str(log_file)))
 
-    def _start_gateway(self) -> "tuple[subprocess.Popen[bytes], Connection[Any, Any]]":
-        ours, theirs = Pipe()
+    def _start_gateway(self) -> "tuple[subprocess.Popen[bytes], socket.socket]":
+        ours, theirs = socket.socketpair()
         Path(self._record.scratch, "gateway").unlink(missing_ok=True)
-        with theirs, (self._record.record_dir / "gateway.log").open("ab") as log:
+        arguments = [str(theirs.fileno()), str(self._record.folder)]
+        with theirs, (self._record.record_dir / "gateway.log").open("ab") as output:
             gateway = subprocess.Popen(
-                [sys.executable, "-m", "ipyray_runtime.gateway", str(theirs.fileno())],
+                [sys.executable, "-m", "ipyray_runtime.gateway", *arguments],
                 pass_fds=[theirs.fileno()],
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
             )
         self._gateway_pids.add(gateway.pid)
         self._record.gateway = ProcessId.of(gateway.pid)
         return gateway, ours
 
-    def _publish(self) -> None:
+    def _publish(self, problem: str = "") -> None:
         self._record.save()
         with suppress(OSError):
-            self._pipe.send(self._record)
+            self._pipe.sendall(frame(problem.encode()))
 
     def _serve_gateway(self) -> None:
         try:
-            verb, argument = self._pipe.recv()
+            verb, argument = json.loads(receive(self._pipe))
         except (EOFError, OSError):
+            log.ignored()
             self._gateway.kill()
             self._gateway.wait()
             return
         if verb == "stop":
-            raise Stop(argument)
-        answer: object = None
+            raise Stop(*argument)
+        problem = ""
         if verb == "ready":
             self._failed_gateways = 0
             self._record.ray_address = argument
         elif verb == "add-node":
             try:
-                answer = self._add_node(argument)
+                self._add_node(argument)
             except Exception as error:
-                answer = str(error)
+                problem = str(error) or type(error).__name__
         elif verb == "kill-node":
             self._killed_on_request.add(argument)
             self._raylets[argument].kill()
-        self._record.save()
-        with suppress(OSError):
-            self._pipe.send(answer)
+        self._publish(problem)
 
     def _check_ray(self) -> None:
         if self._ray is None:
@@ -148,7 +152,7 @@ class Supervisor:
         self,
         role: str,
         process: "subprocess.Popen[bytes]",
-        log: Path,
+        log_file: Path,
         node: LocalNode | None = None,
     ) -> None:
         from ipyray_runtime.record.supervisor_notes import process_ended
@@ -160,7 +164,7 @@ class Supervisor:
             node_name=node.name if node else "",
             pid=process.pid,
             returncode=process.returncode,
-            log=log,
+            log=log_file,
             asked=node is not None and node.id in self._killed_on_request,
         )
 
@@ -182,19 +186,20 @@ def main(folder: Path) -> None:
         record.supervisor = ProcessId.of(os.getpid())
         record.save()
     signal.signal(signal.SIGTERM, _stop_on_signal)
-    reason = "its supervisor process failed"
+    log.send_to(logging.StreamHandler())
+    reason, normal = "its supervisor process failed", False
     try:
         Supervisor(record).run()
     except Stop as stop:
-        reason = str(stop)
+        reason, normal = stop.args[0], any(stop.args[1:])
     except Exception as error:
-        traceback.print_exc()
+        log.logger.exception("the supervisor failed")
         reason = f"{type(error).__name__}: {error}"
     finally:
         from ipyray_runtime.cluster.shutdown import shut_down
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        shut_down(record, reason)
+        shut_down(record, reason, normal=normal)
 
 
 if __name__ == "__main__":

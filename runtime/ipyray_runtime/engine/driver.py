@@ -5,33 +5,23 @@ import logging
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
-from ipyray_runtime.engine.failures import EngineError, RayFailure
+from ipyray_runtime.engine import private_locations
+from ipyray_runtime.engine.failures import failure_of
+from ipyray_runtime.engine.interface import (
+    EngineError,
+    RayNode,
+    Result,
+    Stored,
+)
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.protocol import SILENCE_SECONDS
 
-Result = TypeVar("Result")
 
-# A reference to an object in Ray's store; the object lives as long as the reference.
-Stored = Any
-
-
-@dataclass(frozen=True)
-class RayNode:
-    id: str
-    name: str
-    hostname: str
-    address: str
-    alive: bool
-    resources: dict[str, float]
-    death_message: str
-
-
-class Engine:
+class Driver:
     def __init__(
         self, address: str, namespace: str, temp_dir: str | None, packages: Sequence[str] = ()
     ) -> None:
@@ -60,7 +50,7 @@ class Engine:
             async with asyncio.timeout(timeout):
                 return await loop.run_in_executor(self._threads, function, *args)
         except ray.exceptions.RayError as error:
-            raise EngineError(RayFailure.of(error)) from None
+            raise EngineError(failure_of(error)) from None
         except TimeoutError:
             raise ClusterLost(f"Ray has not answered for {timeout:.0f} s") from None
 
@@ -68,20 +58,25 @@ class Engine:
         self._threads.submit(function, *args)
 
     async def survey(self) -> tuple[list[RayNode], dict[str, float]]:
-        """Every node, and the free resources. It waits for as long as Ray takes."""
         return await self.call(_survey, timeout=None)
+
+    async def growth(self) -> tuple[list[dict[str, float]], bool]:
+        from ipyray_runtime.engine.private_autoscaler import find_growth
+
+        return await self.call(find_growth, self.address)
+
+    async def nodes_holding(self, objects: list[Stored]) -> list[list[str]]:
+        return await self.call(private_locations.nodes_holding, objects)
 
     async def put(self, data: bytes | memoryview, timeout: float) -> Stored:
         return await self.call(ray.put, pickle.PickleBuffer(data), timeout=timeout)
 
     async def put_argument(self, value: bytes) -> Stored:
-        """For a task's argument, which Ray hands to the task as the value itself."""
         return await self.call(ray.put, value, timeout=120)
 
     async def read(
         self, stored: Stored, use: Callable[[memoryview], Result], timeout: float
     ) -> Result:
-        """Give a chunk to `use`, off the loop and without a copy."""
 
         def get() -> Result:
             return use(memoryview(ray.get(stored, timeout=timeout)).cast("B"))

@@ -1,23 +1,10 @@
 """Ray's errors, as plain facts."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from ray import exceptions
 
-Kind = Literal[
-    "cancelled",
-    "out of memory",
-    "node died",
-    "worker died",
-    "store full",
-    "object lost",
-    "environment",
-    "unschedulable",
-    "other",
-]
+from ipyray_runtime.engine.interface import FailureKind, RayFailure
 
-_KINDS: tuple[tuple[Kind, tuple[type[BaseException], ...]], ...] = (
+_KINDS: tuple[tuple[FailureKind, tuple[type[BaseException], ...]], ...] = (
     ("cancelled", (exceptions.TaskCancelledError, KeyboardInterrupt)),
     ("out of memory", (exceptions.OutOfMemoryError,)),
     ("node died", (exceptions.NodeDiedError, exceptions.LocalRayletDiedError)),
@@ -29,23 +16,9 @@ _KINDS: tuple[tuple[Kind, tuple[type[BaseException], ...]], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class RayFailure:
-    """What Ray said. Its text often lists guesses, so it is evidence and not a message."""
-
-    kind: Kind
-    text: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> "RayFailure":
-        cause = error.cause if isinstance(error, exceptions.RayTaskError) else error
-        for kind, types in _KINDS:
-            if isinstance(cause, types):
-                return cls(kind, str(cause))
-        return cls("other", f"{type(cause).__name__}: {cause}")
-
-
-class EngineError(Exception):
-    def __init__(self, failure: RayFailure) -> None:
-        super().__init__(failure.text)
-        self.failure = failure
+def failure_of(error: BaseException) -> RayFailure:
+    cause = error.cause if isinstance(error, exceptions.RayTaskError) else error
+    for kind, types in _KINDS:
+        if isinstance(cause, types):
+            return RayFailure(kind, str(cause))
+    return RayFailure("other", f"{type(cause).__name__}: {cause}")

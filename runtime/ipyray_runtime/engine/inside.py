@@ -7,7 +7,10 @@ from typing import Any
 import ray
 from ray.actor import ActorHandle
 
-from ipyray_runtime.engine.failures import EngineError, RayFailure
+from ipyray_runtime.engine.failures import failure_of
+from ipyray_runtime.engine.interface import (
+    EngineError,
+)
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 REFERENCE_TYPES = (ray.ObjectRef, ActorHandle)
@@ -26,7 +29,7 @@ def fetch(stored: Any) -> Any:
     try:
         return ray.get(stored)
     except ray.exceptions.RayError as error:
-        raise EngineError(RayFailure.of(error)) from None
+        raise EngineError(failure_of(error)) from None
 
 
 def first_ready(stored: list[Any], timeout: float | None) -> int | None:

@@ -3,7 +3,7 @@
 import ray
 from ray.experimental import get_local_object_locations
 
-from ipyray_runtime.engine.driver import Stored
+from ipyray_runtime.engine.interface import Stored
 
 
 def nodes_holding(objects: list[Stored]) -> list[list[str]]:

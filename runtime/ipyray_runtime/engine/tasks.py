@@ -35,7 +35,6 @@ class ActorProcess:
         return self._host.call(run, work, beside)
 
     def rendezvous(self) -> tuple[str, int]:
-        """An address and a free port at which a group's ranks can meet."""
         import socket
 
         address = ray.util.get_node_ip_address()

@@ -7,15 +7,16 @@ value, an actor's definition, a reservation or the cache of recent inputs.
 import mmap
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cachetools import LRUCache
 from humanfriendly import format_size
 
-from ipyray_runtime.engine.driver import Engine, Stored
-from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.engine.interface import Engine, EngineError, Stored
 from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
+from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -39,21 +40,26 @@ class Blob:
     def complete(self) -> bool:
         return all(chunk is not None for chunk in self.chunks)
 
+    @property
+    def cached_id(self) -> str:
+        return f"cached/{self.origin.kernel}/{self.label}"
+
 
 class Blobs:
-    def __init__(self, engine: Engine, nodes: Nodes, *, local: bool) -> None:
+    def __init__(self, engine: Engine, nodes: Nodes, kernels: Kernels, *, local: bool) -> None:
         self._local = local
         self._engine = engine
         self._nodes = nodes
         self._by_digest: weakref.WeakValueDictionary[bytes, Blob] = weakref.WeakValueDictionary()
         self._reserved: dict[str, tuple[str, list[Blob]]] = {}
-        self._windows: dict[int, memoryview] = {}
+        self._windows: LRUCache[int, memoryview] = LRUCache(_WINDOWS_MAPPED)
         # Least recently used first.
         self.cache: dict[bytes, Blob] = {}
+        kernels.on_gone.append(lambda kernel: self._forget_kernel(kernel.hello.kernel))
 
     @property
     def store_bytes(self) -> int:
-        return int(self._nodes.by_id[self._engine.own_node].resources["object_store_memory"])
+        return int(self._nodes.by_id[self._nodes.own].resources["object_store_memory"])
 
     def reserve(self, reservation: pb.Reservation) -> list[pb.Piece]:
         """Pin the pieces until `claim`, and return those that are still to be sent."""
@@ -93,9 +99,8 @@ class Blobs:
         if not blobs:
             return
         labels = {blob.label for blob in blobs}
-        for blob in list(self.cache.values()):
-            if blob.origin.kernel == kernel and blob.label in labels:
-                del self.cache[blob.digest]  # an older state of the same variable
+        # Older states of the same variables.
+        self.uncache(lambda blob: blob.origin.kernel == kernel and blob.label in labels)
         for blob in blobs:
             self.cache.pop(blob.digest, None)
             self.cache[blob.digest] = blob
@@ -104,9 +109,12 @@ class Blobs:
             if excess > 0:
                 excess -= self.cache.pop(blob.digest).size
 
-    def forget_kernel(self, kernel: str) -> None:
+    def uncache(self, unwanted: Callable[[Blob], bool]) -> None:
+        self.cache = {digest: blob for digest, blob in self.cache.items() if not unwanted(blob)}
+
+    def _forget_kernel(self, kernel: str) -> None:
         self._reserved = {job: held for job, held in self._reserved.items() if held[0] != kernel}
-        self.cache = {key: blob for key, blob in self.cache.items() if blob.origin.kernel != kernel}
+        self.uncache(lambda blob: blob.origin.kernel == kernel)
         self._windows.clear()
 
     def node_of(self, digest: bytes) -> tuple[str, str]:
@@ -172,7 +180,7 @@ class Blobs:
             larger = (
                 "give the cluster a larger --object-store"
                 if self._local
-                else f"start Ray on node {self._nodes.name_of(self._engine.own_node)} with a "
+                else f"start Ray on node {self._nodes.name_of(self._nodes.own)} with a "
                 "larger --object-store-memory"
             )
             raise NotSerializable(
@@ -188,8 +196,6 @@ class Blobs:
                 raise IpyrayError("that file is not a window of ipyray's")
             inode = path.stat().st_ino
             if inode not in self._windows:
-                if len(self._windows) >= _WINDOWS_MAPPED:
-                    self._windows.clear()
                 descriptor = os.open(path, os.O_RDWR)
                 try:
                     self._windows[inode] = memoryview(mmap.mmap(descriptor, CHUNK_BYTES))

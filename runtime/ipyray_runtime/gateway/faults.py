@@ -1,13 +1,10 @@
 """Turning the gateway's own exceptions into what a client is told."""
 
-import logging
-
-from ipyray_runtime.engine.failures import EngineError, RayFailure
+from ipyray_runtime.engine.interface import EngineError, RayFailure
 from ipyray_runtime.errors import IpyrayError, Unschedulable
+from ipyray_runtime.log import logger
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
-
-_log = logging.getLogger(__name__)
 
 
 def fault_for(error: BaseException) -> pb.Fault:
@@ -16,7 +13,7 @@ def fault_for(error: BaseException) -> pb.Fault:
     if isinstance(error, EngineError):
         said = pb.Fault(error=IpyrayError.__name__, message=f"Ray failed: {error}")
         return fault_of(error.failure) or said
-    _log.error("unexpected failure", exc_info=error)
+    logger.error("unexpected failure", exc_info=error)
     message = f"the gateway failed with {type(error).__name__}: {error}; see `%cluster logs`"
     return pb.Fault(error=IpyrayError.__name__, message=message)
 

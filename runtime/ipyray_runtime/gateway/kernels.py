@@ -2,10 +2,10 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ipyray_runtime.gateway.event_loop import later, now
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 # A restarted kernel can arrive just before the end of its predecessor is noticed.
@@ -26,8 +26,8 @@ class Kernels:
         self.on_gone: list[Callable[[Kernel], None]] = []
 
     async def join(self, hello: pb.Hello) -> Kernel:
-        deadline = time.monotonic() + HANDOVER_SECONDS
-        while self._is_taken(hello.notebook, hello) and time.monotonic() < deadline:
+        deadline = now() + HANDOVER_SECONDS
+        while self._is_taken(hello.notebook, hello) and now() < deadline:
             await asyncio.sleep(0.05)
         numbered = (f"{hello.notebook} ({number})" for number in itertools.count(2))
         candidates = itertools.chain([hello.notebook], numbered)
@@ -45,7 +45,7 @@ class Kernels:
             del self.by_id[kernel.hello.kernel]
             # Over a network, a client that has left may be back in a moment.
             wait = 0.2 if kernel.hello.local else ABSENCE_SECONDS
-            asyncio.get_running_loop().call_later(wait, self._give_up_on, kernel)
+            later(wait, self._give_up_on, kernel)
 
     def notebooks(self) -> list[Kernel]:
         return [kernel for kernel in self.by_id.values() if kernel.notebook]

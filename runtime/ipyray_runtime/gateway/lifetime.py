@@ -1,60 +1,83 @@
-"""When a cluster stops by itself."""
+"""When a cluster stops by itself, and whose work a stop would cost."""
 
 import asyncio
-import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from humanfriendly import format_timespan
 
 from ipyray_runtime.cluster.shutdown import shut_down
-from ipyray_runtime.gateway.core import Gateway
+from ipyray_runtime.gateway.event_loop import now
+from ipyray_runtime.gateway.kernels import Kernels
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.supervisor_pipe import SupervisorPipe
+from ipyray_runtime.gateway.values import Values
+from ipyray_runtime.gateway.work.actors import Actors
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.registry import ClusterRecord
 
 IDLE_SECONDS = 10 * 60
 IDLE_SECONDS_WHILE_HOLDING = 24 * 3600
 # However short the timeout, whoever started the cluster has time to join it.
 _FIRST_JOIN_SECONDS = 5.0
 _TICK_SECONDS = 0.5
+# The notebook and the title of each thing.
+Owned = list[tuple[str, str]]
 
 
-def work(gateway: Gateway) -> list[tuple[str, str]]:
-    """The notebook and title of all that is running."""
-    jobs = [(job.spec.origin.notebook, job.title) for job in gateway.jobs.active.values()]
-    return list(
-        dict.fromkeys(jobs + [item for source in gateway.running_work for item in source()])
-    )
+@dataclass
+class Lifetime:
+    cluster: ClusterRecord
+    supervisor: SupervisorPipe
+    nodes: Nodes
+    kernels: Kernels
+    values: Values
+    jobs: Jobs
+    actors: Actors
+    running_sweeps: Callable[[], Owned]
 
+    def running(self) -> Owned:
+        jobs = [(job.spec.origin.notebook, job.title) for job in self.jobs.active.values()]
+        return list(dict.fromkeys(jobs + self.running_sweeps()))
 
-async def leave_ray(gateway: Gateway) -> None:
-    """End the actors, which would outlive the gateway on a Ray cluster that goes on."""
-    if gateway.cluster.kind != "local":
-        for actor in list(gateway.actors.by_name.values()):
-            await gateway.actors.kill(actor, "ended with its cluster")
+    def held(self) -> Owned:
+        actors, values, jobs = self.actors.by_name, self.values.by_key, self.jobs.held
+        return [
+            *((a.notebook, f"the actor `{a.name}`") for a in actors.values() if a.state != "dead"),
+            *((v.origin.notebook, f"the kept value `{v.kept.name}`") for v in values.values()),
+            *(
+                (job.spec.origin.notebook, f"the unread result of {job.title}")
+                for job in jobs.values()
+                if job.ended and job.unread
+            ),
+        ]
 
+    async def leave_ray(self) -> None:
+        """End the actors, which would outlive the gateway on a Ray cluster that goes on."""
+        if self.cluster.kind != "local":
+            for actor in list(self.actors.by_name.values()):
+                await actor.kill("ended with its cluster")
 
-async def watch(gateway: Gateway) -> None:
-    """Returns only if the supervisor has gone, and the cluster with it."""
-    cluster = gateway.cluster
-    last_used = time.monotonic() + _FIRST_JOIN_SECONDS
-    while True:
-        await asyncio.sleep(_TICK_SECONDS)
-        gateway.jobs.tidy()
-        if cluster.supervisor and not cluster.supervisor.is_alive():
-            shut_down(cluster, "its supervisor process was killed")
-            return
-        if cluster.kind == "local" and gateway.nodes.is_dead(gateway.engine.own_node):
-            gateway.supervisor.stop_cluster("its head node stopped answering")
-        if gateway.kernels.notebooks() or work(gateway):
-            last_used = time.monotonic()
-        elif time.monotonic() - last_used > (limit := _idle_limit(gateway)):
-            await leave_ray(gateway)
-            gateway.supervisor.stop_cluster(f"it was idle for {format_timespan(limit)}")
+    async def watch(self) -> None:
+        """Returns only if the supervisor has gone, and the cluster with it."""
+        cluster = self.cluster
+        last_used = now() + _FIRST_JOIN_SECONDS
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.jobs.tidy()
+            if cluster.supervisor and not cluster.supervisor.is_alive():
+                shut_down(cluster, "its supervisor process was killed")
+                return
+            if cluster.kind == "local" and self.nodes.is_dead(self.nodes.own):
+                self.supervisor.stop_cluster("its head node stopped answering")
+            if self.kernels.notebooks() or self.running():
+                last_used = now()
+            elif now() - last_used > (limit := self._idle_limit()):
+                await self.leave_ray()
+                reason = f"it was idle for {format_timespan(limit)}"
+                self.supervisor.stop_cluster(reason, normal=True)
 
-
-def _idle_limit(gateway: Gateway) -> float:
-    if (chosen := gateway.cluster.options.idle_timeout) is not None:
-        return chosen
-    holding = (
-        any(actor.state != "dead" for actor in gateway.actors.by_name.values())
-        or gateway.values.by_key
-        or any(job.unread for job in gateway.jobs.held.values())
-    )
-    return IDLE_SECONDS_WHILE_HOLDING if holding else IDLE_SECONDS
+    def _idle_limit(self) -> float:
+        if (chosen := self.cluster.options.idle_timeout) is not None:
+            return chosen
+        return IDLE_SECONDS_WHILE_HOLDING if self.held() else IDLE_SECONDS

@@ -1,13 +1,14 @@
 """The cluster's nodes, and whether Ray still answers."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ipyray_runtime.engine.driver import Engine, RayNode
-from ipyray_runtime.engine.failures import EngineError
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.engine.interface import Engine, EngineError, RayNode
+from ipyray_runtime.engine.resources import Demand, add_up, check_fits
+from ipyray_runtime.errors import ClusterLost, IpyrayError, Unschedulable
+from ipyray_runtime.gateway.event_loop import now
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
 
 SURVEY_SECONDS = 1.0
@@ -16,7 +17,8 @@ SURVEY_SECONDS = 1.0
 class Nodes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._answered = time.monotonic()
+        self.own = engine.own_node
+        self._answered = now()
         self.by_id: dict[str, RayNode] = {}
         self.free: dict[str, float] = {}
         # The shapes of the nodes that an autoscaler may still add.
@@ -30,14 +32,10 @@ class Nodes:
 
     @property
     def silent_for(self) -> float:
-        return time.monotonic() - self._answered
+        return now() - self._answered
 
     def total(self) -> dict[str, float]:
-        total: dict[str, float] = {}
-        for node in self.alive:
-            for resource, amount in node.resources.items():
-                total[resource] = total.get(resource, 0) + amount
-        return total
+        return add_up([node.resources for node in self.alive])
 
     def name_of(self, node_id: str) -> str:
         return self.by_id[node_id].name if node_id in self.by_id else node_id[:8]
@@ -58,15 +56,31 @@ class Nodes:
         names = ", ".join(node.name for node in self.alive[:20])
         raise IpyrayError(f"`{wanted}` {problem}; the live nodes are {names}")
 
+    def check_schedulable(self, demands: list[Demand], node: str = "") -> bool:
+        """Raise if no node can ever take `demands`; say whether a present one can."""
+        if node and self.is_dead(node):
+            raise Unschedulable(f"it must run on node {self.name_of(node)}, which is dead")
+        if node:
+            check_fits(demands, [self.by_id[node].resources], self.name_of(node))
+            return True
+        present = [alive.resources for alive in self.alive]
+        try:
+            check_fits(demands, present)
+        except Unschedulable:
+            if not self.open_ended:
+                check_fits(demands, present + self.addable * len(demands))
+            return False
+        return True
+
     def check_health(self) -> None:
         if self.silent_for > SILENCE_SECONDS:
             raise ClusterLost(f"Ray has not answered for {self.silent_for:.0f} s")
-        if self.is_dead(self._engine.own_node):
-            raise ClusterLost(f"its gateway's node, {self.name_of(self._engine.own_node)}, is dead")
+        if self.is_dead(self.own):
+            raise ClusterLost(f"its gateway's node, {self.name_of(self.own)}, is dead")
 
     async def survey(self) -> None:
         nodes, self.free = await self._engine.survey()
-        self._answered = time.monotonic()
+        self._answered = now()
         for node in sorted(nodes, key=lambda node: (len(node.name), node.name)):
             known = self.by_id.get(node.id)
             self.by_id[node.id] = replace(node, name=known.name if known else self._name(node))
@@ -77,10 +91,8 @@ class Nodes:
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
-            try:
+            with suppress(EngineError):  # `silent_for` grows, and says it
                 await self.survey()
-            except EngineError:
-                continue  # `silent_for` grows, and says it
 
     def _name(self, node: RayNode) -> str:
         # Stock Ray names a node by its address.

@@ -4,30 +4,27 @@ module state stays its own."""
 import asyncio
 import json
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ipyray_runtime.engine.failures import EngineError
-from ipyray_runtime.engine.launch import Placement
+from ipyray_runtime.engine.interface import Engine, EngineError, Placement
 from ipyray_runtime.engine.resources import Demand
 from ipyray_runtime.errors import ClusterLost
-from ipyray_runtime.gateway.kernels import Kernel
-from ipyray_runtime.gateway.monitor.cluster_monitor import worker_runtime_env
+from ipyray_runtime.gateway.event_loop import spawn
+from ipyray_runtime.gateway.kernels import Kernel, Kernels
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
+from ipyray_runtime.record.worker_notes import worker_runtime_env
 
 
 class Pools:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+    def __init__(self, engine: Engine, kernels: Kernels) -> None:
+        self._engine = engine
         self._warming: dict[str, asyncio.Task[None]] = {}
         # What every worker's runtime environment holds.
         self.base: dict[str, Any] = worker_runtime_env()
         self._of_kernel: dict[str, str] = {}
         self._spare = ""  # a pool that has run nothing, and whose first worker has started
-        gateway.kernels.on_gone.append(self._prepare_for_successor)
+        kernels.on_gone.append(self._prepare_for_successor)
 
     def placement(self, spec: pb.JobSpec, demand: Demand, node: str) -> Placement:
         # A process that has used CUDA cannot be given other devices, nor return all their memory.
@@ -59,11 +56,11 @@ class Pools:
 
         async def warm() -> None:
             with suppress(EngineError, ClusterLost):
-                await self._gateway.launcher.warm_up(environment)
+                await self._engine.warm_up(environment)
             self._warming.pop(environment, None)
 
         if environment not in self._warming:
-            self._warming[environment] = self._gateway.spawn(warm())
+            self._warming[environment] = spawn(warm())
 
     async def warmed(self, placement: Placement) -> None:
         """Wait for a worker that is on its way, rather than have Ray start a second."""

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
-from ipyray_runtime.log import suppress
+from ipyray_runtime.gateway.event_loop import now, wait_at_most
 from ipyray_runtime.protocol.rows import Changes, Row, TableChanges
 
 DROPS_REMEMBERED = 20_000
@@ -57,19 +57,18 @@ class TableStore:
         self._sources[table] = source
 
     async def changes(self, tables: Sequence[str], since: str, wait: float) -> Changes:
-        deadline = time.monotonic() + min(wait, LONGEST_WAIT)
+        deadline = now() + min(wait, LONGEST_WAIT)
         woken = asyncio.Event()
         self._readers[woken] = tables
         try:
             while True:
                 answer = self._changes(tables, since)
-                left = deadline - time.monotonic()
+                left = deadline - now()
                 if answer["reset"] or answer["tables"] or left <= 0:
                     return answer
                 woken.clear()
                 derived = not self._sources.keys().isdisjoint(tables)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(woken.wait(), min(left, 0.3) if derived else left)
+                if await wait_at_most(min(left, 0.3) if derived else left, woken):
                     await asyncio.sleep(_SETTLE_SECONDS)
         finally:
             del self._readers[woken]

@@ -3,8 +3,8 @@
 import weakref
 from dataclasses import dataclass
 
-from ipyray_runtime.engine.driver import Stored
-from ipyray_runtime.errors import Code, ObjectLost
+from ipyray_runtime.engine.interface import Stored
+from ipyray_runtime.errors import ErrorCode, ObjectLost
 from ipyray_runtime.gateway.blobs import Blob
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -40,6 +40,7 @@ class Values:
             weakref.WeakValueDictionary()
         )
         self._held_by_kernels: dict[str, Reference] = {}
+        kernels.on_gone.append(lambda kernel: self._forget_kernel(kernel.hello.kernel))
 
     def keep(self, value: Value) -> None:
         if earlier := self.by_key.pop(value.kept.key, None):
@@ -70,13 +71,13 @@ class Values:
             elif reference := self._references.get(key):
                 references.append(reference)
             else:
-                raise ObjectLost(key)._with_code(Code.INPUT_GONE)
+                raise ObjectLost(key)._with_code(ErrorCode.INPUT_GONE)
         return values, references
 
     def release(self, key: str) -> None:
         self.by_key.pop(key, None)
         self._held_by_kernels.pop(key, None)
 
-    def forget_kernel(self, kernel: str) -> None:
+    def _forget_kernel(self, kernel: str) -> None:
         held = self._held_by_kernels
         self._held_by_kernels = {key: ref for key, ref in held.items() if ref.kernel != kernel}

@@ -15,7 +15,15 @@ from packaging.utils import canonicalize_name
 
 _PACKAGES = ("ipyray_runtime", "ipyray")
 # Ray brings protobuf, psutil and filelock. IPython is for display() and nested magics.
-_NEEDS = ("cloudpickle", "humanfriendly", "ipython", "platformdirs", "threadpoolctl", "xxhash")
+_NEEDS = (
+    "cachetools",
+    "cloudpickle",
+    "humanfriendly",
+    "ipython",
+    "platformdirs",
+    "threadpoolctl",
+    "xxhash",
+)
 _UNWANTED = ("jedi", "psutil")  # IPython completes nothing on a worker
 _SPARES = "ipyray_spares"
 # A finder, since a cell's `sys.path` is the notebook's.

@@ -37,7 +37,8 @@ BY_NAME: dict[str, Action[..., Any]] = {}
 
 def _action(name: str, *, button: bool = False) -> Callable[[Callable[P, R]], Action[P, R]]:
     def declare(declaration: Callable[P, R]) -> Action[P, R]:
-        action = BY_NAME[name] = Action(name, declaration, button)
+        action = Action(name, declaration, button)
+        BY_NAME[name] = action
         return action
 
     return declare

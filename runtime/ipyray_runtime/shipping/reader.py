@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ipyray_runtime.errors import Code, IpyrayError, NotSerializable
+from ipyray_runtime.errors import ErrorCode, IpyrayError, NotSerializable
 from ipyray_runtime.shipping.context import READER, Receiver
 from ipyray_runtime.shipping.lookup import forget_answers
 from ipyray_runtime.shipping.memory import Block, Digests, Place, Region, Window
@@ -183,4 +183,4 @@ class Reader:
             reason += " (it was stored by Python {}.{})".format(*self._header["python"])
         return NotSerializable(
             f"{subject[0].upper()}{subject[1:]} could not be loaded: {reason}"
-        )._with_code(Code.NOT_LOADED)
+        )._with_code(ErrorCode.NOT_LOADED)

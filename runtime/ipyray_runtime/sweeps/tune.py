@@ -119,9 +119,9 @@ def get_checkpoint() -> Checkpoint | None:
     return session.loaded_checkpoint if session else None
 
 
-def get_context() -> _current.TuneContext:
+def get_context() -> _current.Context:
     """The trial's name, id, resources and a folder of its own to write in."""
-    return _current.TuneContext()
+    return _current.Context()
 
 
 def _in_order(values: Iterable[Any]) -> tuple[Any, ...]:

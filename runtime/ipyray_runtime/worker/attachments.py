@@ -6,7 +6,7 @@ from typing import Any
 
 from ipyray_runtime import references
 from ipyray_runtime.engine import inside
-from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import large_pieces, payloads_of

@@ -10,7 +10,7 @@ from typing import Any
 
 from ipyray_runtime import references, shipping
 from ipyray_runtime.engine import inside
-from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import ActorDied, IpyrayError
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb

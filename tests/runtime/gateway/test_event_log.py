@@ -1,4 +1,4 @@
-from ipyray_runtime.gateway import event_log
+from ipyray_runtime.gateway.work import event_log
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 

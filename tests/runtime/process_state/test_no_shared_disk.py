@@ -16,32 +16,33 @@ KERNEL = """
 import pickle, sys
 import early, unrelated
 open("early.py", "w").write("WHEN = 'edited before the extension was loaded'")
-from ipyray_runtime import world
+from ipyray_runtime import process_state
 from ipyray_runtime.process_state.pieces import flatten
-world.remember_start()
+process_state.remember_start()
 import shop.pricing
-parcels = [
-    world.capture({}, modules={"shop.pricing"}, source=source, random=False, shared_disk=False,
-                  files=names)
+payloads = [
+    process_state.capture({}, modules={"shop.pricing"}, source=source, random=False,
+                          shared_disk=False, files=names)
     for source, names in pickle.load(sys.stdin.buffer)
 ]
-sys.stdout.buffer.write(pickle.dumps([flatten(parcel) for parcel in parcels]))
+sys.stdout.buffer.write(pickle.dumps([flatten(payload) for payload in payloads]))
 """
 
 WORKER = """
 import pickle, sys
-from ipyray_runtime import world
-from ipyray_runtime.worker import raised, shell
+from ipyray_runtime import process_state
+from ipyray_runtime.tracebacks.describe import describe
+from ipyray_runtime.worker import shell
 from ipyray_runtime.process_state.pieces import flatten, restore
 results = []
-for source, parcel in pickle.load(sys.stdin.buffer):
+for source, payload in pickle.load(sys.stdin.buffer):
     shell.reset_namespace()
     namespace = shell.main_namespace()
-    with world.enter(restore(parcel), namespace, cpus=1, seed=None):
+    with process_state.enter(restore(payload), namespace, cpus=1, seed=None):
         try:
             results.append(shell.run_cell(source, "<cell>", namespace))
         except Exception as error:
-            results.append(flatten(raised.describe(error, namespace).parcel))
+            results.append(flatten(describe(error, namespace).payload))
 sys.stdout.buffer.write(pickle.dumps(results))
 """
 

@@ -1,6 +1,5 @@
 """What clients may ask of the record, through the gateway's actions."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +8,13 @@ from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.explanation import as_message
 from ipyray_runtime.explain.incidents import explain_loss_of
 from ipyray_runtime.explain.listing import flat
+from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.job_watch import JobWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.tables import MonitorTables
 from ipyray_runtime.gateway.monitor.value_watch import ValueWatch
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import NoAnswer
 from ipyray_runtime.record.files import to_dict
@@ -29,15 +30,12 @@ class RecordActions:
     values: ValueWatch
     tables: MonitorTables
 
-    def by_name(self) -> dict[str, Callable[..., Awaitable[object]]]:
-        return {
-            "events": self.events,
-            "why.look": self.look,
-            "why.record": self.record,
-            "why.value": self.lost_value,
-            "objects.refresh": self.refresh_objects,
-            "node.logs": self.node_logs,
-        }
+    def install(self, handlers: ActionHandlers) -> None:
+        handlers.add(actions.list_events, self.events)
+        handlers.add(actions.update_record, self.look)
+        handlers.add(actions.read_record, self.record)
+        handlers.add(actions.explain_lost_value, self.lost_value)
+        handlers.add(actions.refresh_objects, self.refresh_objects)
 
     async def events(self) -> list[dict[str, Any]]:
         self.jobs.note_ends()
@@ -54,14 +52,12 @@ class RecordActions:
         await self.recorder.settle(("worker", "actor", "values", "raylet log"))
 
     async def record(self) -> list[dict[str, Any]]:
-        """For a client that does not share the gateway's disk."""
         nodes = self.cluster.nodes.values()
         share = max(1, _SAMPLES_SENT // max(1, len(nodes)))
         samples = [one for node in nodes for one in list(node.samples)[-share:]]
         return [to_dict(one) for one in (*self.recorder.history().all(ev.Event), *samples)]
 
     async def lost_value(self, name: str, notebook: str) -> str:
-        """The message for a value that the gateway does not have; empty if it was not lost."""
         history = self.recorder.history()
         for event in reversed(history.all(ev.Event)):
             subject = getattr(event, "subject", None)

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from ipyray_runtime.explain.causes import cause_of
 from ipyray_runtime.explain.causes.node import node_cause
@@ -20,14 +20,13 @@ from ipyray_runtime.gateway.monitor.worker_index import (
     actor_subject,
     owner_of,
 )
+from ipyray_runtime.gateway.table_store import TableStore
+from ipyray_runtime.gateway.work.actor import Replica
+from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol.rows import ActorRow
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import ActorFacts, NoAnswer
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.replica import Replica
 
 DEAD_ACTORS_SHOWN = 1000
 
@@ -47,19 +46,21 @@ class Known:
 class ActorWatch:
     def __init__(
         self,
-        gateway: "Gateway",
+        actors: Actors,
+        tables: TableStore,
         cluster: ClusterWatch,
         recorder: Recorder,
         workers: WorkerIndex,
         exits: WorkerExits,
     ) -> None:
-        self._gateway, self._cluster, self._recorder = gateway, cluster, recorder
+        self._own_actors, self._tables = actors, tables
+        self._cluster, self._recorder = cluster, recorder
         self._workers, self._exits = workers, exits
         self.by_id: dict[str, Known] = {}
         self.on_death: Callable[[ev.ActorEnded, str], None] = lambda _loss, _owner: None
         self._dead: deque[str] = deque()
 
-    def adopt(self, replica: "Replica") -> None:
+    def adopt(self, replica: Replica) -> None:
         assert replica.ray
         blank = ActorFacts(replica.ray.id, "starting", "", "", "", "", 0, 0, 0, 0, "", "", "")
         known = self.by_id.setdefault(blank.id, Known(blank, time.time(), actor_subject(replica)))
@@ -141,9 +142,9 @@ class ActorWatch:
                 oldest = self._dead.popleft()
                 if oldest in self.by_id and self.by_id[oldest].facts.state == "dead":
                     del self.by_id[oldest]
-                    self._gateway.tables.drop("actors", oldest)
+                    self._tables.drop("actors", oldest)
         if known.ours:
-            if (replica := self._gateway.actors.replica(facts.id)) and not replica.running:
+            if (replica := self._own_actors.replica(facts.id)) and not replica.running:
                 replica.died(None)
             return
         loss = ev.ActorEnded(
@@ -214,7 +215,7 @@ class ActorWatch:
             "owner": owner_of(known.subject if known.ours else known.maker),
         }
         if facts.id in self.by_id:
-            self._gateway.tables.put("actors", facts.id, row)
+            self._tables.put("actors", facts.id, row)
 
 
 def _plain(facts: ActorFacts) -> ev.Subject:

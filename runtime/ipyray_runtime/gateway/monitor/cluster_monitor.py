@@ -6,18 +6,17 @@ never reaches a run.
 
 import asyncio
 import functools
-import logging
 import os
 import platform
 from collections.abc import Awaitable, Callable
 from importlib import metadata
-from typing import TYPE_CHECKING, ParamSpec
+from typing import ParamSpec
 
 from ipyray_runtime.client.loss import state_of
-from ipyray_runtime.engine.driver import RayNode
-from ipyray_runtime.engine.failures import RayFailure
+from ipyray_runtime.engine.interface import Engine, RayFailure, RayNode
 from ipyray_runtime.engine.private_probes import Control, News, ray_token
 from ipyray_runtime.explain.phrases import short_name
+from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.monitor.actions import RecordActions
 from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
@@ -32,23 +31,21 @@ from ipyray_runtime.gateway.monitor.tables import MonitorTables
 from ipyray_runtime.gateway.monitor.value_watch import ValueWatch
 from ipyray_runtime.gateway.monitor.worker_exits import WorkerExits
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, run_subject
-from ipyray_runtime.log import suppress
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.table_store import TableStore
+from ipyray_runtime.gateway.values import Value, Values
+from ipyray_runtime.gateway.work.actor import Replica
+from ipyray_runtime.gateway.work.actors import Actors
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.gateway.work.run import Run
+from ipyray_runtime.log import logger, suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import ActorFacts, WorkerGone
 from ipyray_runtime.record.redaction import keep_environment_secret, keep_secret
-from ipyray_runtime.record.worker_notes import worker_runtime_env
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.replica import Replica
-    from ipyray_runtime.gateway.run import Run
-    from ipyray_runtime.gateway.values import Value
-
-__all__ = ["ClusterMonitor", "worker_runtime_env"]
+from ipyray_runtime.registry import ClusterRecord
 
 _P = ParamSpec("_P")
-_log = logging.getLogger(__name__)
 
 
 def _harmless(method: Callable[_P, None]) -> Callable[_P, None]:
@@ -57,7 +54,7 @@ def _harmless(method: Callable[_P, None]) -> Callable[_P, None]:
         try:
             method(*args, **kwargs)
         except Exception:
-            _log.exception("the record missed an event")
+            logger.exception("the record missed an event")
 
     return guarded
 
@@ -68,7 +65,7 @@ async def _or_unknown(
     try:
         return await explaining
     except Exception:
-        _log.exception("a death could not be explained")
+        logger.exception("a death could not be explained")
         said = f" Ray said: {failure.text}" if failure else ""
         message = (
             f"the cause is unknown, as ipyray failed to examine it (see `%cluster logs`).{said}"
@@ -77,35 +74,51 @@ async def _or_unknown(
 
 
 class ClusterMonitor:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        record = gateway.cluster
-        keep_secret(record.token, gateway.links.secret, ray_token())
+    def __init__(
+        self,
+        record: ClusterRecord,
+        engine: Engine,
+        nodes: Nodes,
+        values: Values,
+        runs: dict[str, Run],
+        jobs: Jobs,
+        own_actors: Actors,
+        tables: TableStore,
+        handlers: ActionHandlers,
+        link_secret: str,
+    ) -> None:
+        self._nodes, self._runs = nodes, runs
+        keep_secret(record.token, link_secret, ray_token())
         keep_environment_secret()
         self._recorder = recorder = Recorder(record.record_dir)
         recorder.load()
         self._workers = workers = WorkerIndex()
         self._cluster = cluster = ClusterWatch(
-            Control(gateway.engine.address),
+            Control(engine.address),
             recorder,
-            own_address=gateway.engine.own_ip,
+            own_address=engine.own_ip,
             name_of=self._name_of,
             control_state=lambda: state_of(record.gcs) if record.gcs else "",
         )
         self._exits = WorkerExits(cluster, recorder, workers, has_supervisor=record.kind == "local")
-        self._actors = actors = ActorWatch(gateway, cluster, recorder, workers, self._exits)
-        self._deaths = Deaths(gateway, cluster, recorder, self._exits, actors)
-        self._jobs = JobWatch(gateway, recorder, Stalls(gateway, cluster, workers, actors))
-        self._failures = Failures(gateway, cluster, recorder, self._jobs, actors)
-        self._values = ValueWatch(gateway, recorder)
+        self._actors = actors = ActorWatch(
+            own_actors, tables, cluster, recorder, workers, self._exits
+        )
+        self._deaths = Deaths(values, cluster, recorder, self._exits, actors)
+        self._jobs = JobWatch(
+            jobs, own_actors, recorder, Stalls(nodes, jobs, cluster, workers, actors)
+        )
+        self._failures = Failures(runs, cluster, recorder, self._jobs, actors)
+        self._values = ValueWatch(engine, nodes, values, recorder)
         self._warnings = EarlyWarnings(cluster, recorder, workers, actors)
-        self._tables = MonitorTables(gateway, cluster, recorder, workers)
+        self._tables = MonitorTables(tables, nodes.own, cluster, recorder, workers)
         cluster.on_measured = self._warn_about
         actors.on_death = self._failures.tell_maker
         actions = RecordActions(cluster, recorder, self._jobs, self._values, self._tables)
-        gateway.actions.update(actions.by_name())
-        gateway.nodes.on_death.append(self._node_died)
-        if gateway.replaced_another:
+        actions.install(handlers)
+        self.node_logs = actions.node_logs
+        nodes.on_death.append(self._node_died)
+        if jobs.replaced_another:
             self._values.note_what_the_last_gateway_held()
 
     async def run(self) -> None:
@@ -122,14 +135,14 @@ class ClusterMonitor:
         )
 
     @_harmless
-    def run_started(self, run: "Run") -> None:
+    def run_started(self, run: Run) -> None:
         self._workers.note_run(run)
         self._warnings.greet(run)
         if run.job.spec.kind != pb.JobSpec.WAITED:
             self._jobs.follow(run.job)
 
     @_harmless
-    def run_ended(self, run: "Run", ending: pb.Ending) -> None:
+    def run_ended(self, run: Run, ending: pb.Ending) -> None:
         if ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
             self._failures.of_run(run, ending)
         elif ending.kind == pb.Ending.DONE and run.job.is_open:
@@ -141,34 +154,34 @@ class ClusterMonitor:
         self._failures.of_job(spec, fault)
 
     @_harmless
-    def killing_worker(self, run: "Run") -> None:
+    def killing_worker(self, run: Run) -> None:
         if run.started:
             asked = "its timeout" if run.timed_out else "an interrupt"
             why = f"ipyray killed it, as {short_name(run_subject(run))} ignored {asked}"
             self._recorder.add(ev.KillAsked(target=run.started.worker, why=why), routine=True)
 
     @_harmless
-    def actor_created(self, replica: "Replica") -> None:
+    def actor_created(self, replica: Replica) -> None:
         self._actors.adopt(replica)
 
     @_harmless
-    def killing_actor(self, replica: "Replica", reason: str) -> None:
+    def killing_actor(self, replica: Replica, reason: str) -> None:
         self._deaths.of_actor_on_request(replica, reason)
 
     @_harmless
-    def value_kept(self, value: "Value") -> None:
+    def value_kept(self, value: Value) -> None:
         self._values.kept(value)
 
-    async def explain_raised(self, run: "Run", ending: pb.Ending) -> None:
+    async def explain_raised(self, run: Run, ending: pb.Ending) -> None:
         try:
             await self._failures.annotate(run, ending)
         except Exception:
-            _log.exception("an error could not be explained")
+            logger.exception("an error could not be explained")
 
-    async def explain_death(self, run: "Run", failure: RayFailure | None) -> pb.Fault:
+    async def explain_death(self, run: Run, failure: RayFailure | None) -> pb.Fault:
         return await _or_unknown(self._deaths.of_run(run, failure), "WorkerDied", failure)
 
-    async def explain_actor_death(self, replica: "Replica", failure: RayFailure | None) -> pb.Fault:
+    async def explain_actor_death(self, replica: Replica, failure: RayFailure | None) -> pb.Fault:
         return await _or_unknown(self._deaths.of_actor(replica, failure), "ActorDied", failure)
 
     async def explain_lost_value(
@@ -187,9 +200,9 @@ class ClusterMonitor:
         self._recorder.spawn("values", self._values.note_losses(node.id))
 
     async def _name_of(self, node: str) -> str:
-        if node not in self._gateway.nodes.by_id:
-            await self._gateway.nodes.survey()
-        return self._gateway.nodes.name_of(node)
+        if node not in self._nodes.by_id:
+            await self._nodes.survey()
+        return self._nodes.name_of(node)
 
     async def _tidy(self) -> None:
         self._tables.publish_samples()
@@ -197,7 +210,7 @@ class ClusterMonitor:
 
     @_harmless
     def _warn_about(self, node: NodeWatch) -> None:
-        self._warnings.check(node, self._gateway.links.runs.values())
+        self._warnings.check(node, self._runs.values())
 
     async def _every_second(self, probe: str, step: Callable[[], Awaitable[None]]) -> None:
         while True:

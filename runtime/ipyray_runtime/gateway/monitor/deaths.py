@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ipyray_runtime.engine.failures import RayFailure
+from ipyray_runtime.engine.interface import RayFailure
 from ipyray_runtime.errors import IpyrayError, ObjectLost
 from ipyray_runtime.explain.explanation import as_message
 from ipyray_runtime.explain.incidents import explain_loss_of
@@ -15,14 +15,12 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_exits import WorkerExits
 from ipyray_runtime.gateway.monitor.worker_index import actor_subject, from_origin, run_subject
+from ipyray_runtime.gateway.values import Values
+from ipyray_runtime.gateway.work.actor import Replica
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record import logs
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.replica import Replica
-    from ipyray_runtime.gateway.run import Run
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Failures after which the process may well be alive, so that there is no exit to wait for.
@@ -32,16 +30,17 @@ _NO_DEATH = ("store full", "object lost", "other")
 class Deaths:
     def __init__(
         self,
-        gateway: "Gateway",
+        values: Values,
         cluster: ClusterWatch,
         recorder: Recorder,
         exits: WorkerExits,
         actors: ActorWatch,
     ) -> None:
-        self._gateway, self._cluster, self._recorder = gateway, cluster, recorder
+        self._values = values
+        self._cluster, self._recorder = cluster, recorder
         self._exits, self._actors = exits, actors
 
-    async def of_run(self, run: "Run", failure: RayFailure | None) -> pb.Fault:
+    async def of_run(self, run: Run, failure: RayFailure | None) -> pb.Fault:
         started = run.started or pb.Started(node=run.node)
         moment = time.time()
         where = await self._examine(started, failure)
@@ -63,7 +62,7 @@ class Deaths:
         self._recorder.add(loss)
         return self._fault(loss)
 
-    async def of_actor(self, replica: "Replica", failure: RayFailure | None) -> pb.Fault:
+    async def of_actor(self, replica: Replica, failure: RayFailure | None) -> pb.Fault:
         moment, calls = time.time(), list(replica.running)
         key = replica.ray.id if replica.ray else replica.id
         known = self._actors.by_id.get(key)
@@ -98,7 +97,7 @@ class Deaths:
         self._actors.explained(loss)
         return self._fault(loss)
 
-    def of_actor_on_request(self, replica: "Replica", reason: str) -> None:
+    def of_actor_on_request(self, replica: Replica, reason: str) -> None:
         started = replica.started or pb.Started()
         loss = ev.ActorEnded(
             node=started.node,
@@ -116,7 +115,7 @@ class Deaths:
     async def of_value(self, name: str, node: str, failure: RayFailure | None) -> pb.Fault:
         if watch := self._cluster.nodes.get(node):
             await self._exits.finish_node(watch)
-        values = self._gateway.values.by_key.values()
+        values = self._values.by_key.values()
         value = next(
             (one for one in reversed(values) if one.kept.name == name and one.node == node), None
         )

@@ -4,7 +4,6 @@ import time
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ipyray_runtime.explain.phrases import duration
 from ipyray_runtime.explain.symptoms import warning
@@ -13,11 +12,9 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.node_watch import NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex
+from ipyray_runtime.gateway.work.job import GatewayJob
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.record import events as ev
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.job import GatewayJob
-    from ipyray_runtime.gateway.run import Run
 
 # Shares of a limit: a warning begins at the first, and may come again after falling to the second.
 MEMORY_SHARES = 0.9, 0.8
@@ -36,7 +33,7 @@ class _Episode:
     told: "weakref.WeakSet[GatewayJob]" = field(default_factory=weakref.WeakSet)
     delivered: bool = False
 
-    def concerns(self, run: "Run", node: NodeWatch) -> bool:
+    def concerns(self, run: Run, node: NodeWatch) -> bool:
         if run.started is None:
             return False
         return run.started.worker in self.workers if self.workers else run.started.node == node.id
@@ -56,7 +53,7 @@ class EarlyWarnings:
         self._episodes = weakref.WeakKeyDictionary[NodeWatch, dict[str | int, _Episode]]()
         self._spilled = weakref.WeakKeyDictionary[NodeWatch, int]()
 
-    def check(self, node: NodeWatch, runs: Collection["Run"]) -> None:
+    def check(self, node: NodeWatch, runs: Collection[Run]) -> None:
         """`runs` are those of the whole cluster."""
         episodes = self._episodes.setdefault(node, {})
         self._check_silence(node, episodes)
@@ -65,13 +62,13 @@ class EarlyWarnings:
         self._check_store(node, episodes)
         self._deliver(node, runs)
 
-    def greet(self, run: "Run") -> None:
+    def greet(self, run: Run) -> None:
         """A warning that found no cell to go to, such as an idle actor's, goes to the next."""
         node = self._cluster.nodes.get(run.started.node) if run.started else None
         if node and self._episodes.get(node):
             self._deliver(node, [run])
 
-    def _deliver(self, node: NodeWatch, runs: Collection["Run"]) -> None:
+    def _deliver(self, node: NodeWatch, runs: Collection[Run]) -> None:
         for trouble, episode in self._episodes[node].items():
             for run in runs:
                 # Memory can stay high for hours; then only a cell that is heavy itself hears of it.
@@ -172,7 +169,7 @@ class EarlyWarnings:
         return (worker, *makers) if worker else ()
 
 
-def _is_heavy(run: "Run", node: NodeWatch) -> bool:
+def _is_heavy(run: Run, node: NodeWatch) -> bool:
     use = node.usage.processes.get(run.started.pid) if node.usage and run.started else None
     if run.replica:  # or each of its calls would
         return False

@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 from collections import OrderedDict
-from typing import TYPE_CHECKING
 
 from ipyray_runtime.explain.causes import cause_of
 from ipyray_runtime.explain.causes.worker import out_of_files, worker_cause
@@ -18,12 +17,9 @@ from ipyray_runtime.gateway.monitor.job_watch import FAILURES_RECORDED, JobWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_exits import EVIDENCE_SECONDS
 from ipyray_runtime.gateway.monitor.worker_index import job_subject, run_subject
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.run import Run
 
 _RAY_DEATH = re.compile(
     r"ActorDiedError|ActorUnavailableError|RayActorError|OwnerDiedError|WorkerCrashedError|OutOfMemoryError"
@@ -37,19 +33,20 @@ _MESSAGE_CHARACTERS = 2000
 class Failures:
     def __init__(
         self,
-        gateway: "Gateway",
+        runs: dict[str, Run],
         cluster: ClusterWatch,
         recorder: Recorder,
         jobs: JobWatch,
         actors: ActorWatch,
     ) -> None:
-        self._gateway, self._cluster, self._recorder = gateway, cluster, recorder
+        self._runs = runs
+        self._cluster, self._recorder = cluster, recorder
         self._jobs, self._actors = jobs, actors
         self._behind: OrderedDict[str, str] = (
             OrderedDict()
         )  # run -> death, until the run is recorded
 
-    async def annotate(self, run: "Run", ending: pb.Ending) -> None:
+    async def annotate(self, run: Run, ending: pb.Ending) -> None:
         raised, started = ending.raised, run.started or pb.Started()
         node = self._cluster.nodes.get(started.node)
         if is_out_of_files(raised.message) and node:
@@ -70,7 +67,7 @@ class Failures:
             told = explain_loss_of(death, self._recorder.history(), [])
             raised.message += f"\n{told.summary}"
 
-    def of_run(self, run: "Run", ending: pb.Ending) -> None:
+    def of_run(self, run: Run, ending: pb.Ending) -> None:
         behind = self._behind.pop(run.id, "")
         history = self._recorder.history()
         if history.all(ev.Loss, key=run.id):
@@ -123,14 +120,14 @@ class Failures:
 
     def _tell_maker(self, loss: ev.ActorEnded, owner_worker: str) -> None:
         history = self._recorder.history()
-        for run in list(self._gateway.links.runs.values()):
+        for run in list(self._runs.values()):
             makes = run.started and run.started.worker == owner_worker
             if makes and run.started_at < loss.time and loss.reason != "owner":
                 told = sum(one.startswith("death ") for one in self._jobs.follow(run.job).done)
                 if told < 3 and self._jobs.once(run.job, f"death {cause_of(loss, history).key}"):
                     run.job.notify(explain_loss_of(loss, history, []).summary)
 
-    def _dead_helper(self, run: "Run", raised: pb.Raised) -> ev.ActorEnded | None:
+    def _dead_helper(self, run: Run, raised: pb.Raised) -> ev.ActorEnded | None:
         """For an ActorDied that names none of ours: the run's own actor, such as a runner."""
         error = raised.type_name
         if not error.endswith("ActorDied") or self._quoted_death(error, raised.message):

@@ -3,20 +3,19 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ipyray_runtime.explain.explanation import as_message
 from ipyray_runtime.explain.symptoms import explain_look
+from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.stalls import Stalls
 from ipyray_runtime.gateway.monitor.worker_index import actor_subject, job_subject
+from ipyray_runtime.gateway.work.actors import Actors
+from ipyray_runtime.gateway.work.job import GatewayJob
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.job import GatewayJob
-    from ipyray_runtime.gateway.run import Run
 
 STUCK_SECONDS = 4.0
 # A trial is long silent at this multiple of the longest that has finished, within these bounds.
@@ -32,7 +31,7 @@ _OUTCOMES = {"done": "finished", "failed": "failed", "cancelled": "was cancelled
 
 @dataclass
 class Followed:
-    job: "GatewayJob"
+    job: GatewayJob
     recorded: bool = False  # the record knows of it, so must learn of its end
     longest_run: float = 0
     failures: int = 0
@@ -40,20 +39,21 @@ class Followed:
 
 
 class JobWatch:
-    def __init__(self, gateway: "Gateway", recorder: Recorder, stalls: Stalls) -> None:
-        self._gateway, self._recorder, self._stalls = gateway, recorder, stalls
-        self._jobs: dict[str, Followed] = {}
+    def __init__(self, jobs: Jobs, actors: Actors, recorder: Recorder, stalls: Stalls) -> None:
+        self._jobs, self._actors = jobs, actors
+        self._recorder, self._stalls = recorder, stalls
+        self._followed: dict[str, Followed] = {}
 
-    def follow(self, job: "GatewayJob") -> Followed:
-        if (followed := self._jobs.get(job.id)) is None:
-            followed = self._jobs[job.id] = Followed(job)
+    def follow(self, job: GatewayJob) -> Followed:
+        if (followed := self._followed.get(job.id)) is None:
+            followed = self._followed[job.id] = Followed(job)
             if job.spec.kind != pb.JobSpec.WAITED and not job.spec.HasField("define_actor"):
                 followed.recorded = True
                 started = ev.JobStarted(time=job.submitted, job=job.id, subject=_subject(job))
                 self._recorder.add(started, routine=True)
         return followed
 
-    def once(self, job: "GatewayJob", what: str) -> bool:
+    def once(self, job: GatewayJob, what: str) -> bool:
         done = self.follow(job).done
         if what in done or len(done) >= _ACTS_PER_JOB:
             return False
@@ -61,8 +61,8 @@ class JobWatch:
         return True
 
     def note_ends(self) -> None:
-        for followed in [one for one in self._jobs.values() if one.job.ended]:
-            job = self._jobs.pop(followed.job.id).job
+        for followed in [one for one in self._followed.values() if one.job.ended]:
+            job = self._followed.pop(followed.job.id).job
             if followed.recorded:
                 outcome = "ended" if job.is_open else _OUTCOMES[job.state]
                 ended = ev.JobEnded(
@@ -72,7 +72,7 @@ class JobWatch:
 
     async def check(self) -> None:
         self.note_ends()
-        jobs = [job for job in self._gateway.jobs.active.values() if not job.stopping]
+        jobs = [job for job in self._jobs.active.values() if not job.stopping]
         silent = [
             run
             for job in jobs
@@ -88,7 +88,7 @@ class JobWatch:
         """Records what the live work of that name is doing; without a name, all that lingers."""
         self.note_ends()
         runs = []
-        for job in self._gateway.jobs.active.values():
+        for job in self._jobs.active.values():
             spec = job.spec
             if notebook in ("", spec.origin.notebook) and name in ("", spec.name, spec.on.name):
                 # A running part says more than a queued one, and the longest silent the most.
@@ -99,7 +99,7 @@ class JobWatch:
                     runs.append(run)
         runs = sorted(runs, key=lambda run: not run.started)[:LOOKS_AT_ONCE]
         await asyncio.gather(*map(self._look, runs[:1] if name else runs))
-        for replica in self._gateway.actors.replicas() if name and not runs else ():
+        for replica in self._actors.replicas() if name and not runs else ():
             actor = replica.actor
             if actor.name == name and notebook in ("", actor.notebook) and replica.state == "alive":
                 where = replica.started.node_name if replica.started else ""
@@ -118,7 +118,7 @@ class JobWatch:
         if running := next((run for run in runs if run.started), None):
             await self._check_running(running, followed, blocked)
 
-    async def _check_running(self, run: "Run", followed: Followed, blocked: bool) -> None:
+    async def _check_running(self, run: Run, followed: Followed, blocked: bool) -> None:
         job, silence = run.job, _silence(run)
         # Its stack is the one thing that cannot be had after a timeout.
         due = job.spec.timeout and run.started_at + job.spec.timeout - time.time() < _BEFORE_TIMEOUT
@@ -133,39 +133,39 @@ class JobWatch:
             if again and (seen := await self._stalls.look(run)).needs and self.once(job, "blocked"):
                 self._tell(run, seen)
 
-    def _is_stuck(self, run: "Run") -> bool:
+    def _is_stuck(self, run: Run) -> bool:
         needs = self._stalls.needs_of(run) if _silence(run) > STUCK_SECONDS else {}
         if not needs or len(run.demands) > 1 or not self._stalls.is_stuck(needs, run.node):
             return False
         return any(holder.idle for holder in self._stalls.holders(needs, run.node))
 
-    async def _look(self, run: "Run") -> ev.Looked:
+    async def _look(self, run: Run) -> ev.Looked:
         seen = await self._stalls.look(run)
         self._keep(run, seen)
         return seen
 
-    async def _warn(self, run: "Run") -> None:
+    async def _warn(self, run: Run) -> None:
         self._tell(run, await self._stalls.look(run))
 
-    def _tell(self, run: "Run", seen: ev.Looked) -> None:
+    def _tell(self, run: Run, seen: ev.Looked) -> None:
         self._keep(run, seen)
         run.job.notify(as_message(explain_look(seen)))
 
-    def _keep(self, run: "Run", seen: ev.Looked) -> None:
+    def _keep(self, run: Run, seen: ev.Looked) -> None:
         if run.job.ended is None:
             self.follow(run.job).recorded = True
             self._recorder.add(seen, routine=True)
 
 
-def _subject(job: "GatewayJob") -> ev.Subject:
+def _subject(job: GatewayJob) -> ev.Subject:
     """A call made with `.remote()` is named by its actor, and a cell sent there by its own name."""
     subject = job_subject(job.spec)
     named = job.spec.name and subject.kind == "call" and job.spec.name.isidentifier()
     return subject._replace(kind="job", name=job.spec.name, label="") if named else subject
 
 
-def _silence(run: "Run") -> float:
-    return time.time() - run.heard_at
+def _silence(run: Run) -> float:
+    return now() - run.heard_at
 
 
 def _long_silence(followed: Followed) -> float:

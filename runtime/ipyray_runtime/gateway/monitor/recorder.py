@@ -4,20 +4,19 @@ It belongs to the gateway's event loop.
 """
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 from ipyray_runtime.explain.history import History
+from ipyray_runtime.log import logger
 from ipyray_runtime.record.events import Event, ProbeFailed, Sample
 from ipyray_runtime.record.facts import NoAnswer
 from ipyray_runtime.record.files import EventFile
 
 EVENTS_HELD = 3000
 _REBUILD_AFTER = 500
-_log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -70,7 +69,7 @@ class Recorder:
         if (probe, node) not in self._failed_probes:
             self._failed_probes.add((probe, node))
             if isinstance(problem, Exception) and not isinstance(problem, NoAnswer):
-                _log.error("the probe of %s failed", probe, exc_info=problem)
+                logger.error("the probe of %s failed", probe, exc_info=problem)
             self.add(ProbeFailed(probe=probe, problem=str(problem)[:300], node=node), routine=True)
 
     def spawn(self, probe: str, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":

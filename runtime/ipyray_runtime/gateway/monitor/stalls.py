@@ -1,19 +1,18 @@
 """Looks at work that has not ended: what it waits for, who holds that, and where its code is."""
 
 import time
-from typing import TYPE_CHECKING
 
 from ipyray_runtime.explain.phrases import is_users
+from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, run_subject
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.log import suppress
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import NoAnswer, WorkerFacts
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.run import Run
 
 Demand = dict[str, float]
 _RAY_WAITS = ("get_objects", "get", "wait")
@@ -21,16 +20,17 @@ _RAY_WAITS = ("get_objects", "get", "wait")
 
 class Stalls:
     def __init__(
-        self, gateway: "Gateway", cluster: ClusterWatch, workers: WorkerIndex, actors: ActorWatch
+        self,
+        nodes: Nodes,
+        jobs: Jobs,
+        cluster: ClusterWatch,
+        workers: WorkerIndex,
+        actors: ActorWatch,
     ) -> None:
-        self._gateway, self._cluster, self._workers, self._actors = (
-            gateway,
-            cluster,
-            workers,
-            actors,
-        )
+        self._nodes, self._jobs = nodes, jobs
+        self._cluster, self._workers, self._actors = cluster, workers, actors
 
-    async def look(self, run: "Run") -> ev.Looked:
+    async def look(self, run: Run) -> ev.Looked:
         if run.started is None:
             return await self._look_at_queued(run)
         stack, gaps = await self._stack(run.started.node, run.started.pid)
@@ -42,7 +42,7 @@ class Stalls:
             subject=run_subject(run),
             state="running",
             seconds=time.time() - run.started_at,
-            silent_for=time.time() - run.heard_at,
+            silent_for=now() - run.heard_at,
             node_name=run.started.node_name,
             needs=needs,
             holders=self.holders(needs) if self._fits_a_node(needs) else (),
@@ -50,7 +50,7 @@ class Stalls:
             gaps=gaps if self._fits_a_node(needs) else "no node has that much",
         )
 
-    def needs_of(self, run: "Run") -> Demand:
+    def needs_of(self, run: Run) -> Demand:
         """Nothing for a call, which waits only for its turn."""
         if run.replica:
             return {} if run.replica.started else run.replica.actor.demand
@@ -70,13 +70,13 @@ class Stalls:
                         left[name] = left.get(name, 0) - amount
                 if all(left.get(name, 0) >= amount - 1e-6 for name, amount in demand.items()):
                     return False
-        return not self._gateway.nodes.addable
+        return not self._nodes.addable
 
     async def stuck_demand(self) -> list[Demand]:
         """What plain Ray code has asked for, and will not get."""
         ours = [
             self.needs_of(run)
-            for job in self._gateway.jobs.active.values()
+            for job in self._jobs.active.values()
             for run in job.runs.values()
             if not run.started
         ]
@@ -103,14 +103,14 @@ class Stalls:
     def _fits_a_node(self, demand: Demand) -> bool:
         return any(
             all(node.resources.get(name, 0) >= amount for name, amount in demand.items())
-            for node in self._gateway.nodes.alive
+            for node in self._nodes.alive
         )
 
     def _is_idle(self, worker: WorkerFacts) -> bool:
         known = self._actors.by_id.get(worker.actor)
         return bool(known and known.facts.state == "alive" and not worker.busy)
 
-    async def _look_at_queued(self, run: "Run") -> ev.Looked:
+    async def _look_at_queued(self, run: Run) -> ev.Looked:
         needs = self.needs_of(run)
         stack: tuple[ev.Frame, ...] = ()
         gaps = "" if needs else run.job.detail
@@ -120,7 +120,7 @@ class Stalls:
             job=run.job.id,
             subject=run_subject(run),
             state="queued",
-            seconds=time.time() - run.heard_at,
+            seconds=now() - run.heard_at,
             needs=needs,
             holders=self.holders(needs, run.node),
             stack=stack,

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.history import History
@@ -13,13 +13,11 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.node_watch import SAMPLES_HELD, NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, owner_of
+from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol.rows import Casualty, IncidentRow, NodeRow, ObjectRow, SampleRow
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import NoAnswer
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
 
 INCIDENTS_SHOWN = 200  # of each sort: failures, and normal exits
 CASUALTIES_SHOWN = 500
@@ -34,26 +32,27 @@ _CASUALTY_KINDS: dict[str, Literal["actor", "job", "trial", "value"]] = {
 
 class MonitorTables:
     def __init__(
-        self, gateway: "Gateway", cluster: ClusterWatch, recorder: Recorder, workers: WorkerIndex
+        self,
+        tables: TableStore,
+        own_node: str,
+        cluster: ClusterWatch,
+        recorder: Recorder,
+        workers: WorkerIndex,
     ) -> None:
-        self._gateway, self._cluster, self._recorder, self._workers = (
-            gateway,
-            cluster,
-            recorder,
-            workers,
-        )
+        self._tables, self._own_node = tables, own_node
+        self._cluster, self._recorder, self._workers = cluster, recorder, workers
         self._samples: dict[str, deque[tuple[float, str]]] = {}
         self._incidents: dict[str, IncidentRow] = {}
         self._incidents_version = -1
         self._incidents_due = 0.0
         self._objects: dict[str, ObjectRow] = {}
         self._objects_wanted = self._objects_listed = float("-inf")
-        gateway.tables.derive("nodes", self._node_rows)
-        gateway.tables.derive("incidents", self._incident_rows)
-        gateway.tables.derive("ray_objects", self._object_rows)
+        tables.derive("nodes", self._node_rows)
+        tables.derive("incidents", self._incident_rows)
+        tables.derive("ray_objects", self._object_rows)
 
     def publish_samples(self) -> None:
-        tables = self._gateway.tables
+        tables = self._tables
         for gone in self._samples.keys() - self._cluster.nodes.keys():
             for _, key in self._samples.pop(gone):
                 tables.drop("samples", key)
@@ -85,7 +84,7 @@ class MonitorTables:
         for node in nodes:
             with suppress(NoAnswer):
                 for worker in (await node.raylet.stats(objects=True)).workers:
-                    if worker.pid == os.getpid() and node.id == self._gateway.engine.own_node:
+                    if worker.pid == os.getpid() and node.id == self._own_node:
                         ours.update(one.id for one in worker.objects)
                         continue
                     subject = self._workers.last_subject(worker.id)

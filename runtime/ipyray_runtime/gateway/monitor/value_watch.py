@@ -1,33 +1,31 @@
 """Follows kept values, so that the record can tell one that was released from one that was lost."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
-from ipyray_runtime.engine.private_locations import nodes_holding
+from ipyray_runtime.engine.interface import Engine
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import from_origin
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.values import Value, Values
 from ipyray_runtime.record import events as ev
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
-    from ipyray_runtime.gateway.values import Value
 
 
 class ValueWatch:
-    def __init__(self, gateway: "Gateway", recorder: Recorder) -> None:
-        self._gateway, self._recorder = gateway, recorder
+    def __init__(self, engine: Engine, nodes: Nodes, values: Values, recorder: Recorder) -> None:
+        self._engine, self._nodes, self._values = engine, nodes, values
+        self._recorder = recorder
         self._held: dict[str, ev.Subject] = {}
 
-    def kept(self, value: "Value") -> None:
+    def kept(self, value: Value) -> None:
         subject = self._held[value.kept.key] = _subject(value)
-        node_name = self._gateway.nodes.name_of(value.node)
+        node_name = self._nodes.name_of(value.node)
         kept = ev.ValueKept(
             node=value.node, node_name=node_name, key=value.kept.key, subject=subject
         )
         self._recorder.add(kept, routine=True)
 
     def note_releases(self) -> None:
-        for key in self._held.keys() - self._gateway.values.by_key.keys():
+        for key in self._held.keys() - self._values.by_key.keys():
             subject = self._held.pop(key)
             if subject.name not in {other.name for other in self._held.values()}:
                 self._recorder.add(ev.ValueReleased(key=key, subject=subject), routine=True)
@@ -38,19 +36,18 @@ class ValueWatch:
 
     async def note_losses_early(self, node: str) -> None:
         """For the seconds between a raylet's end and the gateway's hearing of it from Ray."""
-        if not self._gateway.nodes.is_dead(node):
+        if not self._nodes.is_dead(node):
             await self.note_losses(node)
 
     async def note_losses(self, node: str) -> None:
         """A value survives its node if another had fetched a copy."""
-        gateway = self._gateway
 
         def is_gone(holder: str) -> bool:
-            return holder == node or gateway.nodes.is_dead(holder)
+            return holder == node or self._nodes.is_dead(holder)
 
-        for value in list(gateway.values.by_key.values()):
+        for value in list(self._values.by_key.values()):
             chunks = [chunk for blob in value.blobs if blob.node == node for chunk in blob.chunks]
-            places = await gateway.engine.call(nodes_holding, chunks) if chunks else []
+            places = await self._engine.nodes_holding(chunks) if chunks else []
             lost = any(all(map(is_gone, holders)) for holders in places)
             value.lost |= lost
             if lost and not self._recorder.history().has(
@@ -59,7 +56,7 @@ class ValueWatch:
                 self._recorder.add(
                     ev.ValueLost(
                         node=node,
-                        node_name=gateway.nodes.name_of(node),
+                        node_name=self._nodes.name_of(node),
                         key=value.kept.key,
                         subject=_subject(value),
                         reason="node",
@@ -92,5 +89,5 @@ class ValueWatch:
                 )
 
 
-def _subject(value: "Value") -> ev.Subject:
+def _subject(value: Value) -> ev.Subject:
     return from_origin(ev.Subject("value", value.kept.name), value.origin)

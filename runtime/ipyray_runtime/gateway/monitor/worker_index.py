@@ -1,16 +1,14 @@
 """The notebook's names for what Ray knows only as workers, pids and files."""
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ipyray_runtime.explain.phrases import full_name
+from ipyray_runtime.gateway.work.actor import Replica
+from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import Owner
 from ipyray_runtime.record.events import Frame, Subject
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.replica import Replica
-    from ipyray_runtime.gateway.run import Run
 
 WORKERS_REMEMBERED = 4096
 CELLS_REMEMBERED = 256
@@ -41,12 +39,12 @@ def job_subject(spec: pb.JobSpec, label: str = "") -> Subject:
     return from_origin(subject, spec.origin)
 
 
-def run_subject(run: "Run") -> Subject:
+def run_subject(run: Run) -> Subject:
     spec, part = run.job.spec, run.part
     return job_subject(spec, part.label or (f"item {part.index}" if spec.mapped else ""))
 
 
-def actor_subject(replica: "Replica") -> Subject:
+def actor_subject(replica: Replica) -> Subject:
     actor = replica.actor
     label = f"rank {replica.rank}" if actor.group else ""
     return from_origin(Subject("actor", actor.name, label), actor.spec.origin)
@@ -67,7 +65,7 @@ class WorkerIndex:
         self._workers: OrderedDict[str, WorkerUse] = OrderedDict()
         self._cells: OrderedDict[str, tuple[int, str]] = OrderedDict()
 
-    def note_run(self, run: "Run") -> None:
+    def note_run(self, run: Run) -> None:
         started, spec = run.started, run.job.spec
         assert started
         subject = actor_subject(run.replica) if run.replica else run_subject(run)

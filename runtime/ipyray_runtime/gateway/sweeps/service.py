@@ -6,19 +6,22 @@ import json
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.blobs import Blobs
+from ipyray_runtime.gateway.event_loop import spawn, wait_at_most
+from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.sweeps import planning
 from ipyray_runtime.gateway.sweeps.loops import Loops
 from ipyray_runtime.gateway.sweeps.tables import SweepTables
+from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.registry import ClusterRecord
 from ipyray_runtime.sweeps.store import mirror, runs
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.core import Gateway
 
 _ANSWER_SECONDS = 2.0
 # A loop that takes no notice of a pause or a stop for this long is stuck in the user's sampler.
@@ -26,41 +29,35 @@ _STUCK_SECONDS = 8.0
 _REQUESTS_REMEMBERED = 256
 
 
-def install(gateway: "Gateway") -> None:
-    service = SweepService(gateway)
-    gateway.services.append((spb.DESCRIPTOR.services_by_name["Sweeps"], service))
-    gateway.holdings.append(service.tables.holdings)
-    gateway.running_work.append(service.running_work)
-    gateway.actions |= {
-        "sweep.pause": lambda sweep: service.order(sweep, "pause"),
-        "sweep.resume": lambda sweep: service.order(sweep, "resume"),
-        "sweep.stop": lambda sweep: service.order(sweep, "stop"),
-        "sweep.add": lambda sweep, count: service.order(sweep, "add", count=count),
-        "trial.stop": lambda sweep, trial: service.order(sweep, "stop_trial", trial=trial),
-        "trial.detail": service.tables.detail,
-    }
-    service.recover()
-
-
 class SweepService:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._home = Path(gateway.cluster.home)
+    def __init__(
+        self, cluster: ClusterRecord, tables: TableStore, blobs: Blobs, handlers: ActionHandlers
+    ) -> None:
+        self._cluster, self._table_store, self._blobs = cluster, tables, blobs
+        self._home = Path(cluster.home)
         # One empty file for each run that has a loop, by which a successor takes them up.
-        self._marks = Path(gateway.cluster.scratch, "sweeps")
+        self._marks = Path(cluster.scratch, "sweeps")
         self._requests: dict[str, asyncio.Task[Any]] = {}
         self._planning = asyncio.Lock()
         self._last_words: dict[str, spb.SweepStatus] = {}
-        self.tables = SweepTables(gateway.tables, self._home, lambda run: run in self._loops.busy)
-        self._loops: Loops = Loops(gateway.cluster, self.tables.take_rows, self._at_rest)
+        self.tables = SweepTables(tables, self._home, lambda run: run in self._loops.busy)
+        self._loops: Loops = Loops(cluster, self.tables.take_rows, self._at_rest)
+        handlers.add(actions.pause_sweep, lambda sweep: self.order(sweep, "pause"))
+        handlers.add(actions.resume_sweep, lambda sweep: self.order(sweep, "resume"))
+        handlers.add(actions.stop_sweep, lambda sweep: self.order(sweep, "stop"))
+        handlers.add(actions.add_trials, lambda sweep, count: self.order(sweep, "add", count=count))
+        handlers.add(
+            actions.stop_trial, lambda sweep, trial: self.order(sweep, "stop_trial", trial=trial)
+        )
+        handlers.add(actions.trial_detail, self.tables.detail)
 
     def recover(self) -> None:
         for mark in self._marks.glob("*"):
             self._loops.of(mark.name)
-            self._gateway.spawn(self._deliver(spb.SweepCommand(run=mark.name, name="recover")))
+            spawn(self._deliver(spb.SweepCommand(run=mark.name, name="recover")))
 
-    def running_work(self) -> list[tuple[str, str]]:
-        rows = (self._gateway.tables.get("sweeps", run) for run in self._loops.busy)
+    def running(self) -> list[tuple[str, str]]:
+        rows = (self._table_store.get("sweeps", run) for run in self._loops.busy)
         return [(row["owner"]["notebook"], f"the sweep `{row['name']}`") for row in rows if row]
 
     async def order(self, run: str, name: str, **arguments: Any) -> Any:
@@ -89,8 +86,7 @@ class SweepService:
 
     async def status(self, query: spb.SweepQuery) -> spb.SweepStatus:
         if (loop := self._loops.busy.get(query.run)) and query.wait > 0:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(loop.rest.wait(), min(query.wait, _ANSWER_SECONDS))
+            await wait_at_most(min(query.wait, _ANSWER_SECONDS), loop.rest)
         if loop := self._loops.busy.get(query.run):
             return spb.SweepStatus(live=True, notices=loop.notices)
         return self._last_words.get(query.run) or spb.SweepStatus()
@@ -108,7 +104,7 @@ class SweepService:
         if run := runs.by_id(self._home, run_id):
             return run
         raise IpyrayError(
-            f"cluster `{self._gateway.cluster.name}` has no sweep {run_id}: it was run from "
+            f"cluster `{self._cluster.name}` has no sweep {run_id}: it was run from "
             "another machine, or its folder has been deleted"
         )
 
@@ -123,7 +119,7 @@ class SweepService:
 
     async def _deliver(self, command: spb.SweepCommand) -> Any:
         # The kernel's upload stays pinned until the loop has saved and submitted it.
-        pinned = self._gateway.blobs.claim(pb.JobSpec.FromString(command.job).id)
+        pinned = self._blobs.claim(pb.JobSpec.FromString(command.job).id)
         line = {
             "request": command.request or uuid.uuid4().hex,
             "run": command.run,
@@ -156,4 +152,4 @@ class SweepService:
         if len(self._last_words) > _REQUESTS_REMEMBERED:
             del self._last_words[next(iter(self._last_words))]
         if not clean:
-            self._gateway.spawn(self.tables.redraw(run, status.fault[1] if status.fault else ""))
+            spawn(self.tables.redraw(run, status.fault[1] if status.fault else ""))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.actions import TrialDetail
 from ipyray_runtime.sweeps.store import runs, tables
 from ipyray_runtime.sweeps.store.journal import JournalReader
 
@@ -54,8 +55,8 @@ class SweepTables:
         if message and not self._is_live(run_id):
             self.take_rows(run_id, message)
 
-    async def detail(self, sweep: str, trial: int) -> dict[str, str]:
-        def read() -> dict[str, str]:
+    async def detail(self, sweep: str, trial: int) -> TrialDetail:
+        def read() -> TrialDetail:
             if not (self._reader and self._reader.run.manifest.id == sweep):
                 run = runs.by_id(self._home, str(sweep))
                 self._reader = JournalReader(run) if run else None

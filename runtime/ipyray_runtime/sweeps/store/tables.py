@@ -5,6 +5,7 @@ import time
 from typing import Any, cast
 
 from ipyray_runtime.protocol import rows
+from ipyray_runtime.protocol.actions import TrialDetail
 from ipyray_runtime.sweeps.rllib.results import HEALTHY, RESTARTS
 from ipyray_runtime.sweeps.search_space import entries
 from ipyray_runtime.sweeps.store import transcripts
@@ -94,7 +95,7 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
     }
 
 
-def detail(run: SweepRun, trial: TrialRecord) -> dict[str, str]:
+def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
     output = transcripts.as_text(transcripts.read(run, trial.number))
     return {"output": output, "error": "\n".join([*trial.notes, trial.explanation])}
 

@@ -39,7 +39,7 @@ def running(new: "RunningTrial") -> Iterator[None]:
         _trial = earlier
 
 
-class TuneContext:
+class Context:
     """What `tune.get_context()` returns. Outside a trial, each answer is None."""
 
     def get_experiment_name(self) -> str | None:

@@ -1,95 +1,103 @@
 """The methods of the Gateway service in gateway.proto."""
 
 import asyncio
-import inspect
 import json
 import platform
-import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 
-from ipyray_runtime.engine.failures import EngineError
+from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway import holdings
-from ipyray_runtime.gateway.core import Gateway
-from ipyray_runtime.gateway.job import GatewayJob
+from ipyray_runtime.gateway.api.holdings import Holdings
+from ipyray_runtime.gateway.blobs import Blobs
+from ipyray_runtime.gateway.event_loop import now
+from ipyray_runtime.gateway.handlers import ActionHandlers
+from ipyray_runtime.gateway.kernels import Kernels
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.pools import Pools
+from ipyray_runtime.gateway.table_store import TableStore
+from ipyray_runtime.gateway.work.job import GatewayJob
+from ipyray_runtime.gateway.work.job_blobs import ValueObserver
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.gateway.work.submission import Submissions
 from ipyray_runtime.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
 
 
+@dataclass
 class GatewayService:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    cluster_id: str
+    gateway_id: str
+    nodes: Nodes
+    kernels: Kernels
+    pools: Pools
+    blobs: Blobs
+    jobs: Jobs
+    submissions: Submissions
+    holdings: Holdings
+    tables: TableStore
+    handlers: ActionHandlers
+    observer: ValueObserver
 
     async def join(self, hello: pb.Hello) -> AsyncIterator[pb.Heartbeat]:
-        gateway = self._gateway
         _check_versions(hello)
-        kernel = await gateway.kernels.join(hello)
+        kernel = await self.kernels.join(hello)
         try:
             if kernel.notebook:
-                gateway.pools.welcome(hello.kernel)
+                self.pools.welcome(hello.kernel)
             while True:
                 notices, kernel.notices = kernel.notices, []
                 yield pb.Heartbeat(
-                    cluster=gateway.cluster.id,
-                    gateway=gateway.id,
+                    cluster=self.cluster_id,
+                    gateway=self.gateway_id,
                     notebook=kernel.notebook,
                     notices=notices,
-                    nodes_seen=len(gateway.nodes.by_id),
+                    nodes_seen=len(self.nodes.by_id),
                 )
                 await asyncio.sleep(HEARTBEAT_SECONDS)
         finally:
-            gateway.kernels.leave(kernel)
+            self.kernels.leave(kernel)
 
     async def reserve(self, reservation: pb.Reservation) -> pb.Reservation:
-        return pb.Reservation(pieces=self._gateway.blobs.reserve(reservation))
+        return pb.Reservation(pieces=self.blobs.reserve(reservation))
 
     async def put_chunk(self, chunk: pb.Chunk) -> pb.Empty:
-        await self._gateway.blobs.put_chunk(chunk)
+        await self.blobs.put_chunk(chunk)
         return pb.Empty()
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
         try:
-            return await self._gateway.blobs.get_chunk(chunk)
+            return await self.blobs.get_chunk(chunk)
         except EngineError as error:
-            name, node = self._gateway.blobs.node_of(chunk.digest)
-            fault = await self._gateway.observer.explain_lost_value(name, node, error.failure)
+            name, node = self.blobs.node_of(chunk.digest)
+            fault = await self.observer.explain_lost_value(name, node, error.failure)
             raise to_error(fault) from None
 
     def submit(self, spec: pb.JobSpec) -> AsyncIterator[bytes]:
-        return _follow(lambda: self._gateway.jobs.submit(spec), 0)
+        return _follow(lambda: self.submissions.submit(spec), 0)
 
     def watch(self, cursor: pb.Cursor) -> AsyncIterator[bytes]:
-        return _follow(lambda: self._gateway.jobs.get(cursor.job), cursor.position)
+        return _follow(lambda: self.jobs.get(cursor.job), cursor.position)
 
     async def steer(self, steering: pb.Steering) -> pb.Empty:
-        self._gateway.jobs.steer(steering)
+        self.submissions.steer(steering)
         return pb.Empty()
 
     async def find(self, lookup: pb.Lookup) -> pb.Holdings:
-        return pb.Holdings(holdings=holdings.find(self._gateway, lookup))
+        return pb.Holdings(holdings=self.holdings.find(lookup))
 
     async def release(self, lookup: pb.Lookup) -> pb.Empty:
         for key in lookup.keys:
-            self._gateway.values.release(key)
-            self._gateway.jobs.release(key)
+            self.holdings.release(key)
         return pb.Empty()
 
     async def changes(self, request: pb.ChangesRequest) -> pb.Json:
-        tables = self._gateway.tables
-        changes = await tables.changes(list(request.tables), request.since, request.wait)
+        changes = await self.tables.changes(list(request.tables), request.since, request.wait)
         return pb.Json(text=json.dumps(changes, allow_nan=False))
 
     async def act(self, action: pb.Action) -> pb.Json:
-        perform = self._gateway.actions.get(action.name)
-        if perform is None:
-            raise IpyrayError(f"the gateway has no action {action.name!r}")
-        try:
-            arguments = json.loads(action.arguments or "{}")
-            inspect.signature(perform).bind(**arguments)
-        except (ValueError, TypeError) as error:
-            raise IpyrayError(f"bad arguments for {action.name}: {error}") from None
-        return pb.Json(text=json.dumps(await perform(**arguments)))
+        return pb.Json(text=await self.handlers.perform(action.name, action.arguments))
 
 
 async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncIterator[bytes]:
@@ -110,7 +118,7 @@ async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncIterato
             await job.log.wait(position)
     finally:
         job.watchers -= 1
-        job.unwatched_since = time.monotonic()
+        job.unwatched_since = now()
 
 
 def _check_versions(hello: pb.Hello) -> None:

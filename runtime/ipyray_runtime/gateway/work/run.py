@@ -4,27 +4,76 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ipyray_runtime.engine.failures import EngineError, RayFailure
-from ipyray_runtime.engine.launch import PlacementGroup, Task
+from ipyray_runtime.engine.interface import Engine, EngineError, PlacementGroup, RayFailure, Task
 from ipyray_runtime.engine.resources import Demand, demand_of
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.event_loop import later, now, spawn, wait_at_most
 from ipyray_runtime.gateway.faults import ending_for, fault_of
-from ipyray_runtime.gateway.links import WorkerLink
-from ipyray_runtime.log import suppress
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.pools import Pools
+from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import never_began
+from ipyray_runtime.protocol.framing import frame
 
 if TYPE_CHECKING:
-    from ipyray_runtime.gateway.job import GatewayJob
-    from ipyray_runtime.gateway.replica import Replica
+    from ipyray_runtime.gateway.work.actor import Replica
+    from ipyray_runtime.gateway.work.job import GatewayJob
 
 # From an interrupt to a kill. The promise is 2 s from the key press.
 GRACE_SECONDS = 1.2
 UNWIND_SECONDS = 60.0
 # After a worker's link has closed, how long Ray may take to say why.
 RAY_VERDICT_SECONDS = 2.0
-NEVER_BEGAN = "It had not begun, and will not run."
+
+
+class RunObserver(Protocol):
+    """The plain methods are on the path of every cell and call, and must be cheap."""
+
+    def run_started(self, run: "Run") -> None:
+        """`run.started` now names its node, worker and pid."""
+
+    def run_ended(self, run: "Run", ending: pb.Ending) -> None:
+        """However it ended. It may never have started."""
+
+    def job_refused(self, spec: pb.JobSpec, fault: pb.Fault) -> None:
+        """A job failed as a whole: unschedulable, timed out, an input lost, its actor dead."""
+
+    def killing_worker(self, run: "Run") -> None:
+        """The run ignored an interrupt or a timeout, so ipyray kills its worker."""
+
+    async def explain_raised(self, run: "Run", ending: pb.Ending) -> None:
+        """Add a note if the cell's exception is the symptom of a death or an exhausted limit."""
+
+    async def explain_death(self, run: "Run", failure: RayFailure | None) -> pb.Fault:
+        """A task's run ended with no word from its worker. Answer within a few seconds."""
+
+
+class WorkerLink(NamedTuple):
+    """The gateway's end of a worker's socket."""
+
+    writer: asyncio.StreamWriter
+    closed: asyncio.Event
+
+    def send(self, message: pb.ToWorker) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(frame(message.SerializeToString()))
+
+
+class Launcher(NamedTuple):
+    """What every run needs to be put on Ray, and to be heard from."""
+
+    engine: Engine
+    pools: Pools
+    nodes: Nodes
+    values: Values
+    observer: RunObserver
+    # Every run that Ray has been given and that may still be heard from.
+    live: dict[str, "Run"]
+    # The part of each assignment that tells a worker how to reach this gateway.
+    greeting: pb.Assignment
 
 
 class Run:
@@ -38,13 +87,13 @@ class Run:
         self.replica = replica
         self.started: pb.Started | None = None
         self.started_at = 0.0
-        self.heard_at = time.time()
+        self.heard_at = now()
         self.last_output = ""
         self.link: WorkerLink | None = None
         self.task: Task | None = None
         self.stopping = False
         self.timed_out = False
-        self._gateway = job.gateway
+        self._launcher = job.launcher
         self._group: PlacementGroup | None = None
         self._unwinding = False
         self._placing: asyncio.Task[None] | None = None
@@ -59,13 +108,13 @@ class Run:
         return [demand_of(bundle) for bundle in self.part.bundles] or [self.job.demand]
 
     async def perform(self) -> pb.Ending:
-        self._placing = self._gateway.spawn(self._place())
+        self._placing = spawn(self._place())
         try:
             outcome = await self._outcome
             if not isinstance(outcome, pb.Ending):
                 return await self._explain(outcome)
             try:
-                await self.job.take_results(self, outcome)
+                await self.job.blobs.take_results(outcome, self.task, self.started, self.job.log)
             except (EngineError, IpyrayError) as error:
                 return ending_for(error)
             finally:
@@ -84,7 +133,7 @@ class Run:
 
     def hear(self, link: WorkerLink, message: pb.FromWorker) -> None:
         event = message.event
-        self.heard_at = time.time()
+        self.heard_at = now()
         self._unwinding |= message.unwinding
         match event.WhichOneof("what"):
             case "started":
@@ -133,7 +182,7 @@ class Run:
         self.stopping, self.timed_out = True, timed_out
         link = self.link or (self.replica and self.replica.link)
         if self.task is None:
-            self.settle(pb.Ending(kind=pb.Ending.CANCELLED, detail=NEVER_BEGAN))
+            self.settle(never_began())
         elif link:
             link.send(pb.ToWorker(run=self.id, interrupt=True))
         elif not self.replica:
@@ -142,37 +191,50 @@ class Run:
 
     def retire(self) -> None:
         """Nothing more will be heard from it."""
-        self._gateway.links.runs.pop(self.id, None)
+        self._launcher.live.pop(self.id, None)
         if self.replica:
             self.replica.free(self)
 
     async def _place(self) -> None:
-        gateway, job = self._gateway, self.job
+        launcher, job = self._launcher, self.job
         try:
             if self.replica:
                 await self.replica.admit(self)
-            arguments = await job.arguments_for(self)
+            arguments = await job.blobs.arguments(self.part, self._assignment())
             if self._outcome.done():
                 return
-            gateway.links.runs[self.id] = self
+            launcher.live[self.id] = self
             if self.replica:
-                self.task = self.replica.submit(arguments, self.fail)
+                assert self.replica.ray
+                self.task = self.replica.ray.submit(arguments, self.fail)
                 return
-            placement = gateway.pools.placement(job.spec, self.demands[0], self.node)
+            placement = launcher.pools.placement(job.spec, self.demands[0], self.node)
             if self.part.bundles:
-                self._group = await gateway.launcher.reserve(self.demands)
+                self._group = await launcher.engine.reserve(self.demands)
                 await self._group.ready()
-            await gateway.pools.warmed(placement)
-            self.task = await gateway.launcher.submit(placement, self._group, arguments, self.fail)
+            await launcher.pools.warmed(placement)
+            self.task = await launcher.engine.submit(placement, self._group, arguments, self.fail)
         except Exception as error:
             self.settle(ending_for(error))
 
+    def _assignment(self) -> pb.Assignment:
+        assignment = pb.Assignment(run=self.id, part=self.part, cpus=self.demands[0].get("CPU", 0))
+        assignment.MergeFrom(self._launcher.greeting)
+        if replica := self.replica:
+            assignment.replica, assignment.ray_name = replica.id, replica.ray_name
+            assignment.cpus = replica.actor.demand.get("CPU", 0)
+            assignment.concurrency = replica.actor.concurrency
+            assignment.environment.update(replica.environment)
+            assignment.define_actor = self.job.spec.HasField("define_actor")
+            assignment.keep_state = self.job.keeps_state
+        return assignment
+
     def _begin(self, link: WorkerLink, started: pb.Started) -> None:
-        started.node_name = self._gateway.nodes.name_of(started.node)
+        started.node_name = self._launcher.nodes.name_of(started.node)
         self.link, self.started, self.started_at = link, started, time.time()
         if self.replica:
             self.replica.started = started
-        self._gateway.observer.run_started(self)
+        self._launcher.observer.run_started(self)
         self.job.note_start(self)
         if self.stopping:
             link.send(pb.ToWorker(run=self.id, interrupt=True))
@@ -199,13 +261,13 @@ class Run:
                 f"`%actor kill {name}` or `%actor restart {name}` ends it, and the actor's state."
             )
         elif self.started:
-            self._gateway.observer.killing_worker(self)
+            self._launcher.observer.killing_worker(self)
             detail = "It did not stop, so its worker was killed, and none of its changes came back."
-            if lost := self._gateway.values.references_of(self.started.worker):
+            if lost := self._launcher.values.references_of(self.started.worker):
                 names = ", ".join(reference.description for reference in lost[:10])
                 detail += f" Lost with the worker that owned them: {names}."
         else:
-            detail = NEVER_BEGAN
+            detail = never_began().detail
         if not self.replica:
             self.task.cancel(force=True)
             self.task = None
@@ -215,17 +277,16 @@ class Run:
 
     async def _explain(self, failure: RayFailure | None) -> pb.Ending:
         if failure and failure.kind == "cancelled" and self.stopping:
-            return pb.Ending(kind=pb.Ending.CANCELLED, detail=NEVER_BEGAN)
+            return never_began()
         if self.link:
             # Its last output may still be in the socket.
-            self._gateway.links.runs[self.id] = self
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.link.closed.wait(), 0.3)
+            self._launcher.live[self.id] = self
+            await wait_at_most(0.3, self.link.closed)
             self.link.send(pb.ToWorker(run=self.id, interrupt=True))  # it may outlive its node
             self.retire()
-        fault = fault_of(failure) or await self._gateway.observer.explain_death(self, failure)
+        fault = fault_of(failure) or await self._launcher.observer.explain_death(self, failure)
         return pb.Ending(kind=pb.Ending.FAULT, fault=fault)
 
     def _later(self, seconds: float, callback: Callable[..., None], *args: object) -> None:
         if not self._outcome.done():
-            self._timers.append(asyncio.get_running_loop().call_later(seconds, callback, *args))
+            self._timers.append(later(seconds, callback, *args))

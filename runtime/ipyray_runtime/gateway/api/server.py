@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway.core import Gateway
 from ipyray_runtime.gateway.faults import fault_for
-from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
+from ipyray_runtime.log import ignored
+from ipyray_runtime.protocol import (
+    CLUSTER_HEADER,
+    CODE_TRAILER,
+    MAX_MESSAGE_BYTES,
+    TOKEN_HEADER,
+)
+from ipyray_runtime.registry import ClusterRecord
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -35,17 +41,13 @@ _OPTIONS = (
 _DETAILS_BYTES = 2500
 
 
-class _Door(grpc.GenericRpcHandler):
+class _Authenticator(grpc.GenericRpcHandler):
     """Judges a call by its headers, so that a stranger's message is never read into memory."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._token = gateway.cluster.token.encode()
-        self._cluster = gateway.cluster.id
-        self._handlers = {
-            f"/{descriptor.full_name}/{method.name}": _handler(gateway, method, service)
-            for descriptor, service in gateway.services
-            for method in descriptor.methods
-        }
+    def __init__(self, cluster: ClusterRecord, handlers: dict[str, Any]) -> None:
+        self._token = cluster.token.encode()
+        self._cluster = cluster.id
+        self._handlers = handlers
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
         headers = dict(handler_call_details.invocation_metadata or ())
@@ -65,9 +67,19 @@ def _refusing(code: grpc.StatusCode, problem: str) -> Any:
     return grpc.stream_stream_rpc_method_handler(refuse)
 
 
-async def serve(gateway: Gateway) -> grpc.aio.Server:
-    server = grpc.aio.server(handlers=[_Door(gateway)], options=_OPTIONS)
-    if listener := gateway.cluster.listener:
+async def serve(
+    cluster: ClusterRecord,
+    services: dict[ServiceDescriptor, object],
+    check_health: Callable[[], None],
+) -> grpc.aio.Server:
+    """A service has an async method, in snake case, for each of its descriptor's."""
+    handlers = {
+        f"/{descriptor.full_name}/{method.name}": _handler(check_health, method, service)
+        for descriptor, service in services.items()
+        for method in descriptor.methods
+    }
+    server = grpc.aio.server(handlers=[_Authenticator(cluster, handlers)], options=_OPTIONS)
+    if listener := cluster.listener:
         if listener.certificate_file:
             pair = (
                 Path(listener.key_file).read_bytes(),
@@ -76,12 +88,12 @@ async def serve(gateway: Gateway) -> grpc.aio.Server:
             server.add_secure_port(listener.address, grpc.ssl_server_credentials([pair]))
         else:
             server.add_insecure_port(listener.address)
-    server.add_insecure_port(gateway.cluster.address)
+    server.add_insecure_port(cluster.address)
     await server.start()
     return server
 
 
-def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any:
+def _handler(check_health: Callable[[], None], method: MethodDescriptor, service: object) -> Any:
     serve_one: Callable[[Message], Any] = getattr(service, _snake_case(method.name))
     request_type = GetMessageClass(method.input_type)
 
@@ -97,7 +109,7 @@ def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any
     async def unary(data: bytes, context: Context) -> Message:
         request = await admit(data, context)
         try:
-            gateway.nodes.check_health()
+            check_health()
             reply: Message = await serve_one(request)
         except Exception as error:
             await _abort(context, error)
@@ -106,13 +118,13 @@ def _handler(gateway: Gateway, method: MethodDescriptor, service: object) -> Any
     async def streaming(data: bytes, context: Context) -> None:
         replies: AsyncIterator[Message | bytes] = serve_one(await admit(data, context))
         try:
-            gateway.nodes.check_health()
+            check_health()
             async for reply in replies:
                 # First, since the reply may be a mere effect of the loss, such as a cancellation.
-                gateway.nodes.check_health()
+                check_health()
                 await context.write(reply)
         except (grpc.aio.InternalError, grpc.aio.UsageError, BrokenPipeError):
-            pass  # the client has gone
+            ignored()  # the client has gone
         except Exception as error:
             await _abort(context, error)
         finally:

@@ -2,7 +2,6 @@
 
 import asyncio
 import bisect
-import contextlib
 from typing import NamedTuple
 
 from ipyray_runtime.protocol import HEARTBEAT_SECONDS
@@ -71,7 +70,7 @@ class EventLog:
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            with contextlib.suppress(asyncio.InvalidStateError):
+            if not waiter.done():
                 waiter.set_result(None)
 
     def _index(self, position: int) -> int:

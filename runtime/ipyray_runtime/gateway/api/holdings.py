@@ -1,0 +1,83 @@
+"""What a notebook can get back by name: jobs, actors, kept values and sweeps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ipyray_runtime.gateway.kernels import Kernels
+from ipyray_runtime.gateway.values import Value, Values
+from ipyray_runtime.gateway.work.actors import Actors
+from ipyray_runtime.gateway.work.job import GatewayJob
+from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+
+@dataclass
+class Holdings:
+    kernels: Kernels
+    values: Values
+    jobs: Jobs
+    actors: Actors
+    sweeps: Callable[[str], list[pb.Holding]]
+
+    def find(self, lookup: pb.Lookup) -> list[pb.Holding]:
+        """Oldest first. Asking for a name or a key makes the notebook's kernel the holder."""
+        if lookup.keys:
+            return [_value(value) for key in lookup.keys if (value := self.values.by_key.get(key))]
+        notebook, name = lookup.notebook, lookup.name
+        jobs = [
+            job
+            for job in self.jobs.held.values()
+            if job.spec.origin.notebook == notebook
+            and job.spec.name
+            and name in ("", job.spec.name)
+        ]
+        values = [v for v in self.values.of_notebook(notebook) if name in ("", v.kept.name)]
+        if name:
+            for kernel in self.kernels.notebooks():
+                if kernel.notebook == notebook:
+                    if jobs:
+                        jobs[-1].kernel = kernel.hello.kernel
+                    if values:
+                        values[-1].kernel = kernel.hello.kernel
+        actors = [a.holding() for a in self.actors.of_notebook(notebook)]
+        others = self.sweeps(notebook)
+        found = [*map(_job, jobs), *map(_value, values), *others, *actors]
+        # A name that was reused means the living thing, not a dead actor.
+        found.sort(key=lambda holding: holding.state != "dead")
+        return [holding for holding in found if name in ("", holding.name)]
+
+    def release(self, key: str) -> None:
+        self.values.release(key)
+        self.jobs.release(key)
+
+
+def _job(job: GatewayJob) -> pb.Holding:
+    spec = job.spec
+    summary = pb.JobSpec(
+        id=spec.id,
+        name=spec.name,
+        origin=spec.origin,
+        mapped=spec.mapped,
+        each_node=spec.each_node,
+        work=pb.Work(
+            source=spec.work.source,
+            filename=spec.work.filename,
+            returns=spec.work.returns,
+            item_name=spec.work.item_name,
+        ),
+    )
+    if spec.HasField("on"):
+        summary.on.CopyFrom(spec.on)
+    return pb.Holding(
+        kind=pb.Holding.JOB,
+        key=job.id,
+        name=spec.name,
+        state=job.state,
+        job=summary,
+        replicas=job.parts,
+    )
+
+
+def _value(value: Value) -> pb.Holding:
+    kept = value.kept
+    return pb.Holding(kind=pb.Holding.VALUE, key=kept.key, name=kept.name, value=kept)

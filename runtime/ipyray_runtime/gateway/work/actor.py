@@ -1,0 +1,182 @@
+"""An actor, and the processes that are its replicas."""
+
+import asyncio
+import collections
+import hashlib
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Protocol
+
+from ipyray_runtime.engine.interface import ActorHandle, RayFailure
+from ipyray_runtime.engine.resources import demand_of
+from ipyray_runtime.errors import ActorDied
+from ipyray_runtime.gateway.event_loop import later, spawn
+from ipyray_runtime.gateway.faults import fault_for, fault_of
+from ipyray_runtime.gateway.work.job_blobs import JobBlobs
+from ipyray_runtime.gateway.work.run import RAY_VERDICT_SECONDS, Run, WorkerLink
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_error
+from ipyray_runtime.protocol.naming import replica_name
+
+LOG_LINES = 2000
+_LINE_CHARACTERS = 2000
+
+
+class ActorObserver(Protocol):
+    def actor_created(self, replica: "Replica") -> None:
+        """Also after a restart, and for an actor found by a new gateway. See `replica.ray`."""
+
+    def killing_actor(self, replica: "Replica", reason: str) -> None:
+        """The user asked for it: by a kill, a restart, or running its cell again."""
+
+    async def explain_actor_death(self, replica: "Replica", failure: RayFailure | None) -> pb.Fault:
+        """Asked once for each death, busy or idle; `replica.running` holds its calls."""
+
+
+class GatewayActor:
+    """`on_crash` restarts a replica if it may be, and returns a sentence that says so."""
+
+    def __init__(
+        self,
+        spec: pb.JobSpec,
+        blobs: JobBlobs,
+        folder: Path,
+        observer: ActorObserver,
+        on_crash: Callable[["Replica"], str],
+    ) -> None:
+        self.spec, self.observer, self.on_crash = spec, observer, on_crash
+        self.blobs = blobs  # the cell's inputs, for a restart
+        self.notebook, self.name = spec.origin.notebook, spec.name
+        self.demand = demand_of(spec.resources)
+        self.group = spec.define_actor.replicas > 0
+        self.concurrency = spec.define_actor.concurrency or 1
+        self.replicas = [Replica(self, rank) for rank in range(spec.define_actor.replicas or 1)]
+        self.interface = ""
+        self.news: list[str] = []  # for whoever uses it next
+        self.lines: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
+        self._file = folder / hashlib.sha256(self.replicas[0].ray_name.encode()).hexdigest()
+
+    @property
+    def state(self) -> str:
+        states = {replica.state for replica in self.replicas}
+        return next(state for state in ("dead", "starting", "alive") if state in states)
+
+    def holding(self) -> pb.Holding:
+        return pb.Holding(
+            kind=pb.Holding.ACTOR,
+            name=self.name,
+            state=self.state,
+            interface=self.interface,
+            replicas=self.spec.define_actor.replicas,
+        )
+
+    def save(self) -> None:
+        """So that the next gateway finds it."""
+        holding = self.holding()
+        holding.job.CopyFrom(self.spec)
+        self._file.parent.mkdir(exist_ok=True)
+        self._file.write_bytes(holding.SerializeToString())
+
+    async def kill(self, reason: str) -> None:
+        self._file.unlink(missing_ok=True)
+        await asyncio.gather(*(replica.kill(reason) for replica in self.replicas))
+
+
+class Replica:
+    """One process of an actor, from its creation to its death. A restart makes a new one."""
+
+    def __init__(self, actor: GatewayActor, rank: int, restarts: int = 0) -> None:
+        self.id = uuid.uuid4().hex
+        self.actor = actor
+        self.rank = rank
+        self.restarts = restarts
+        self.ray_name = replica_name(actor.notebook, actor.name, rank)
+        self.ray: ActorHandle | None = None
+        self.accepts_runs = False
+        self.link: WorkerLink | None = None
+        self.started: pb.Started | None = None
+        self.state: Literal["starting", "alive", "dead"] = "starting"
+        self.running: list[Run] = []
+        self.environment: dict[str, str] = {}
+        self.death: asyncio.Future[pb.Fault] = asyncio.get_running_loop().create_future()
+        # Calls wait here and not in Ray, which would run a cancelled one all the same.
+        self._queue: collections.deque[tuple[Run, asyncio.Future[None]]] = collections.deque()
+
+    @property
+    def label(self) -> str:
+        return f"rank {self.rank}" if self.actor.group else ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} of `{self.actor.name}`" if self.label else f"`{self.actor.name}`"
+
+    def log(self, output: pb.Output) -> None:
+        if output.kind in (pb.Output.STDOUT, pb.Output.STDERR):
+            prefix = f"[{self.label}] " if self.label else ""
+            lines = output.text.splitlines(keepends=True)[-LOG_LINES:]
+            self.actor.lines.extend(prefix + line[:_LINE_CHARACTERS] for line in lines)
+
+    async def admit(self, run: Run) -> None:
+        """Wait for the run's turn."""
+        if self.state == "dead":
+            raise to_error(await asyncio.shield(self.death))
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append((run, turn))
+        self.advance()
+        await turn
+
+    def free(self, run: Run) -> None:
+        if run in self.running and self.state != "dead":
+            self.running.remove(run)
+            self.advance()
+
+    def advance(self) -> None:
+        for waiter in list(self._queue):
+            run, turn = waiter
+            if len(self.running) >= self.actor.concurrency or not self.accepts_runs:
+                break
+            if turn.done() or self.state == "alive" or run.job.spec.HasField("define_actor"):
+                self._queue.remove(waiter)
+                if not turn.done():
+                    self.running.append(run)
+                    turn.set_result(None)
+
+    def lose_link(self) -> None:
+        later(RAY_VERDICT_SECONDS if self.running else 0.2, self.died, None)
+
+    def died(self, failure: RayFailure | None) -> None:
+        if self.state != "dead":
+            was_alive, self.state = self.state == "alive", "dead"
+            spawn(self._report_death(failure, was_alive))
+
+    async def kill(self, reason: str) -> None:
+        """`reason` completes "it was ..."."""
+        if self.state != "dead":
+            self.state = "dead"
+            self.actor.observer.killing_actor(self, reason)
+            self._end_runs(fault_for(ActorDied(f"{self.title} was {reason}")))
+        if ray_actor := self.ray:
+            await ray_actor.kill()
+
+    async def _report_death(self, failure: RayFailure | None, was_alive: bool) -> None:
+        explain = self.actor.observer.explain_actor_death
+        try:
+            fault = fault_of(failure) or await explain(self, failure)
+        except Exception as error:
+            fault = fault_for(error)
+        if was_alive and (note := self.actor.on_crash(self)):
+            first, newline, rest = fault.message.partition("\n")
+            fault.message = f"{first} {note}{newline}{rest}"
+        self._end_runs(fault)
+        if self.ray:
+            await self.ray.kill()  # it may have outlived its node
+
+    def _end_runs(self, fault: pb.Fault) -> None:
+        self.death.set_result(fault)
+        runs = self.running + [run for run, _ in self._queue]
+        self.running = []
+        self._queue.clear()
+        for run in runs:
+            run.retire()
+            run.settle(pb.Ending(kind=pb.Ending.FAULT, fault=fault))

@@ -1,0 +1,106 @@
+"""The jobs that a gateway knows, from submission until nobody can want them."""
+
+from ipyray_runtime.engine.interface import RayFailure, RayNode
+from ipyray_runtime.errors import ClusterLost, ObjectLost
+from ipyray_runtime.gateway.blobs import Blobs
+from ipyray_runtime.gateway.event_loop import now, spawn
+from ipyray_runtime.gateway.kernels import Kernel, Kernels
+from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.work.job import GatewayJob
+from ipyray_runtime.gateway.work.run import Run
+from ipyray_runtime.protocol import gateway_pb2 as pb
+
+# A waiting cell that nobody has watched for this long is cancelled. With the time that gRPC
+# takes to notice a vanished client, that stays under the promised 30 s.
+ABANDONED_SECONDS = 12.0
+# A client whose connection broke at the last moment can still read the ending.
+LINGER_SECONDS = 20.0
+UNFETCHED_SECONDS = 1800.0
+GATEWAY_REPLACED = "its gateway was replaced, and the running work was lost"
+
+
+class Jobs:
+    def __init__(
+        self,
+        runs: dict[str, Run],
+        nodes: Nodes,
+        kernels: Kernels,
+        blobs: Blobs,
+        *,
+        replaced_another: bool,
+    ) -> None:
+        self._runs, self._kernels, self._blobs = runs, kernels, blobs
+        self.replaced_another = replaced_another  # this gateway did
+        self.active: dict[str, GatewayJob] = {}
+        self.held: dict[str, GatewayJob] = {}  # background jobs, ended or not, until released
+        self._ended: dict[str, GatewayJob] = {}
+        self._ended_at: dict[str, float] = {}
+        nodes.on_death.append(self._fail_runs_on)
+        kernels.on_gone.append(self._cancel_cells_of)
+
+    def add(self, job: GatewayJob) -> GatewayJob:
+        self.active[job.id] = job
+        return job
+
+    def find(self, job_id: str) -> GatewayJob | None:
+        return self.active.get(job_id) or self.held.get(job_id) or self._ended.get(job_id)
+
+    def get(self, job_id: str) -> GatewayJob:
+        if job := self.find(job_id):
+            return job
+        if self.replaced_another:
+            raise ClusterLost(GATEWAY_REPLACED)
+        raise ObjectLost("the job and its result have been released")
+
+    def note_end(self, job: GatewayJob) -> None:
+        self.active.pop(job.id, None)
+        if job.id not in self.held:
+            self._ended[job.id], self._ended_at[job.id] = job, now()
+            if job.spec.kind == pb.JobSpec.BACKGROUND:
+                job.blobs.results.clear()  # it was released while it ran
+
+    def release(self, job_id: str) -> None:
+        """Free a job's results. One that is running goes on."""
+        self._blobs.claim(job_id)
+        job = self.held.pop(job_id, None) or self._ended.get(job_id)
+        if job and job.ended:
+            job.blobs.results.clear()
+
+    def tidy(self) -> None:
+        for run in self._runs.values():
+            if run.task and run.task.completed and now() - run.heard_at > 1:
+                run.heard_at = now()
+                spawn(run.check_silence())
+        for job in list(self.active.values()):
+            unwatched = 0 if job.watchers else now() - job.unwatched_since
+            waited = job.spec.kind != pb.JobSpec.BACKGROUND
+            if waited and unwatched > ABANDONED_SECONDS and not job.stopping:
+                job.cancel()
+        for job in list(self._ended.values()):
+            fetching = job.blobs.results and job.kernel in self._kernels.by_id
+            kept_for = UNFETCHED_SECONDS if fetching else LINGER_SECONDS
+            if now() - self._ended_at[job.id] > kept_for:
+                del self._ended[job.id], self._ended_at[job.id]
+                job.blobs.results.clear()
+
+    def hold(self, job: GatewayJob) -> None:
+        for other in list(self.held.values()):
+            same = (other.spec.origin.notebook, other.spec.name)
+            # With its kernel gone and its name taken, nothing could reach it again.
+            orphan = other.kernel not in self._kernels.by_id
+            if orphan and same == (job.spec.origin.notebook, job.spec.name):
+                self.release(other.id)
+        self.held[job.id] = job
+
+    def _fail_runs_on(self, node: RayNode) -> None:
+        # Ray may never end a task whose node froze.
+        failure = RayFailure("node died", node.death_message)
+        for run in list(self._runs.values()):
+            if run.started and run.started.node == node.id:
+                run.fail(failure)
+
+    def _cancel_cells_of(self, kernel: Kernel) -> None:
+        for job in list(self.active.values()):
+            waited = job.spec.kind == pb.JobSpec.WAITED and not job.stopping
+            if waited and job.kernel == kernel.hello.kernel:
+                job.cancel()
