@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipyray_runtime.cluster import logs
-from ipyray_runtime.errors import Code, IpyrayError
+from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.lifetime import Lifetime
 from ipyray_runtime.gateway.nodes import Nodes
@@ -44,7 +44,7 @@ class ClusterActions:
             raise IpyrayError(
                 f"other notebooks have work on `{self.cluster.name}`: {', '.join(others[:5])}. "
                 "Add -f to stop it all the same."
-            )._with_code(Code.OTHERS_HAVE_WORK)
+            )._with_code(ErrorCode.OTHERS_HAVE_WORK)
         await self.lifetime.leave_ray()
 
     async def logs(self, name: str, lines: int, notebook: str = "") -> str:
