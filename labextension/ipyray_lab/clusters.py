@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.log import ignored
 from ipyray_runtime.registry import ClusterRecord
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class ClusterConnection:
         try:
             self.ended = self.record.end_reason_file.read_text(errors="replace").strip()
         except OSError:
+            ignored()
             self.dismissed = self.record.kind == "remote"
         self.ended = self.ended or ("it was detached" if self.dismissed else "its processes ended")
         self.dismissed |= self.record.normal_end_file.exists()
@@ -75,6 +77,7 @@ class ClusterConnection:
             self.kernels = await loop.run_in_executor(threads, self.client.rows, "kernels")
             self._answered = True
         except (IpyrayError, ValueError):  # gRPC raises the latter once the channel is closed
+            ignored()
             self._answered = False
         finally:
             self._question = None
@@ -91,7 +94,7 @@ class Clusters:
         self._acting = ThreadPoolExecutor(16, "ipyray-act")
 
     async def listing(self) -> list[dict[str, Any]]:
-        self._survey()
+        self._read_registry()
         listed = [one for one in self._connections.values() if not one.dismissed]
         await asyncio.gather(*(one.ask_for_kernels(self._acting) for one in listed))
         return [
@@ -108,7 +111,7 @@ class Clusters:
 
     def find(self, cluster: str) -> ClusterConnection:
         if cluster not in self._connections:
-            self._survey()
+            self._read_registry()
         if cluster not in self._connections:
             raise ClusterGone("the cluster is no longer running")
         return self._connections[cluster]
@@ -123,7 +126,7 @@ class Clusters:
             try:
                 return await loop.run_in_executor(threads, work, connection.client)
             except (ClusterLost, ValueError):
-                self._survey()
+                self._read_registry()
                 if not connection.ended:
                     raise
         name, why = connection.record.name, connection.ended
@@ -150,7 +153,7 @@ class Clusters:
         for threads in (self._watching, self._acting):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _survey(self) -> None:
+    def _read_registry(self) -> None:
         # A record is saved a moment before its supervisor exists.
         records = {r.id: r for r in registry.all_clusters() if r.supervisor or r.kind == "remote"}
         for record in records.values():

@@ -7,7 +7,7 @@ from jupyter_server.extension.application import ExtensionApp
 from ipyray.widgets.wire import SERVED_HOME
 from ipyray_lab import handlers
 from ipyray_lab.clusters import Clusters
-from ipyray_runtime import registry
+from ipyray_runtime import log, registry
 
 # labextension/src/data/source.ts has the same number, and uses the routes only if they agree.
 ROUTE_VERSION = 1
@@ -18,6 +18,7 @@ class Extension(ExtensionApp):
 
     def initialize_settings(self) -> None:
         assert self.serverapp
+        log.logger.parent = self.log
         self._clusters = Clusters()
         page_config = self.serverapp.web_app.settings.setdefault("page_config_data", {})
         page_config["ipyrayRoute"] = ROUTE_VERSION

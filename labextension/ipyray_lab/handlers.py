@@ -1,12 +1,12 @@
 """The routes under `<base URL>/ipyray/`. Each needs Jupyter's login, and none reveals a token."""
 
 import asyncio
-import contextlib
+import functools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
@@ -24,13 +24,24 @@ _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
 _MAX_BODY_BYTES = 10_000
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = Callable[..., Awaitable[None]]
 
 
-def _executes(method: Method) -> Method:
-    """Whoever may only read or write on this server may not start, stop or cancel work."""
-    decorate: Callable[[Method], Method] = authorized(action="execute")
-    return decorate(method)
+def _route(method: Method) -> Any:
+    """Needs the login, and a POST the right to execute. An error of ipyray's is an answer."""
+
+    @functools.wraps(method)
+    async def answer(self: APIHandler, *arguments: str) -> None:
+        try:
+            await method(self, *arguments)
+        except IpyrayError as error:
+            problem = wire.problem_of(error)
+            if isinstance(error, ClusterGone):
+                problem["kind"] = "gone"
+            self.finish(json.dumps({"problem": problem}) + "\n")
+
+    action = "read" if method.__name__ == "get" else "execute"
+    return web.authenticated(authorized(action=action)(answer))
 
 
 class _Handler(APIHandler):
@@ -40,17 +51,6 @@ class _Handler(APIHandler):
 
     def initialize(self, clusters: Clusters) -> None:
         self.clusters = clusters
-
-    @contextlib.contextmanager
-    def reporting_problems(self) -> Iterator[None]:
-        """A lost cluster or a refusal is an answer, and no failure of the request."""
-        try:
-            yield
-        except IpyrayError as error:
-            problem = wire.problem_of(error)
-            if isinstance(error, ClusterGone):
-                problem["kind"] = "gone"
-            self.finish(json.dumps({"problem": problem}) + "\n")
 
     def body(self) -> dict[str, Any]:
         if len(self.request.body) > _MAX_BODY_BYTES:
@@ -65,15 +65,12 @@ class _Handler(APIHandler):
 
 
 class ClustersHandler(_Handler):
-    @web.authenticated
-    @authorized
+    @_route
     async def get(self) -> None:
         root = os.path.abspath(getattr(self.contents_manager, "root_dir", "/"))  # noqa: PTH100
-        with self.reporting_problems():
-            self.finish({"root": root, "clusters": await self.clusters.listing()})
+        self.finish({"root": root, "clusters": await self.clusters.listing()})
 
-    @web.authenticated
-    @_executes
+    @_route
     async def post(self) -> None:
         body = self.body()
         options = {flag: body[flag] for flag in ("nodes", "cpus") if body.get(flag) is not None}
@@ -81,33 +78,27 @@ class ClustersHandler(_Handler):
             raise web.HTTPError(400, "Nodes and CPUs must be whole numbers above zero.")
         kernel = str(body.get("kernel", ""))
         manager = self.kernel_manager.get_kernel(kernel) if kernel in self.kernel_manager else None
-        with self.reporting_problems():
-            await starting.start(manager, str(body.get("name") or "default"), options)
-            self.finish({"result": None})
+        await starting.start(manager, str(body.get("name") or "default"), options)
+        self.finish({"result": None})
 
 
 class StopHandler(_Handler):
-    @web.authenticated
-    @_executes
+    @_route
     async def post(self, cluster: str) -> None:
         body = self.body()
-        with self.reporting_problems():
-            await self.clusters.stop(
-                cluster, body.get("force") is True, str(body.get("kernel", ""))
-            )
-            self.finish({"result": None})
+        await self.clusters.stop(cluster, body.get("force") is True, str(body.get("kernel", "")))
+        self.finish({"result": None})
 
 
 class ChangesHandler(_Handler):
-    @web.authenticated
-    @authorized
+    @_route
     async def get(self, cluster: str) -> None:
         tables, since = self.get_arguments("table"), self.get_argument("since", "")
         wait = self.get_argument("wait", "0")
         if not re.fullmatch(r"[0-9]{1,6}", wait) or len(tables) > _MAX_TABLES:
             raise web.HTTPError(400, f"Give at most {_MAX_TABLES} tables, and a wait in seconds.")
         seconds = min(int(wait), _LONGEST_WAIT_SECONDS)
-        with self.reporting_problems(), suppress(StreamClosedError):
+        with suppress(StreamClosedError):
             pages = await self.clusters.call(
                 cluster,
                 lambda client: list(wire.pages(client.changes(tables, since, seconds))),
@@ -121,15 +112,13 @@ class ChangesHandler(_Handler):
 
 
 class ActHandler(_Handler):
-    @web.authenticated
-    @_executes
+    @_route
     async def post(self, cluster: str) -> None:
         body = self.body()
-        with self.reporting_problems():
-            result = await self.clusters.call(
-                cluster, lambda client: wire.press(client, body.get("name"), body.get("arguments"))
-            )
-            self.finish({"result": result})
+        result = await self.clusters.call(
+            cluster, lambda client: wire.press(client, body.get("name"), body.get("arguments"))
+        )
+        self.finish({"result": result})
 
 
 class BokehHandler(_Handler):

@@ -49,6 +49,7 @@ async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise IpyrayError(f"the cluster did not start: {error}") from None
+    # Python gives this failure no exit code of its own.
     if "No module named ipyray" in done.stderr:
         raise IpyrayError(
             "ipyray is not installed in this notebook's kernel: run %pip install ipyray"

@@ -12,11 +12,11 @@ from ipyray.widgets.static_view import StaticView, as_html, as_text
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from ipyray.widgets.feed import RowSender
+    from ipyray.widgets.row_sender import RowSender
 
 # A kernel cannot tell that an output was cleared. Older widgets close, and their static views show.
 LIVE_WIDGETS = 50
-_feeds: "deque[RowSender]" = deque()
+_senders: "deque[RowSender]" = deque()
 
 
 def notebook_shell() -> "InteractiveShell | None":
@@ -41,17 +41,17 @@ class Outputs:
     ) -> None:
         from IPython.display import display
 
-        from ipyray.widgets.feed import RowSender
+        from ipyray.widgets.row_sender import RowSender
 
         self._name = f"ipyray-saved-{uuid.uuid4().hex[:12]}"
         self._context = contextvars.copy_context()
-        feed = RowSender(shell, source, tables, {**subject, "saved": self._name})
-        display(feed.mimebundle, raw=True)
+        sender = RowSender(shell, source, tables, {**subject, "saved": self._name})
+        display(sender.mimebundle, raw=True)
         self._publish(static_views, update=False)
-        feed.begin()
-        _feeds.append(feed)
-        if len(_feeds) > LIVE_WIDGETS:
-            _feeds.popleft().close()
+        sender.begin()
+        _senders.append(sender)
+        if len(_senders) > LIVE_WIDGETS:
+            _senders.popleft().close()
 
     def rewrite(self, static_views: Sequence[StaticView]) -> None:
         """Replace the static view; any thread may call this."""

@@ -54,11 +54,11 @@ class StaticView:
     table: Table | None = None
 
 
-def as_text(static_views: Sequence[StaticView]) -> str:
+def as_text(views: Sequence[StaticView]) -> str:
     blocks = []
-    for static_view in static_views:
-        lines = [_cut(line, _LINE_CHARACTERS) for line in (static_view.title, *static_view.lines)]
-        if (table := static_view.table) and table.rows:
+    for view in views:
+        lines = [_cut(line, _LINE_CHARACTERS) for line in (view.title, *view.lines)]
+        if (table := view.table) and table.rows:
             rows = [_cells(table, row) for row in (table.header, *table.rows[:_TEXT_ROWS])]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -67,17 +67,17 @@ def as_text(static_views: Sequence[StaticView]) -> str:
     return "\n\n".join(blocks)
 
 
-def as_html(static_views: Sequence[StaticView], css_class: str) -> str:
+def as_html(views: Sequence[StaticView], css_class: str) -> str:
     # These classes keep MathJax from reading a name with two dollar signs as mathematics.
     parts = [f'<div class="ipyray-saved {css_class} tex2jax_ignore mathjax_ignore">', _STYLE]
-    for static_view in static_views:
-        parts.append(f"<p><b>{_escaped(static_view.title)}</b></p>")
-        parts += [f"<p>{_escaped(line)}</p>" for line in static_view.lines]
-        if picture := static_view.picture:
+    for view in views:
+        parts.append(f"<p><b>{_escaped(view.title)}</b></p>")
+        parts += [f"<p>{_escaped(line)}</p>" for line in view.lines]
+        if picture := view.picture:
             # An image, because an untrusted notebook keeps images and drops <svg>.
             source = "data:image/svg+xml;base64," + base64.b64encode(picture.svg.encode()).decode()
             parts.append(f'<img alt="{_escaped(picture.caption)}" src="{source}">')
-        if (table := static_view.table) and table.rows:
+        if (table := view.table) and table.rows:
             head = _row(table, table.header, "th")
             body = "".join(_row(table, row, "td") for row in table.rows)
             parts.append(f'<div class="rows"><table><thead>{head}</thead>')

@@ -10,6 +10,7 @@ from ipyray.widgets.sources import LiveSweep, SavedSweep, read_sweep
 from ipyray.widgets.static_sweep import MAX_ROWS, cut_off, rank
 from ipyray.widgets.wire import problem_of
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import logger
 from ipyray_runtime.protocol.rows import SweepRow
 
 # A sweep that has ended can be resumed or extended, so its view is watched until it is this old.
@@ -83,6 +84,7 @@ class SweepWatch:
         return self._shown is not None and self._shown.sweep["state"] == "running"
 
     def _cut_off(self, error: IpyrayError) -> SavedSweep | None:
+        logger.debug("sweep %s cannot be read: %s", self._live.sweep, error)
         if self._shown is None or not self._is_running():
             return None
         why = f"{problem_of(error)['message']} These rows are the last that were seen."

@@ -5,10 +5,10 @@ import inspect
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from ipyray.widgets.sources import TableSource
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol.rows import Changes
 
@@ -21,8 +21,11 @@ _compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class Problem(TypedDict):
+    """An error, as a page gets it. The page shows `message`, and acts on `kind` and `code`."""
+
     kind: Literal["lost", "gone", "refused"]
     message: str
+    code: NotRequired[ErrorCode]
 
 
 def problem_of(error: IpyrayError) -> Problem:
@@ -30,7 +33,13 @@ def problem_of(error: IpyrayError) -> Problem:
     lost = isinstance(error, ClusterLost)
     text = (str(error).partition("\n")[0] if lost else str(error)).strip()
     sentence = text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
-    return {"kind": "lost" if lost else "refused", "message": sentence}
+    problem: Problem = {"kind": "lost" if lost else "refused", "message": sentence}
+    return {**problem, "code": cast(ErrorCode, error._code)} if error._code else problem
+
+
+def arguments_of(button: actions.Action[..., Any]) -> dict[str, type]:
+    parameters = inspect.signature(button.declaration).parameters.values()
+    return {one.name: one.annotation for one in parameters if one.default is one.empty}
 
 
 def press(source: TableSource, name: object, arguments: object) -> Any:
@@ -38,8 +47,7 @@ def press(source: TableSource, name: object, arguments: object) -> Any:
     action = actions.BY_NAME.get(name) if isinstance(name, str) else None
     if action is None or not action.button:
         raise IpyrayError(f"no button is called {str(name)[:60]!r}")
-    parameters = inspect.signature(action.declaration).parameters.values()
-    wanted = {one.name: one.annotation for one in parameters if one.default is one.empty}
+    wanted = arguments_of(action)
     if not isinstance(arguments, Mapping) or {k: type(v) for k, v in arguments.items()} != wanted:
         described = ", ".join(f"{key} ({kind.__name__})" for key, kind in wanted.items())
         raise IpyrayError(f"the action {name} takes {described}")

@@ -2,7 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 import type { ActorRow, NodeRow } from "../data/rows";
 import { Action, CellLink } from "../ui/Action";
 import { duration, number } from "../ui/format";
-import { type Column, Grid, Text } from "../ui/Grid";
+import { buttonColumn, type Column, Grid, textColumn } from "../ui/Grid";
 import { useNow, useRows, useView } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
 import { State } from "../ui/State";
@@ -38,7 +38,7 @@ export function LiveActors() {
     return word ? live.filter(has) : live;
   }, [live, text]);
   const columns = actorColumns(nodes ?? []).filter(
-    ({ id }) => !narrow || ["name", "state", "cell", "kill"].includes(id),
+    ({ id }) => !narrow || ["actor", "state", "cell", "button"].includes(id),
   );
   const sorted = useSorted(shown, columns);
   if (!actors) return <Empty>Asking for the actors…</Empty>;
@@ -76,18 +76,19 @@ export function LiveActors() {
   );
 }
 
+const nameOf = ({ name, class_name }: ActorRow) => name || class_name;
+
+/** Only the actors that %%actor made have an owner, and only they can be killed from here. */
+function killButton(actor: ActorRow) {
+  const about = { target: `actor ${nameOf(actor)}`, values: { actor: actor.id } };
+  return actor.owner && <Action {...about} label="Kill" action="actor.kill" confirm quiet />;
+}
+
 function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
   const names = new Map(nodes.map(({ id, name }) => [id, name]));
   const nodeName = ({ node }: ActorRow) => names.get(node) ?? node.slice(0, 12);
-  const nameOf = ({ name, class_name }: ActorRow) => name || class_name;
   return [
-    {
-      id: "name",
-      title: "actor",
-      width: [60, 2],
-      key: nameOf,
-      cell: (actor) => <Text class="ir-name">{nameOf(actor)}</Text>,
-    },
+    textColumn("actor", [60, 2], nameOf, "ir-name"),
     {
       id: "state",
       title: "state",
@@ -95,20 +96,8 @@ function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
       key: ({ state }) => state,
       cell: ({ state }) => <State state={state} />,
     },
-    {
-      id: "class",
-      title: "class",
-      width: [80, 2],
-      key: ({ class_name }) => class_name,
-      cell: ({ class_name }) => <Text>{class_name}</Text>,
-    },
-    {
-      id: "node",
-      title: "node",
-      width: [80, 1],
-      key: nodeName,
-      cell: (actor) => <Text>{nodeName(actor)}</Text>,
-    },
+    textColumn("class", [80, 2], ({ class_name }) => class_name),
+    textColumn("node", [80, 1], nodeName),
     {
       id: "restarts",
       title: "restarts",
@@ -131,24 +120,7 @@ function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
       width: [64, 0.3],
       cell: ({ owner }) => <CellLink owner={owner} />,
     },
-    {
-      id: "kill",
-      title: "",
-      width: [62, 0],
-      pinned: true,
-      // Only the actors that %%actor made have an owner, and only they can be killed from here.
-      cell: (actor) =>
-        actor.owner && (
-          <Action
-            label="Kill"
-            target={`actor ${nameOf(actor)}`}
-            action="actor.kill"
-            values={{ actor: actor.id }}
-            confirm
-            quiet
-          />
-        ),
-    },
+    buttonColumn(62, killButton),
   ];
 }
 

@@ -1,6 +1,7 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Casualty, IncidentRow } from "../data/rows";
 import { CellLink } from "../ui/Action";
+import { Button, Fold } from "../ui/Button";
 import { clock, count, number } from "../ui/format";
 import { Text } from "../ui/Grid";
 import { useNow, useRows } from "../ui/hooks";
@@ -53,15 +54,9 @@ export function Incidents({ asked }: { asked?: Asked }) {
         <Empty>Nothing has died unexpectedly.</Empty>
       )}
       {exits > 0 && (
-        <button
-          type="button"
-          class="ir-fold"
-          aria-expanded={unfolded}
-          onClick={() => setUnfolded(!unfolded)}
-        >
-          <Icon name={unfolded ? "down" : "right"} />
+        <Fold class="ir-fold" open={unfolded} onClick={() => setUnfolded(!unfolded)}>
           {count(exits, "normal exit")}
-        </button>
+        </Fold>
       )}
       {unfolded && <Listed incidents={normal} span={span} label="Normal exits" />}
     </div>
@@ -81,10 +76,8 @@ function Listed({ incidents, span, label, asked }: ListProps) {
   const list = useRef<HTMLUListElement>(null);
   useEffect(() => {
     if (!asked) return;
-    const index = Math.max(
-      0,
-      incidents.findIndex(({ id }) => id === asked.incident),
-    );
+    const found = incidents.findIndex(({ id }) => id === asked.incident);
+    const index = Math.max(found, 0);
     setOpened(incidents[index]?.id);
     setLimit(Math.max(limit, index + 1));
     list.current?.children[index]?.scrollIntoView({ block: "center" });
@@ -103,10 +96,9 @@ function Listed({ incidents, span, label, asked }: ListProps) {
         ))}
       </ul>
       {incidents.length > limit && (
-        <button type="button" class="ir-fold" onClick={() => setLimit(limit + 3 * PAGE)}>
-          <Icon name="plus" />
+        <Button class="ir-fold" icon="plus" onClick={() => setLimit(limit + 3 * PAGE)}>
           {number(incidents.length - limit)} earlier
-        </button>
+        </Button>
       )}
     </>
   );
@@ -121,20 +113,19 @@ interface IncidentProps {
 
 function Incident({ incident, span, open, setOpen }: IncidentProps) {
   const { title, time, casualties, normal, explanation } = incident;
-  const toll = useMemo(() => tollOf(casualties), [casualties]);
+  const counts = useMemo(() => countsOf(casualties), [casualties]);
   const owner = casualties.find(({ owner }) => owner)?.owner ?? null;
   return (
     <li class={normal ? "ir-incident ir-plain" : "ir-incident ir-bad"}>
       <div class="ir-summary">
-        <button type="button" aria-expanded={open} onClick={() => setOpen(!open)}>
-          <Icon name={open ? "down" : "right"} />
+        <Fold class="" open={open} onClick={() => setOpen(!open)}>
           <span>
             <Prose>{title}</Prose>
           </span>
-        </button>
+        </Fold>
         <span class="ir-toll ir-dim">
           {clock(time)}
-          {toll && ` · ${toll}`}
+          {counts && ` · ${counts}`}
           {owner && " · "}
           <CellLink owner={owner} />
         </span>
@@ -190,10 +181,9 @@ function Timeline({ incident, span: { from, until } }: { incident: IncidentRow; 
 }
 
 /** "1 node, 2 actors, 1 restarted" */
-function tollOf(casualties: readonly Casualty[]): string {
-  const kinds = new Map<string, number>();
-  for (const { kind } of casualties) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
+function countsOf(casualties: readonly Casualty[]): string {
+  const kinds = Map.groupBy(casualties, ({ kind }) => kind);
   const restarted = casualties.filter((casualty) => casualty.restarted).length;
-  const parts = [...kinds].map(([kind, amount]) => count(amount, kind));
+  const parts = [...kinds].map(([kind, { length }]) => count(length, kind));
   return [...parts, ...(restarted ? [`${number(restarted)} restarted`] : [])].join(", ");
 }

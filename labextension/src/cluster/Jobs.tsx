@@ -49,6 +49,7 @@ export function Jobs() {
 
 function Job({ job }: { job: JobRow }) {
   const name = job.name || "%%remote";
+  const about = { target: `job ${name}`, values: { job: job.id } };
   return (
     <div class="ir-card">
       <div class="ir-line">
@@ -56,14 +57,7 @@ function Job({ job }: { job: JobRow }) {
         <State state={job.state} />
         <span class="ir-gap" />
         {isActive(job) && (
-          <Action
-            key={job.id}
-            label="Cancel"
-            target={`job ${name}`}
-            action="job.cancel"
-            values={{ job: job.id }}
-            quiet
-          />
+          <Action key={job.id} {...about} label="Cancel" action="job.cancel" quiet />
         )}
       </div>
       <div class="ir-line ir-dim">

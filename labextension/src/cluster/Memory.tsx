@@ -4,7 +4,7 @@ import type { Drawing, Layout } from "../plots/figure";
 import { Key, Plot } from "../plots/Plot";
 import { Action, CellLink } from "../ui/Action";
 import { bytes, count, short } from "../ui/format";
-import { type Column, Grid, Text } from "../ui/Grid";
+import { buttonColumn, type Column, Grid, textColumn } from "../ui/Grid";
 import { Meter } from "../ui/gauges";
 import { useRows, useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
@@ -119,7 +119,7 @@ function Values() {
     () => [...(ours ?? []), ...(others ?? [])].sort((a, b) => b.size - a.size),
     [ours, others],
   );
-  const columns = valueColumns().filter(({ id }) => !narrow || !["type", "kind"].includes(id));
+  const columns = COLUMNS.filter(({ id }) => !narrow || !["type", "held as"].includes(id));
   const sorted = useSorted(largest, columns);
   if (!largest.length) {
     return (
@@ -140,55 +140,28 @@ function Values() {
   );
 }
 
-function valueColumns(): Column<ObjectRow>[] {
-  const nameOf = ({ name, id }: ObjectRow) => name || id.slice(0, 12);
-  return [
-    {
-      id: "name",
-      title: "variable",
-      width: [60, 2],
-      key: nameOf,
-      cell: (value) => <Text class="ir-name">{nameOf(value)}</Text>,
-    },
-    {
-      id: "type",
-      title: "type",
-      width: [72, 1.5],
-      key: ({ type_name }) => type_name,
-      cell: ({ type_name }) => <Text>{type_name}</Text>,
-    },
-    {
-      id: "kind",
-      title: "held as",
-      width: [92, 1],
-      key: ({ kind }) => kind,
-      cell: ({ kind }) => <Text class="ir-dim">{KINDS[kind]}</Text>,
-    },
-    {
-      id: "size",
-      title: "size",
-      width: [72, 0],
-      numeric: true,
-      key: ({ size }) => size,
-      cell: ({ size }) => bytes(size),
-    },
-    { id: "cell", title: "from", width: [64, 0], cell: ({ owner }) => <CellLink owner={owner} /> },
-    {
-      id: "release",
-      title: "",
-      width: [66, 0],
-      pinned: true,
-      cell: (value) =>
-        value.releasable && (
-          <Action
-            label="Release"
-            target={nameOf(value)}
-            action="object.release"
-            values={{ object: value.id }}
-            confirm
-            quiet
-          />
-        ),
-    },
-  ];
-}
+const nameOf = ({ name, id }: ObjectRow) => name || id.slice(0, 12);
+const heldAs = ({ kind }: ObjectRow) => KINDS[kind];
+
+const COLUMNS: Column<ObjectRow>[] = [
+  textColumn("variable", [60, 2], nameOf, "ir-name"),
+  textColumn("type", [72, 1.5], ({ type_name }) => type_name),
+  { ...textColumn("held as", [92, 1], heldAs, "ir-dim"), key: ({ kind }) => kind },
+  {
+    id: "size",
+    title: "size",
+    width: [72, 0],
+    numeric: true,
+    key: ({ size }) => size,
+    cell: ({ size }) => bytes(size),
+  },
+  { id: "cell", title: "from", width: [64, 0], cell: ({ owner }) => <CellLink owner={owner} /> },
+  buttonColumn(66, (value) => {
+    const about = { target: nameOf(value), values: { object: value.id } };
+    return (
+      value.releasable && (
+        <Action {...about} label="Release" action="object.release" confirm quiet />
+      )
+    );
+  }),
+];

@@ -15,14 +15,9 @@ const LEAST_SECONDS = 60;
 export function useHistory(): History {
   const samples = useRows("samples");
   return useMemo(() => {
-    const byNode = new Map<string, SampleRow[]>();
-    let [from, until] = [Infinity, -Infinity];
-    for (const sample of samples ?? []) {
-      if (!byNode.get(sample.node)?.push(sample)) byNode.set(sample.node, [sample]);
-      from = Math.min(from, sample.time);
-      until = Math.max(until, sample.time);
-    }
-    for (const rows of byNode.values()) rows.sort((a, b) => a.time - b.time);
+    const ordered = (samples ?? []).toSorted((a, b) => a.time - b.time);
+    const byNode = Map.groupBy(ordered, ({ node }) => node);
+    const [from, until] = [ordered[0]?.time ?? Infinity, ordered.at(-1)?.time ?? -Infinity];
     return { byNode, from: Math.min(from, until - LEAST_SECONDS), until };
   }, [samples]);
 }

@@ -1,13 +1,8 @@
 // Requests to ipyray's routes on the Jupyter server. Widgets cannot import JupyterLab's
 // ServerConnection, so this reads the same page settings and cookie.
-import { Refusal, ROUTE_VERSION } from "./source";
+import type { KernelRow } from "./rows";
+import { ignored, Refusal, ROUTE_VERSION } from "./source";
 import type { Problem } from "./store";
-
-interface PageSettings {
-  baseUrl?: string;
-  token?: string;
-  ipyrayRoute?: number;
-}
 
 export interface ListedCluster {
   id: string;
@@ -16,7 +11,7 @@ export interface ListedCluster {
   /** Why it was lost. */
   cause: string;
   local: boolean;
-  kernels: { notebook: string; jupyter_kernel: string }[];
+  kernels: KernelRow[];
 }
 
 export interface Listing {
@@ -25,31 +20,24 @@ export interface Listing {
   clusters: ListedCluster[];
 }
 
-let settings: PageSettings | undefined;
-
-function pageSettings(): PageSettings {
-  settings ??= JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
-  return settings ?? {};
-}
+const settings: { baseUrl?: string; token?: string; ipyrayRoute?: number } = JSON.parse(
+  document.getElementById("jupyter-config-data")?.textContent ?? "{}",
+);
 
 export function serverHasRoutes(): boolean {
-  return pageSettings().ipyrayRoute === ROUTE_VERSION;
+  return settings.ipyrayRoute === ROUTE_VERSION;
 }
 
 export async function request(path: string, init: RequestInit = {}): Promise<Response> {
-  const { baseUrl = "/", token } = pageSettings();
+  const { baseUrl = "/", token } = settings;
   const xsrf = /(?:^|; )_xsrf=([^;]*)/.exec(document.cookie)?.[1];
   const headers = {
     "Content-Type": "application/json",
     ...(token && { Authorization: `token ${token}` }),
     ...(xsrf && { "X-XSRFToken": xsrf }),
   };
-  let response: Response;
-  try {
-    response = await fetch(`${baseUrl}ipyray/${path}`, { ...init, headers });
-  } catch {
-    throw new Refusal("unreachable", "The Jupyter server is not answering.");
-  }
+  const response = await fetch(`${baseUrl}ipyray/${path}`, { ...init, headers }).catch(ignored);
+  if (!response) throw new Refusal("unreachable", "The Jupyter server is not answering.");
   if (response.status === 401 || response.status === 403 || response.redirected) {
     throw new Refusal("signed out", "The Jupyter server refused your login.");
   }
@@ -62,7 +50,8 @@ export async function request(path: string, init: RequestInit = {}): Promise<Res
 
 /** A cluster that is lost or says no is an ordinary answer, with a `problem` in it. */
 export function unwrap<Result>(answer: Result & { problem?: Problem }): Result {
-  if (answer.problem) throw new Refusal(answer.problem.kind, answer.problem.message);
+  const { problem } = answer;
+  if (problem) throw new Refusal(problem.kind, problem.message, problem.code);
   return answer;
 }
 

@@ -1,6 +1,6 @@
-import type { Page } from "./rows";
+import type { ButtonName, Changes, Result, Values } from "./rows";
 import { bokehFromServer, post, request, unwrap } from "./server";
-import { pause, Refusal, type Source, shared } from "./source";
+import { ignored, pause, Refusal, type Source, shared } from "./source";
 import { Store } from "./store";
 
 const HOLD_SECONDS = 4;
@@ -14,6 +14,7 @@ const MAX_SOURCES = 16;
 class ServerSource implements Source {
   readonly store = new Store();
   readonly slowReason = "Waiting for the cluster to answer.";
+  readonly bokehScript = bokehFromServer;
   private readonly watchers = new Map<string, number>();
   private readonly cursors = new Map<string, string>();
   private latest = "";
@@ -41,12 +42,8 @@ class ServerSource implements Source {
     };
   }
 
-  act<Result>(name: string, values: Record<string, unknown>): Promise<Result> {
+  act<Name extends ButtonName>(name: Name, values: Values<Name>): Promise<Result<Name>> {
     return post(`${this.path}/act`, { name, arguments: values });
-  }
-
-  bokehScript(): Promise<string> {
-    return bokehFromServer();
   }
 
   private async poll(): Promise<void> {
@@ -57,12 +54,10 @@ class ServerSource implements Source {
       try {
         await this.step();
       } catch (error) {
-        const problem =
-          error instanceof Refusal
-            ? error
-            : new Refusal("unreachable", "The Jupyter server's answer was cut short.");
-        this.store.fail(problem);
-        if (problem.kind === "gone") break;
+        ignored(error);
+        const cutShort = new Refusal("unreachable", "The Jupyter server's answer was cut short.");
+        this.store.fail(error instanceof Refusal ? error : cutShort);
+        if (this.store.problem?.kind === "gone") break;
         await pause(RETRY_SECONDS);
       }
     }
@@ -113,7 +108,7 @@ class ServerSource implements Source {
     }
     let cursor = since;
     for await (const line of lines(response)) {
-      const page = unwrap<Page>(JSON.parse(line));
+      const page = unwrap<Changes>(JSON.parse(line));
       this.store.apply(page, names);
       cursor = page.cursor;
     }

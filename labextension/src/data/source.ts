@@ -1,4 +1,4 @@
-import type { Owner } from "./rows";
+import type { ButtonName, Owner, Result, Values } from "./rows";
 import type { Problem, Store } from "./store";
 
 /** Where a view's rows come from and its buttons go: the Jupyter server, or a kernel. */
@@ -8,7 +8,7 @@ export interface Source {
   readonly slowReason: string;
   /** Keeps the tables current until the returned function is called. */
   watch(tables: readonly string[]): () => void;
-  act<Result>(name: string, values: Record<string, unknown>): Promise<Result>;
+  act<Name extends ButtonName>(name: Name, values: Values<Name>): Promise<Result<Name>>;
   /** The text of the installed bokeh.min.js. */
   bokehScript(): Promise<string>;
 }
@@ -17,6 +17,7 @@ export class Refusal extends Error implements Problem {
   constructor(
     readonly kind: Problem["kind"],
     message: string,
+    readonly code?: Problem["code"],
   ) {
     super(message);
   }
@@ -41,4 +42,19 @@ export const shared: Shared = page[key];
 
 export function pause(seconds: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+}
+
+/** Keeps a table current, and calls `listener` at each change, until the result is called. */
+export function follow(source: Source, table: string, listener: () => void): () => void {
+  const unsubscribe = source.store.subscribe((changed) => changed.has(table) && listener());
+  const release = source.watch([table]);
+  return () => {
+    unsubscribe();
+    release();
+  };
+}
+
+/** For a `catch` that goes on without the error. */
+export function ignored(error: unknown): undefined {
+  console.debug("ipyray ignored", error);
 }

@@ -1,9 +1,8 @@
-import type { Page, Tables } from "./rows";
+import type { Changes, Problem as Sent, Tables } from "./rows";
 
-/** Why rows may be out of date. */
-export interface Problem {
-  kind: "lost" | "gone" | "unreachable" | "signed out" | "refused";
-  message: string;
+/** Why rows may be out of date: what a kernel or the server said, or why neither was heard. */
+export interface Problem extends Omit<Sent, "kind"> {
+  kind: Sent["kind"] | "unreachable" | "signed out";
 }
 
 /** The browser's copy of a gateway's tables. */
@@ -29,7 +28,7 @@ export class Store {
   }
 
   /** Takes in one page of an answer about `names`. Readers see it after `commit`. */
-  apply(page: Page, names: readonly string[]): void {
+  apply(page: Changes, names: readonly string[]): void {
     this.skew = page.now - Date.now() / 1000;
     for (const name of names) {
       let table = this.tables.get(name);

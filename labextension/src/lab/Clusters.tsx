@@ -1,9 +1,10 @@
 import { Dialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
 import { useState } from "preact/hooks";
 import { type ListedCluster, post } from "../data/server";
+import { Refusal } from "../data/source";
+import { Button } from "../ui/Button";
 import { count } from "../ui/format";
 import { Text } from "../ui/Grid";
-import { Icon } from "../ui/Icon";
 import { Notice } from "../ui/Notice";
 import { State } from "../ui/State";
 import type { Follower } from "./follower";
@@ -59,10 +60,9 @@ export function StartForm({ follower }: { follower: Follower }) {
 
   if (running && !wanted && !starting && !failure) {
     return (
-      <button type="button" class="ir-fold" onClick={() => setWanted(true)}>
-        <Icon name="plus" />
+      <Button class="ir-fold" icon="plus" onClick={() => setWanted(true)}>
         New cluster
-      </button>
+      </Button>
     );
   }
   return (
@@ -86,10 +86,9 @@ export function StartForm({ follower }: { follower: Follower }) {
         CPUs each
         <input class="ir-input" name="cpus" type="number" min={1} placeholder="all" />
       </label>
-      <button type="submit" class="ir-button ir-primary" aria-busy={starting !== ""}>
-        <Icon name="play" />
+      <Button type="submit" class="ir-button ir-primary" icon="play" aria-busy={starting !== ""}>
         {starting ? `Starting ${starting}…` : "Start cluster"}
-      </button>
+      </Button>
       {failure && (
         <Notice tone="bad" onClose={() => setFailure("")}>
           {failure}
@@ -116,7 +115,7 @@ export function StopButton({ follower, cluster }: { follower: Follower; cluster:
     setStopping(true);
     try {
       await ask(false).catch(async (error) => {
-        if (!error.message.startsWith("Other notebooks have work")) throw error;
+        if (!(error instanceof Refusal && error.code === "others_have_work")) throw error;
         const whose = error.message.replace(/ Add -f .*/, "");
         if (await confirmed(title, whose, `${label} anyway`)) await ask(true);
       });
@@ -128,16 +127,14 @@ export function StopButton({ follower, cluster }: { follower: Follower; cluster:
   }
 
   return (
-    <button
-      type="button"
-      class="ir-button"
+    <Button
+      icon="stop"
       aria-label={`${label} cluster ${cluster.name}`}
       aria-busy={stopping}
       onClick={stop}
     >
-      <Icon name="stop" />
       {stopping ? "Stopping…" : label}
-    </button>
+    </Button>
   );
 }
 

@@ -7,18 +7,17 @@ import { Memory } from "../cluster/Memory";
 import { Nodes } from "../cluster/Nodes";
 import { Resources } from "../cluster/Resources";
 import type { ListedCluster } from "../data/server";
+import { Fold } from "../ui/Button";
 import { Frame } from "../ui/Frame";
 import { Freshness, NEXT_STEP } from "../ui/Freshness";
 import { bytes, number } from "../ui/format";
 import { useProblem, useRows } from "../ui/hooks";
-import { Icon } from "../ui/Icon";
 import { Empty, Notice } from "../ui/Notice";
 import { State } from "../ui/State";
 import { useDark } from "../ui/theme";
 import { ClusterList, StartForm, StopButton } from "./Clusters";
-import type { Follower } from "./follower";
+import { type Follower, useFollower } from "./follower";
 import { Sweeps } from "./Sweeps";
-import { useFollower } from "./useFollower";
 
 interface Props {
   follower: Follower;
@@ -133,11 +132,10 @@ function Section({ title, summary, openedBy, children }: SectionProps) {
   }, [openedBy]);
   return (
     <section class="ir-section" aria-label={title}>
-      <button type="button" class="ir-heading" aria-expanded={open} onClick={() => setOpen(!open)}>
-        <Icon name={open ? "down" : "right"} />
+      <Fold class="ir-heading" open={open} onClick={() => setOpen(!open)}>
         <span class="ir-gap">{title}</span>
         <span class="ir-dim">{summary}</span>
-      </button>
+      </Fold>
       {open && children}
     </section>
   );

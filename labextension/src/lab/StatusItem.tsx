@@ -1,33 +1,32 @@
 import { useMemo } from "preact/hooks";
 import { isActive } from "../cluster/Jobs";
 import type { ListedCluster } from "../data/server";
+import { Button } from "../ui/Button";
 import { count, short } from "../ui/format";
-import { Surrounding, type Surroundings, useProblem, useRows, useTabShown } from "../ui/hooks";
+import { useProblem, useRows, useTabShown, ViewContext, type ViewState } from "../ui/hooks";
 import { State } from "../ui/State";
 import { useDark } from "../ui/theme";
-import type { Follower } from "./follower";
-import { useFollower } from "./useFollower";
+import { type Follower, useFollower } from "./follower";
 
 export function StatusItem({ follower, onOpen }: { follower: Follower; onOpen(): void }) {
   useFollower(follower);
   const { source, cluster } = follower;
   const [visible, dark] = [useTabShown(), useDark()];
-  const view = useMemo<Surroundings | undefined>(
+  const view = useMemo<ViewState | undefined>(
     () => source && { source, visible, dark, narrow: true, attempt: async () => {} },
     [source, visible, dark],
   );
   if (!view || !cluster) return null;
   return (
-    <Surrounding.Provider value={view}>
-      <button
-        type="button"
-        class={dark ? "ipyray ir-status ir-dark" : "ipyray ir-status"}
+    <ViewContext.Provider value={view}>
+      <Button
+        class={`ipyray ir-status${dark ? " ir-dark" : ""}`}
         title="Show the Ray cluster panel"
         onClick={onOpen}
       >
         <Summary cluster={cluster} />
-      </button>
-    </Surrounding.Provider>
+      </Button>
+    </ViewContext.Provider>
   );
 }
 

@@ -3,9 +3,9 @@ import type { SweepRow } from "../data/rows";
 import { Progress } from "../sweep/Progress";
 import { SweepView } from "../sweep/SweepView";
 import { CellLink } from "../ui/Action";
+import { Button, Fold } from "../ui/Button";
 import { Text } from "../ui/Grid";
 import { useRows } from "../ui/hooks";
-import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
 import { State } from "../ui/State";
 
@@ -31,16 +31,14 @@ export function Sweeps() {
         return (
           <li key={sweep.id}>
             <div class="ir-line">
-              <button
-                type="button"
+              <Fold
                 class="ir-line"
-                aria-expanded={open}
+                open={open}
                 aria-label={`Trials of ${sweep.name}`}
                 onClick={() => setUnfolded(open ? "" : sweep.id)}
               >
-                <Icon name={open ? "down" : "right"} />
                 <Text class="ir-name">{sweep.name}</Text>
-              </button>
+              </Fold>
               <State state={sweep.state} />
               <span class="ir-gap" />
               <CellLink owner={sweep.owner} />
@@ -50,10 +48,9 @@ export function Sweeps() {
         );
       })}
       {sweeps.length > limit && (
-        <button type="button" class="ir-fold" onClick={() => setLimit(limit + 4 * PAGE)}>
-          <Icon name="plus" />
+        <Button class="ir-fold" icon="plus" onClick={() => setLimit(limit + 4 * PAGE)}>
           {sweeps.length - limit} earlier
-        </button>
+        </Button>
       )}
     </ul>
   );

@@ -1,6 +1,6 @@
 import { Notification } from "@jupyterlab/apputils";
 import type { IncidentRow } from "../data/rows";
-import { type Source, shared } from "../data/source";
+import { follow, type Source, shared } from "../data/source";
 import { count } from "../ui/format";
 import type { Follower } from "./follower";
 
@@ -39,12 +39,7 @@ export function raiseAlerts(follower: Follower, explain: Explain): void {
       const recent = incidents?.filter(({ normal, time }) => !normal && time > since);
       if (recent) announced.set(source, announce(recent, announced.get(source), explain));
     };
-    const unsubscribe = source.store.subscribe((changed) => changed.has("incidents") && check());
-    const release = source.watch(["incidents"]);
-    stop = () => {
-      unsubscribe();
-      release();
-    };
+    stop = follow(source, "incidents", check);
   });
 }
 

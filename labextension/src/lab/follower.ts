@@ -1,8 +1,10 @@
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
+import { useLayoutEffect } from "preact/hooks";
 import { type ListedCluster, type Listing, listClusters, serverHasRoutes } from "../data/server";
 import { serverSource } from "../data/serverSource";
 import { Refusal, type Source } from "../data/source";
 import type { Problem } from "../data/store";
+import { useRedraw } from "../ui/hooks";
 
 const EAGER_SECONDS = 2;
 const IDLE_SECONDS = 20;
@@ -113,4 +115,10 @@ export class Follower {
     this.source = ready && serverSource(ready.id);
     for (const listener of [...this.listeners]) listener();
   }
+}
+
+/** Redraws the caller whenever the follower has news. */
+export function useFollower(follower: Follower): void {
+  const redraw = useRedraw();
+  useLayoutEffect(() => follower.subscribe(redraw), [follower, redraw]);
 }

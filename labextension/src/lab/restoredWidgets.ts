@@ -31,6 +31,7 @@ function redraw(notebook: NotebookPanel, states: States): void {
       const model = (output?.data[WIDGET] as { model_id?: string } | undefined)?.model_id;
       if (!model || !states[model]?.state?.subject) return;
       const renderer = (row as Panel).widgets?.at(-1) as Renderer | undefined;
+      // ipywidgets marks the failure by nothing but this text.
       if (renderer?.node.textContent?.startsWith("Error displaying")) renderer.renderModel(output);
     });
   }

@@ -1,6 +1,7 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import type { Owner } from "../data/rows";
+import { ignored } from "../data/source";
 
 /** Opens the notebook that owns something, and makes its cell the active one. */
 export async function reveal(
@@ -18,7 +19,8 @@ export async function reveal(
   // A copy of a notebook has the same cell ids, and a renamed one has another path.
   const holders = notebooks.filter((notebook) => indexIn(notebook) >= 0);
   let notebook = holders.find(({ context }) => context.path === path);
-  if (!notebook && path && (await exists(app, path))) {
+  const { contents } = app.serviceManager;
+  if (!notebook && path && (await contents.get(path, { content: false }).catch(ignored))) {
     const opened: NotebookPanel | undefined = await app.commands.execute("docmanager:open", {
       path,
     });
@@ -34,11 +36,4 @@ export async function reveal(
   notebook.content.deselectAll();
   notebook.content.activeCellIndex = indexIn(notebook);
   await notebook.content.scrollToItem(indexIn(notebook), "start");
-}
-
-function exists(app: JupyterFrontEnd, path: string): Promise<boolean> {
-  return app.serviceManager.contents.get(path, { content: false }).then(
-    () => true,
-    () => false,
-  );
 }

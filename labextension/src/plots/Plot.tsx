@@ -132,6 +132,8 @@ export function Plot({ label, layout, drawing, describe, onPick, children }: Pro
   );
 }
 
+type KeyProps = { color: string; dashed?: boolean; children: ComponentChildren };
+
 export function Key({ color, dashed, children }: KeyProps) {
   const dashes = `repeating-linear-gradient(90deg, ${color} 0 4px, transparent 0 7px)`;
   return (
@@ -140,10 +142,4 @@ export function Key({ color, dashed, children }: KeyProps) {
       <span class="ir-text">{children}</span>
     </span>
   );
-}
-
-interface KeyProps {
-  color: string;
-  dashed?: boolean;
-  children: ComponentChildren;
 }

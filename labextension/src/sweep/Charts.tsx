@@ -16,12 +16,7 @@ export function Charts({ once, ...shown }: Shown & { once: boolean }) {
   return (
     <div class="ir-charts">
       {narrow ? (
-        <Pane
-          key="all"
-          names={["Curves", "History", "Parallel", "Importance"]}
-          first={first}
-          shown={shown}
-        />
+        <Pane key="all" names={Object.keys(CHARTS) as Name[]} first={first} shown={shown} />
       ) : (
         <>
           <Pane key="scores" names={["Curves", "History"]} first={first} shown={shown} />

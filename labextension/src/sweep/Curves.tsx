@@ -20,11 +20,8 @@ export function Curves(shown: Shown) {
   const drawing = useMemo(() => {
     const drawing: Drawing = { lines: [], dots: [], bands: [] };
     const reported = entries.filter(({ reports }) => reports > 0);
-    for (const { entry, stroke } of styled(
-      { sweep, entries: reported, selected },
-      MAX_CURVES,
-      colors,
-    )) {
+    const lines = styled({ sweep, entries: reported, selected }, MAX_CURVES, colors);
+    for (const { entry, stroke } of lines) {
       const { xs, ys, band } = curveOf(entry);
       const [x, y] = [xs.at(-1), ys.at(-1)];
       if (x === undefined || y === undefined) continue;

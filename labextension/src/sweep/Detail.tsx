@@ -1,10 +1,10 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { SweepRow, TrialRow } from "../data/rows";
-import { pause } from "../data/source";
+import type { SweepRow, TrialDetail, TrialRow } from "../data/rows";
+import { ignored, pause } from "../data/source";
+import { Close } from "../ui/Button";
 import { Figures } from "../ui/Figures";
 import { metric, setting } from "../ui/format";
 import { useView } from "../ui/hooks";
-import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
 import type { Entry } from "./entries";
 
@@ -23,6 +23,7 @@ interface Props {
 
 export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
   const trial = entry.key.startsWith("t") ? entry.trials[0] : undefined;
+  const config = Object.entries(entry.config);
   const metrics = Object.entries(entry.metrics).slice(0, MAX_FIGURES);
   const exact = (value: unknown) => (typeof value === "number" ? String(value) : undefined);
   return (
@@ -31,21 +32,9 @@ export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
         <b>{entry.name}</b>
         <State state={entry.state} />
         <span class="ir-gap" />
-        <button
-          type="button"
-          class="ir-button ir-quiet"
-          aria-label="Close details"
-          onClick={onClose}
-        >
-          <Icon name="cross" />
-        </button>
+        <Close label="Close details" onClick={onClose} />
       </div>
-      <Figures
-        figures={Object.entries(entry.config).map(([name, value]) => [
-          name,
-          exact(value) ?? setting(value),
-        ])}
-      />
+      <Figures figures={config.map(([name, value]) => [name, exact(value) ?? setting(value)])} />
       <Figures figures={metrics.map(([name, value]) => [name, metric(value), exact(value)])} />
       {trial ? (
         <Logs key={trial.number} sweep={sweep.id} trial={trial} />
@@ -64,7 +53,7 @@ export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
 
 function Logs({ sweep, trial }: { sweep: string; trial: TrialRow }) {
   const { source, visible } = useView();
-  const [logs, setLogs] = useState<{ output: string; error: string } | null>(null);
+  const [logs, setLogs] = useState<TrialDetail | null>(null);
   const [remark, setRemark] = useState("Fetching its output…");
   const output = useRef<HTMLPreElement>(null);
   const following = useRef(true);
@@ -78,14 +67,16 @@ function Logs({ sweep, trial }: { sweep: string; trial: TrialRow }) {
       // Not for every row that an arrow key passes over.
       await pause(0.1);
       while (current) {
-        const answer = await source.act<typeof logs>("trial.detail", { sweep, trial: number });
+        const answer = await source.act("trial.detail", { sweep, trial: number });
         if (current) setLogs(answer);
         if (state !== "running") return;
         await pause(REFRESH_SECONDS);
       }
     }
     follow()
-      .catch((error) => current && setRemark(`Its output cannot be read. ${error.message}`))
+      .catch((error) =>
+        current ? setRemark(`Its output cannot be read. ${error.message}`) : ignored(error),
+      )
       .finally(() => clearTimeout(slow));
     return () => {
       current = false;

@@ -1,9 +1,9 @@
 import { useState } from "preact/hooks";
 import type { SweepRow, TrialRow } from "../data/rows";
 import { Action } from "../ui/Action";
+import { Button } from "../ui/Button";
 import { metric, roughly } from "../ui/format";
 import { useView } from "../ui/hooks";
-import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
 import { download, trialsCsv } from "./csv";
 import { type Entry, isBest } from "./entries";
@@ -18,6 +18,7 @@ interface Props {
 export function Header({ sweep, trials, ranked, steerable }: Props) {
   const best = sweep.best === null ? undefined : ranked.find((entry) => isBest(entry, sweep));
   const steer = { target: `sweep ${sweep.name}`, values: { sweep: sweep.id } };
+  const exportCsv = () => download(`${sweep.name}.csv`, trialsCsv(sweep, trials));
   const open = sweep.state === "running" || sweep.state === "paused";
   return (
     <>
@@ -47,15 +48,9 @@ export function Header({ sweep, trials, ranked, steerable }: Props) {
             <Action {...steer} label="Stop" icon="stop" action="sweep.stop" confirm />
           )}
           {steerable && <AddTrials sweep={sweep} />}
-          <button
-            type="button"
-            class="ir-button"
-            aria-label="Export as CSV"
-            onClick={() => download(`${sweep.name}.csv`, trialsCsv(sweep, trials))}
-          >
-            <Icon name="download" />
+          <Button icon="download" aria-label="Export as CSV" onClick={exportCsv}>
             CSV
-          </button>
+          </Button>
         </span>
       </header>
       {sweep.detail && (
@@ -76,10 +71,9 @@ function AddTrials({ sweep }: { sweep: SweepRow }) {
         void attempt(() => source.act("sweep.add", { sweep: sweep.id, count: Number(amount) }));
       }}
     >
-      <button type="submit" class="ir-button" aria-label={`Add samples to sweep ${sweep.name}`}>
-        <Icon name="plus" />
+      <Button type="submit" icon="plus" aria-label={`Add samples to sweep ${sweep.name}`}>
         Add
-      </button>
+      </Button>
       <input
         type="number"
         class="ir-input"

@@ -32,31 +32,21 @@ export function Parallel(shown: Shown) {
     const weightiest = sweep.dimensions
       .toSorted((a, b) => weight(b.name) - weight(a.name))
       .slice(0, narrow ? 3 : 6);
-    const scoreScale = wantsLog(lines.map(({ entry }) => entry.score as number)) ? "log" : "linear";
+    const drawn = lines.map(({ entry }) => entry);
+    const scoreScale = wantsLog(drawn.map(({ score }) => score as number)) ? "log" : "linear";
+    const dimensions = sweep.dimensions
+      .filter((dimension) => weightiest.includes(dimension))
+      .map(({ name, scale }) => ({ name, scale, read: ({ config }: Entry) => own(config, name) }));
     const axes = [
-      ...sweep.dimensions
-        .filter((dimension) => weightiest.includes(dimension))
-        .map(({ name, scale }) => ({
-          name,
-          scale,
-          read: (entry: Entry) => own(entry.config, name),
-        })),
+      ...dimensions,
       { name: sweep.metric, scale: scoreScale, read: (entry: Entry) => entry.score } as const,
     ].map((axis, index, all) => ({
       ...axis,
-      ...ruler(
-        axis.scale,
-        lines.map(({ entry }) => axis.read(entry)),
-      ),
+      ...ruler(axis.scale, drawn.map(axis.read)),
       x: (index + 0.5) / all.length,
     }));
-    const posts = axes.map(({ x }) => ({
-      xs: [x, x],
-      ys: [0, 1],
-      color: colors.text,
-      width: 1,
-      alpha: 0.7,
-    }));
+    const post = { ys: [0, 1], color: colors.text, width: 1, alpha: 0.7 };
+    const posts = axes.map(({ x }) => ({ ...post, xs: [x, x] }));
     const paths = lines.map(({ entry, stroke }) => {
       const stops = axes.map(({ x, place, read }) => [x, place(read(entry))] as const);
       const crowded = stroke.width < 1.5 ? (lines.length > 80 ? 0.45 : 0.75) : 1;
@@ -88,7 +78,7 @@ export function Parallel(shown: Shown) {
           labels.map(({ place, text }) => (
             <span
               key={`${axis}/${place}`}
-              class={axis === axes.length - 1 ? "ir-tick ir-after" : "ir-tick"}
+              class={axis === axes.length - 1 ? "ir-text ir-tick ir-after" : "ir-text ir-tick"}
               style={{
                 left: `${x * 100}%`,
                 bottom: `${((place + OVERHANG) / (1 + 2 * OVERHANG)) * 100}%`,

@@ -6,17 +6,13 @@ import { STATES } from "./entries";
 const UNFINISHED: TrialState[] = ["running", "paused", "pending"];
 const FINISHED = STATES.filter((state) => !UNFINISHED.includes(state));
 
-export function finishedTrials({ counts }: SweepRow): number {
-  return FINISHED.reduce((sum, state) => sum + (counts[state] ?? 0), 0);
-}
-
 export function Progress({ sweep }: { sweep: SweepRow }) {
-  const finished = finishedTrials(sweep);
+  const finished = FINISHED.reduce((sum, state) => sum + (sweep.counts[state] ?? 0), 0);
   const left = sweep.state === "running" ? sweep.seconds_left : null;
   return (
     <div class="ir-progress">
       <span
-        class="ir-segments"
+        class="ir-meter ir-segments"
         role="progressbar"
         aria-label="Finished trials"
         aria-valuenow={finished}

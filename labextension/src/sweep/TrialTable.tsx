@@ -1,7 +1,7 @@
 import type { SweepRow } from "../data/rows";
 import { Action } from "../ui/Action";
 import { duration, metric, NONE, number, roughly, setting } from "../ui/format";
-import { type Column, Grid, Text } from "../ui/Grid";
+import { buttonColumn, type Column, Grid, Text } from "../ui/Grid";
 import { Spark } from "../ui/gauges";
 import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
@@ -91,13 +91,8 @@ function curveColumn(lastStep: number): Column<Entry> {
     cell(entry) {
       const { xs, ys } = curveOf(entry);
       const [low, high] = extent(ys);
-      const points = xs.map(
-        (x, index) =>
-          [
-            x / lastStep || 0,
-            high > low ? ((ys[index] ?? low) - low) / (high - low) : 0.5,
-          ] as const,
-      );
+      const height = (y = low) => (high > low ? (y - low) / (high - low) : 0.5);
+      const points = xs.map((x, index) => [x / lastStep || 0, height(ys[index])] as const);
       return <Spark points={points} />;
     },
   };
@@ -154,20 +149,8 @@ function namedColumns(sweep: SweepRow, sample: Entry | undefined): Column<Entry>
 }
 
 function stopColumn(sweep: SweepRow): Column<Entry> {
-  return {
-    id: "stop",
-    title: "",
-    width: [52, 0],
-    pinned: true,
-    cell: ({ state, name, number }) =>
-      state === "running" && (
-        <Action
-          label="Stop"
-          target={name}
-          action="trial.stop"
-          values={{ sweep: sweep.id, trial: number }}
-          quiet
-        />
-      ),
-  };
+  return buttonColumn(52, ({ state, name, number }) => {
+    const about = { target: name, values: { sweep: sweep.id, trial: number } };
+    return state === "running" && <Action {...about} label="Stop" action="trial.stop" quiet />;
+  });
 }

@@ -1,19 +1,14 @@
 // A line of the table is an entry: one trial, or all the seeds of one config.
-import type { Metric, Setting, SweepRow, TrialRow, TrialState } from "../data/rows";
+import type { SweepRow, TrialRow, TrialState } from "../data/rows";
 
-export interface Entry {
+type Summed = "number" | "state" | "score" | "config" | "metrics" | "reports" | "seconds";
+
+export interface Entry extends Pick<TrialRow, Summed> {
   key: string;
   /** "trial 3" or "config 3". */
   name: string;
-  number: number;
-  state: TrialState;
-  score: Metric | null;
   /** Half the width of the 95% interval of a mean score. */
   margin: number | null;
-  config: Record<string, Setting>;
-  metrics: Record<string, Metric>;
-  reports: number;
-  seconds: number;
   trials: readonly TrialRow[];
 }
 
@@ -47,39 +42,22 @@ export function own<Value>(record: Record<string, Value>, name: string): Value |
   return Object.hasOwn(record, name) ? record[name] : undefined;
 }
 
-// Rows are replaced, never changed, so what follows from one can be kept as long as it lives.
-const singles = new WeakMap<TrialRow, Entry>();
-const groups = new WeakMap<TrialRow, Entry>();
-const curves = new WeakMap<Entry, Curve>();
-
-export function trialEntry(trial: TrialRow): Entry {
-  let entry = singles.get(trial);
-  if (!entry) {
-    const { number, state, score, config, metrics, reports, seconds } = trial;
-    const [key, name, trials] = [`t${number}`, `trial ${number}`, [trial]];
-    entry = {
-      key,
-      name,
-      number,
-      state,
-      score,
-      margin: null,
-      config,
-      metrics,
-      reports,
-      seconds,
-      trials,
-    };
-    singles.set(trial, entry);
-  }
-  return entry;
+/** Rows are replaced, never changed, so what follows from one can be kept as long as it lives. */
+export function memoize<Key extends object, Value>(compute: (key: Key) => Value) {
+  const known = new WeakMap<Key, Value>();
+  return (key: Key) => known.get(key) ?? (known.set(key, compute(key)).get(key) as Value);
 }
 
+export const trialEntry = memoize((trial: TrialRow): Entry => {
+  const [key, name] = [`t${trial.number}`, `trial ${trial.number}`];
+  return { ...trial, key, name, margin: null, trials: [trial] };
+});
+
+type Seeds = [TrialRow, ...TrialRow[]];
+const groups = new WeakMap<TrialRow, Entry>();
+
 export function configEntries(trials: readonly TrialRow[], seeds: number): Entry[] {
-  const members = new Map<number, [TrialRow, ...TrialRow[]]>();
-  for (const trial of trials) {
-    if (!members.get(trial.group)?.push(trial)) members.set(trial.group, [trial]);
-  }
+  const members = Map.groupBy(trials, ({ group }) => group) as Map<number, Seeds>;
   return [...members.values()].map((group) => {
     const known = groups.get(group[0]);
     if (known && group.every((trial, index) => known.trials[index] === trial)) return known;
@@ -89,10 +67,10 @@ export function configEntries(trials: readonly TrialRow[], seeds: number): Entry
   });
 }
 
-function configEntry(trials: [TrialRow, ...TrialRow[]], seeds: number): Entry {
+function configEntry(trials: Seeds, seeds: number): Entry {
   const [{ group, config }] = trials;
   const done = trials.filter(({ state }) => state === "done");
-  // Seeds that are part of the way there stand in only until one has finished.
+  // Seeds that are part of the way there count only until one has finished.
   const counted = done.length ? done : trials;
   const numbers = (read: (trial: TrialRow) => unknown) =>
     counted.map(read).filter((value) => typeof value === "number");
@@ -149,15 +127,10 @@ export function isBest(entry: Entry, sweep: SweepRow): boolean {
   return entry.trials.some(({ number }) => number === sweep.best);
 }
 
-export function curveOf(entry: Entry): Curve {
-  let curve = curves.get(entry);
-  if (!curve) {
-    const each = entry.trials.map(trialCurve).filter(({ xs }) => xs.length);
-    curve = each.length > 1 ? meanCurve(each) : (each[0] ?? { xs: [], ys: [] });
-    curves.set(entry, curve);
-  }
-  return curve;
-}
+export const curveOf = memoize((entry: Entry): Curve => {
+  const each = entry.trials.map(trialCurve).filter(({ xs }) => xs.length);
+  return each.length > 1 ? meanCurve(each) : (each[0] ?? { xs: [], ys: [] });
+});
 
 function trialCurve({ curve }: TrialRow): Curve {
   const points = curve.filter((point): point is [number, number] => typeof point[1] === "number");

@@ -1,7 +1,7 @@
 // The filter box: words to look for, and comparisons such as `lr < 1e-3`.
 import type { SweepRow } from "../data/rows";
 import { setting } from "../ui/format";
-import { type Entry, own } from "./entries";
+import { type Entry, memoize, own } from "./entries";
 
 export interface Filter {
   matches(entry: Entry): boolean;
@@ -74,18 +74,13 @@ function comparison(read: (entry: Entry) => unknown, operator: string, typed: st
   };
 }
 
-const texts = new WeakMap<Entry, string>();
+const textOf = memoize((entry: Entry) => {
+  const settings = Object.values(entry.config).filter((value) => typeof value !== "number");
+  const errors = entry.trials.map(({ error }) => error);
+  return [entry.state, ...settings.map(setting), ...errors].join("\n").toLowerCase();
+});
 
 function mention(word: string): Test {
   const number = /^#?\d+$/.test(word) ? Number(word.replace("#", "")) : undefined;
-  return (entry) => {
-    let text = texts.get(entry);
-    if (text === undefined) {
-      const settings = Object.values(entry.config).filter((value) => typeof value !== "number");
-      const errors = entry.trials.map(({ error }) => error);
-      text = [entry.state, ...settings.map(setting), ...errors].join("\n").toLowerCase();
-      texts.set(entry, text);
-    }
-    return text.includes(word) || number === entry.number;
-  };
+  return (entry) => textOf(entry).includes(word) || number === entry.number;
 }

@@ -1,15 +1,16 @@
 import { useState } from "preact/hooks";
-import type { Owner } from "../data/rows";
+import type { ButtonName, Owner, Values } from "../data/rows";
 import { shared } from "../data/source";
+import { Button } from "./Button";
 import { useView } from "./hooks";
-import { Icon, type IconName } from "./Icon";
+import type { IconName } from "./Icon";
 
-interface Props {
+interface Props<Name extends ButtonName> {
   label: string;
   /** What it acts on, for screen readers: "trial 3". */
   target: string;
-  action: string;
-  values: Record<string, unknown>;
+  action: Name;
+  values: NoInfer<Values<Name>>;
   icon?: IconName;
   /** Asks for a second press, for what cannot be undone. */
   confirm?: boolean;
@@ -17,7 +18,8 @@ interface Props {
 }
 
 /** A button that asks the gateway to do something. */
-export function Action({ label, target, action, values, icon, confirm, quiet }: Props) {
+export function Action<Name extends ButtonName>(props: Props<Name>) {
+  const { label, target, action, values, icon, confirm, quiet } = props;
   const { source, attempt } = useView();
   const [stage, setStage] = useState<"ready" | "asking" | "waiting">("ready");
   async function press(event: Event) {
@@ -30,17 +32,16 @@ export function Action({ label, target, action, values, icon, confirm, quiet }: 
   }
   const asking = stage === "asking";
   return (
-    <button
-      type="button"
+    <Button
+      icon={asking ? undefined : icon}
       class={`ir-button${asking ? " ir-asking" : quiet ? " ir-quiet" : ""}`}
       aria-label={`${asking ? "Confirm: " : ""}${label} ${target}`}
       aria-busy={stage === "waiting"}
       onClick={press}
       onBlur={() => asking && setStage("ready")}
     >
-      {icon && !asking && <Icon name={icon} />}
       {asking ? "Confirm" : label}
-    </button>
+    </Button>
   );
 }
 
@@ -51,17 +52,13 @@ export function CellLink({ owner }: { owner: Owner | null }) {
   const label = owner.cell_number ? `cell ${owner.cell_number}` : "cell";
   const { reveal } = shared;
   if (!reveal || !owner.cell_id) return <span title={owner.notebook}>{label}</span>;
+  const go = (event: Event) => {
+    event.stopPropagation();
+    void attempt(() => reveal(owner));
+  };
   return (
-    <button
-      type="button"
-      class="ir-link"
-      title={`Go to this cell of ${owner.notebook}`}
-      onClick={(event) => {
-        event.stopPropagation();
-        void attempt(() => reveal(owner));
-      }}
-    >
+    <Button class="ir-link" title={`Go to this cell of ${owner.notebook}`} onClick={go}>
       {label}
-    </button>
+    </Button>
   );
 }

@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
-import { Surrounding, type Surroundings, useVisible, useWidth } from "./hooks";
+import { useVisible, useWidth, ViewContext, type ViewState } from "./hooks";
 import { Notice } from "./Notice";
 import { finishRendering } from "./rendering";
 import { useDark } from "./theme";
@@ -25,7 +25,7 @@ export function Frame({ source, class: name, children }: Props) {
   const [slow, setSlow] = useState(0);
   const [failure, setFailure] = useState("");
 
-  const view = useMemo<Surroundings>(() => {
+  const view = useMemo<ViewState>(() => {
     async function attempt(work: () => Promise<unknown>) {
       let late = false;
       const timer = setTimeout(() => {
@@ -54,7 +54,7 @@ export function Frame({ source, class: name, children }: Props) {
       onKeyDownCapture={finishRendering}
       onClickCapture={finishRendering}
     >
-      <Surrounding.Provider value={view}>
+      <ViewContext.Provider value={view}>
         <div class="ir-notices">
           {slow > 0 && <Notice tone="warn">{source.slowReason}</Notice>}
           {failure && (
@@ -64,7 +64,7 @@ export function Frame({ source, class: name, children }: Props) {
           )}
         </div>
         {children}
-      </Surrounding.Provider>
+      </ViewContext.Provider>
     </div>
   );
 }

@@ -6,11 +6,12 @@ import type { Sort, SortKey } from "./sorting";
 const HEADER_PIXELS = 26;
 const SPARE_ROWS = 3;
 
+type Width = [leastPixels: number, shareOfTheRest: number];
+
 export interface Column<Row> {
   id: string;
   title: string;
-  /** The least width in pixels, and its share of what is left. */
-  width: [number, number];
+  width: Width;
   cell(row: Row): ComponentChildren;
   key?(row: Row): SortKey;
   numeric?: boolean;
@@ -171,7 +172,7 @@ function Heading<Row>({ column, sort, onSort }: HeadingProps<Row>) {
     >
       {column.key && onSort ? (
         <button type="button" onClick={() => onSort(next)}>
-          <span>{column.title}</span>
+          <span class="ir-text">{column.title}</span>
           {own && <Icon name={own.descending ? "down" : "up"} />}
         </button>
       ) : (
@@ -188,4 +189,14 @@ export function Text({ children, class: name = "" }: { children: string; class?:
       {children}
     </span>
   );
+}
+
+/** A column that shows one text of each row, and sorts by it. */
+export function textColumn<Row>(id: string, width: Width, key: (row: Row) => string, style = "") {
+  const cell = (row: Row) => <Text class={style}>{key(row)}</Text>;
+  return { id, title: id, width, key, cell };
+}
+
+export function buttonColumn<Row>(pixels: number, cell: Column<Row>["cell"]): Column<Row> {
+  return { id: "button", title: "", width: [pixels, 0], pinned: true, cell };
 }

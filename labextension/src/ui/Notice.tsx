@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { Close } from "./Button";
 import { Icon } from "./Icon";
 
 interface Props {
@@ -17,16 +18,12 @@ export function Notice({ tone, stale, onClose, children }: Props) {
     >
       <Icon name={tone === "plain" ? "stop" : "warning"} />
       <span class="ir-gap">{children}</span>
-      {onClose && (
-        <button type="button" class="ir-button ir-quiet" aria-label="Dismiss" onClick={onClose}>
-          <Icon name="cross" />
-        </button>
-      )}
+      {onClose && <Close label="Dismiss" onClick={onClose} />}
     </div>
   );
 }
 
-/** Stands in for a view that has nothing to show yet, and says what would fill it. */
+/** Takes the place of a view that has nothing to show yet, and says what would fill it. */
 export function Empty({ children }: { children: ComponentChildren }) {
   return <div class="ir-empty">{children}</div>;
 }

@@ -9,9 +9,10 @@ const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" 
 
 export function number(value: number, digits = 4): string {
   const size = Math.abs(value);
-  if (size < 1e9 && (Number.isInteger(value) || size >= 1000)) return WHOLE.format(value);
+  const whole = Number.isInteger(value) || size >= 10 ** (digits - 1);
+  if (size < 1e9 && whole) return WHOLE.format(value);
   if (size >= 1e9 || size < 1e-3) return value.toExponential(digits - 2).replace("e+", "e");
-  return size >= 10 ** (digits - 1) ? WHOLE.format(value) : value.toPrecision(digits);
+  return value.toPrecision(digits);
 }
 
 /** A round number, such as an axis label or a count of CPUs, without trailing zeros. */
@@ -49,7 +50,7 @@ export function duration(seconds: number): string {
   if (seconds < 89.5) return `${Math.round(seconds)} s`;
   const minutes = Math.round(seconds / 60);
   if (minutes < 90) return `${minutes} min`;
-  const hours = minutes / 60;
+  const hours = seconds / 3600;
   return hours < 48 ? `${Number(hours.toFixed(1))} h` : `${Math.round(hours / 24)} days`;
 }
 

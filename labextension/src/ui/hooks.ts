@@ -1,11 +1,11 @@
 import { createContext, type RefObject } from "preact";
 import { useContext, useEffect, useLayoutEffect, useReducer, useState } from "preact/hooks";
 import type { Tables } from "../data/rows";
-import type { Source } from "../data/source";
+import { follow, type Source } from "../data/source";
 import type { Problem } from "../data/store";
 
 /** What a `Frame` gives to the views inside it. */
-export interface Surroundings {
+export interface ViewState {
   source: Source;
   /** False when scrolled away or in a hidden tab: nothing is fetched or drawn. */
   visible: boolean;
@@ -15,10 +15,10 @@ export interface Surroundings {
   attempt(work: () => Promise<unknown>): Promise<void>;
 }
 
-export const Surrounding = createContext<Surroundings | null>(null);
+export const ViewContext = createContext<ViewState | null>(null);
 
-export function useView(): Surroundings {
-  const view = useContext(Surrounding);
+export function useView(): ViewState {
+  const view = useContext(ViewContext);
   if (!view) throw new Error("A view must be inside a Frame");
   return view;
 }
@@ -34,16 +34,8 @@ export function useRows<Name extends keyof Tables>(
   const { source, visible } = useView();
   const redraw = useRedraw();
   useLayoutEffect(() => {
-    if (!visible) return;
     // In a task of its own, so that one answer about many large tables does not block the page.
-    const unsubscribe = source.store.subscribe(
-      (changed) => changed.has(name) && setTimeout(redraw),
-    );
-    const release = source.watch([name]);
-    return () => {
-      unsubscribe();
-      release();
-    };
+    if (visible) return follow(source, name, () => setTimeout(redraw));
   }, [source, visible, name, redraw]);
   return source.store.rows(name);
 }

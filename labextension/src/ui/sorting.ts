@@ -16,24 +16,16 @@ export function sortBy<Row>(
   key: (row: Row) => SortKey,
   descending = false,
 ): Row[] {
-  const numbers: [number, Row][] = [];
-  const texts = new Map<string, Row[]>();
-  const missing: Row[] = [];
-  for (const row of rows) {
-    const value = key(row);
-    if (typeof value === "number") numbers.push([value, row]);
-    else if (typeof value !== "string") missing.push(row);
-    else if (!texts.get(value)?.push(row)) texts.set(value, [row]);
-  }
   const sign = descending ? -1 : 1;
-  numbers.sort((a, b) => sign * (a[0] - b[0]));
-  const names = [...texts.keys()].sort((a, b) => sign * byName(a, b));
-  return numbers
-    .map(([, row]) => row)
-    .concat(
-      names.flatMap((name) => texts.get(name) ?? []),
-      missing,
-    );
+  const keyed = rows.map((row) => ({ row, value: key(row) }));
+  const { number = [], string = [] } = Object.groupBy(keyed, ({ value }) => typeof value);
+  number.sort((a, b) => sign * (Number(a.value) - Number(b.value)));
+  // The collator is slow, so it sees each distinct text once.
+  const texts = [...Map.groupBy(string, ({ value }) => String(value))]
+    .sort(([a], [b]) => sign * byName(a, b))
+    .flatMap(([, same]) => same);
+  const missing = keyed.filter(({ value }) => value === null || value === undefined);
+  return [...number, ...texts, ...missing].map(({ row }) => row);
 }
 
 /** The rows in the order that the user chose, with the props that let a `Grid` choose it. */

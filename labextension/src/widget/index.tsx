@@ -3,7 +3,7 @@ import type { AnyModel } from "@anywidget/types";
 import { render } from "preact";
 import { listClusters, serverHasRoutes } from "../data/server";
 import { serverSource } from "../data/serverSource";
-import type { Source } from "../data/source";
+import { ignored, type Source } from "../data/source";
 import { installStyle } from "../ui/theme";
 import { KernelSource } from "./kernelSource";
 import { type Subject, WidgetView } from "./WidgetView";
@@ -11,7 +11,7 @@ import { type Subject, WidgetView } from "./WidgetView";
 /** The server is better where it knows the cluster: it answers while the kernel is busy. */
 async function chooseSource(cluster: string, kernel: Source): Promise<Source> {
   if (!cluster || !serverHasRoutes()) return kernel;
-  const listing = await listClusters().catch(() => undefined);
+  const listing = await listClusters().catch(ignored);
   return listing?.clusters.some(({ id }) => id === cluster) ? serverSource(cluster) : kernel;
 }
 

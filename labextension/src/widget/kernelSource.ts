@@ -1,16 +1,17 @@
 import type { AnyModel } from "@anywidget/types";
-import type { Page } from "../data/rows";
-import { bokehFromServer, serverHasRoutes } from "../data/server";
-import { Refusal, type Source, shared } from "../data/source";
+import type { ButtonName, Changes, Result, Values } from "../data/rows";
+import { bokehFromServer, serverHasRoutes, unwrap } from "../data/server";
+import { type Source, shared } from "../data/source";
 import { type Problem, Store } from "../data/store";
 import { loadBokeh } from "../plots/bokeh";
 
-/** What ipyray/widgets/feed.py sends. */
+/** What ipyray/widgets/row_sender.py sends. */
 type Message =
   | { kind: "changes"; tables: string[]; page: string; last: boolean }
   | { kind: "problem"; problem: Problem }
   | { kind: "answer"; ticket: string; result?: unknown; problem?: Problem }
   | { kind: "bokeh" };
+type Answer = Extract<Message, { kind: "answer" }>;
 
 // The kernel stops sending when it has not been asked for three times as long.
 const RENEW_SECONDS = 10;
@@ -24,7 +25,7 @@ export class KernelSource implements Source {
   private watchers = 0;
   private whole = false;
   private renewal: ReturnType<typeof setInterval> | undefined;
-  private readonly tickets = new Map<string, (answer: Message & { kind: "answer" }) => void>();
+  private readonly tickets = new Map<string, (answer: Answer) => void>();
   private deliverBokeh: ((script: string) => void) | undefined;
 
   constructor(private readonly model: AnyModel) {
@@ -35,21 +36,19 @@ export class KernelSource implements Source {
   watch(): () => void {
     if (this.watchers++ === 0) {
       this.model.send({ kind: "watch", everything: !this.whole });
-      this.renewal = setInterval(() => this.renew(), RENEW_SECONDS * 1000);
+      const renew = () => this.model.send({ kind: "watch", everything: false });
+      this.renewal = setInterval(renew, RENEW_SECONDS * 1000);
     }
     return () => {
       if (--this.watchers === 0) clearInterval(this.renewal);
     };
   }
 
-  act<Result>(name: string, values: Record<string, unknown>): Promise<Result> {
+  async act<Name extends ButtonName>(name: Name, values: Values<Name>): Promise<Result<Name>> {
     const ticket = Math.random().toString(36).slice(2);
-    return new Promise((resolve, reject) => {
-      this.tickets.set(ticket, ({ result, problem }) =>
-        problem ? reject(new Refusal(problem.kind, problem.message)) : resolve(result as Result),
-      );
-      this.model.send({ kind: "act", ticket, name, arguments: values });
-    });
+    const answer = new Promise<Answer>((resolve) => this.tickets.set(ticket, resolve));
+    this.model.send({ kind: "act", ticket, name, arguments: values });
+    return unwrap(await answer).result as Result<Name>;
   }
 
   bokehScript(): Promise<string> {
@@ -60,13 +59,9 @@ export class KernelSource implements Source {
     });
   }
 
-  private renew(): void {
-    this.model.send({ kind: "watch", everything: false });
-  }
-
   private receive(message: Message, buffers: DataView[]): void {
     if (message.kind === "changes") {
-      const page: Page = JSON.parse(message.page);
+      const page: Changes = JSON.parse(message.page);
       this.whole ||= page.reset;
       // After a reload, changes to rows that this page never had are of no use.
       if (!this.whole) return;

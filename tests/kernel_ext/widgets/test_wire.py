@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ipyray.widgets import wire
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 
 _tables = st.dictionaries(
     st.text(max_size=3),
@@ -60,5 +60,14 @@ def test_a_page_can_press_only_buttons(name, arguments):
 
 
 def test_a_loss_is_one_sentence():
-    error = ClusterLost("cluster `a` was lost\n  because  its keeper died")
+    error = ClusterLost("cluster `a` was lost\n  because  its supervisor died")
     assert wire.problem_of(error) == {"kind": "lost", "message": "Cluster `a` was lost."}
+
+
+def test_a_problem_carries_the_code_of_its_error():
+    error = IpyrayError("in any words")._with_code(ErrorCode.OTHERS_HAVE_WORK)
+    assert json.loads(json.dumps(wire.problem_of(error))) == {
+        "kind": "refused",
+        "message": "In any words.",
+        "code": "others_have_work",
+    }

@@ -1,0 +1,119 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import type { TrialRow, TrialState } from "../../../labextension/src/data/rows";
+import {
+  configEntries,
+  curveOf,
+  isBest,
+  rank,
+  STATES,
+  trialEntry,
+} from "../../../labextension/src/sweep/entries";
+import { forSeeds, sweep, trial } from "../madeUp";
+
+function config(seeds: number, ...each: Partial<TrialRow>[]) {
+  const [entry] = configEntries(
+    each.map((fields, n) => trial(n, { group: 0, ...fields })),
+    seeds,
+  );
+  assert.ok(entry);
+  return entry;
+}
+
+test("a config has the mean of its seeds, with Student's interval", () => {
+  const { score, margin, seconds } = config(3, { score: 6 }, { score: 7 }, { score: 8 });
+  assert.deepEqual([score, margin?.toFixed(3), seconds], [7, "2.484", 6]);
+});
+
+test("the interval of many seeds is Student's too", () => {
+  const scores = Array.from({ length: 30 }, (_, n) => ({ score: n % 2 ? 1 : -1 }));
+  // t is 2.045 at 29 degrees of freedom, and the standard error is 1 / sqrt(29).
+  assert.equal(config(30, ...scores).margin?.toFixed(3), "0.380");
+});
+
+test("unfinished seeds count only until one has finished", () => {
+  const running = { state: "running", score: 1 } as const;
+  assert.equal(config(2, running, { ...running, score: 3 }).score, 2);
+  const { score, margin } = config(2, running, { score: 3 });
+  assert.deepEqual([score, margin], [3, null]);
+});
+
+for (const [states, state] of [
+  [["done", "done"], "done"],
+  [["done"], "running"],
+  [["pending"], "pending"],
+  [["done", "failed"], "failed"],
+  [["failed", "running"], "running"],
+] satisfies [TrialState[], TrialState][]) {
+  test(`a config of two seeds that has [${states}] is ${state}`, () => {
+    assert.equal(config(2, ...states.map((state) => ({ state }))).state, state);
+  });
+}
+
+test("a config is the best if one of its seeds is", () => {
+  const entry = config(2, {}, {});
+  assert.deepEqual(
+    [1, 2, null].map((best) => isBest(entry, sweep([], { best }))),
+    [true, false, false],
+  );
+});
+
+test("an entry is made anew only when one of its rows is", () => {
+  const [first, second] = [trial(0), trial(1, { group: 0 })];
+  const [entry] = configEntries([first, second], 2);
+  assert.equal(trialEntry(first), trialEntry(first));
+  assert.equal(configEntries([first, second], 2)[0], entry);
+  assert.equal(configEntries([first, { ...second, score: 4 }], 2)[0]?.score, 4);
+});
+
+test("a curve leaves out what is not finite", () => {
+  const entry = trialEntry(
+    trial(0, {
+      curve: [
+        [1, 5],
+        [2, "nan"],
+        [3, 4],
+      ],
+    }),
+  );
+  assert.deepEqual(curveOf(entry), { xs: [1, 3], ys: [5, 4] });
+});
+
+test("seeds are read at the steps of the longest curve", () => {
+  const entry = config(
+    2,
+    {
+      curve: [
+        [1, 0],
+        [3, 4],
+      ],
+    },
+    {
+      curve: [
+        [1, 2],
+        [2, 4],
+        [4, 9],
+      ],
+    },
+  );
+  const band = { lows: [0, 2, 9], highs: [2, 4, 9] };
+  assert.deepEqual(curveOf(entry), { xs: [1, 2, 4], ys: [1, 3, 9], band });
+});
+
+test("sound trials rank above the others, and by score with the unscored last", () => {
+  forSeeds((random) => {
+    const mode = random.pick(["min", "max"] as const);
+    const scores = [-1, 0, 2, 7, "nan", null] as const;
+    const entries = random
+      .list(20, (n) => trial(n, { state: random.pick(STATES), score: random.pick(scores) }))
+      .map(trialEntry);
+    const ranked = rank(entries, sweep([], { mode }));
+    const sound = entries.filter(({ state }) => state === "done" || state === "running");
+    const expected = (mode === "min" ? [-1, 0, 2, 7] : [7, 2, 0, -1])
+      .flatMap((wanted) => sound.filter(({ score }) => score === wanted))
+      .concat(sound.filter(({ score }) => typeof score !== "number"));
+    assert.deepEqual(ranked.slice(0, sound.length), expected);
+    assert.deepEqual(rank(entries.toReversed(), sweep([], { mode })), ranked);
+    assert.equal(new Set(ranked).size, entries.length);
+  });
+});
