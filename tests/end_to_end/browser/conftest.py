@@ -1,5 +1,7 @@
 """One JupyterLab, browser and cluster serve all the tests of this folder."""
 
+import itertools
+
 import pytest
 
 from ipyray_runtime import registry
@@ -8,6 +10,7 @@ from tests.end_to_end.browser.lab import PATIENCE_SECONDS, Lab, Server, chromium
 from tests.end_to_end.browser.stand_in import StandIn
 
 START = "%load_ext ipyray\n%cluster start --cpus 2 --object-store 80MB"
+_numbers = itertools.count(100)
 
 
 @pytest.fixture(scope="package")
@@ -55,10 +58,16 @@ def lab(shared_lab):
     assert not complaints
 
 
-@pytest.fixture(params=["Light", "Dark"])
+@pytest.fixture(params=["Light", pytest.param("Dark", marks=pytest.mark.long)])
 def theme(request, lab):
     lab.set_theme(request.param)
     return request.param
+
+
+@pytest.fixture
+def name():
+    """For what a test leaves on the shared cluster. It is no part of another test's name."""
+    return f"n{next(_numbers)}"
 
 
 @pytest.fixture
@@ -72,9 +81,9 @@ def notebook(lab):
 
 
 @pytest.fixture
-def stand_in(lab, home, request):
+def stand_in(lab, home, name):
     """A cluster of made-up rows, which the active notebook knows as `client`."""
-    gateway = StandIn(home, name=request.node.originalname[-40:])
+    gateway = StandIn(home, name=f"made-up-{name}")
     lab.use_notebook("shared.ipynb")
     lab.run(gateway.connect)
     yield gateway

@@ -21,7 +21,7 @@ class StandIn:
         self.actions = []
         self.readers = []
         self.detail = {"output": "", "error": ""}
-        self._board = TableStore()
+        self._tables = TableStore()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -44,9 +44,9 @@ class StandIn:
 
         async def write():
             for key, row in rows.items():
-                self._board.put(table, key, row)
+                self._tables.put(table, key, row)
             for key in drop:
-                self._board.drop(table, key)
+                self._tables.drop(table, key)
 
         self._run(write())
 
@@ -84,7 +84,7 @@ class StandIn:
     async def _changes(self, request, _context):
         self.readers.append(tables := list(request.tables))
         try:
-            changes = await self._board.changes(tables, request.since, request.wait)
+            changes = await self._tables.changes(tables, request.since, request.wait)
         finally:
             self.readers.remove(tables)
         return pb.Json(text=json.dumps(changes, allow_nan=False))

@@ -7,14 +7,14 @@ import signal
 import sys
 
 import psutil
+import pytest
 
+from ipyray_runtime.cluster.shutdown import shut_down
 from tests.end_to_end.browser.lab import expect, wait_until
 
-BUSY = """
-import pathlib, time
-while not pathlib.Path("{}").exists():
-    time.sleep(0.05)
-"""
+SLEEP = "import time\ntime.sleep(600)"
+ACTOR = "%%actor {} {}\nimport os\ndef pid(): return os.getpid()"
+KEEP = "%%remote --keep {0} --node head\nimport numpy\n{0} = numpy.random.random(5_000_000)"
 
 
 def press_twice(region, label):
@@ -22,130 +22,225 @@ def press_twice(region, label):
     region.get_by_label(f"Confirm: {label}", exact=True).click()
 
 
-def test_a_job_is_cancelled_while_the_kernel_is_busy_and_after_it_is_killed(notebook, theme):
-    lab, jobs = notebook, notebook.section("Jobs")
-    expect(lab.panel).to_contain_text("The cluster of shared.ipynb")
-    names = (f"first_{theme}", f"second_{theme}")
-    for name in names:
-        lab.run(f"%%remote {name} --bg\nimport time\ntime.sleep(600)")
-    # A queued job's row also names the job that it waits for.
-    first, second = (
-        jobs.get_by_role("row").filter(has=lab.page.get_by_text(name, exact=True)) for name in names
-    )
-    expect(first).to_contain_text("running")
-    expect(second).to_contain_text("running")
-    expect(lab.page.locator(".ir-status")).to_contain_text("Ray default · 2/2 CPU · 2 jobs")
-    kernel = int(lab.run("import os; print(os.getpid())").printed)
+def toast(lab, text):
+    return lab.page.locator(".Toastify__toast").filter(has_text=text)
 
-    busy = lab.start_cell(BUSY.format("never"))
-    jobs.get_by_label(f"Cancel job first_{theme}").click()
-    expect(first).to_contain_text("cancelled")
+
+def death(lab, text):
+    return lab.section("Deaths").locator(".ir-incident").filter(has_text=text).first
+
+
+def answer_dialog(lab, button):
+    lab.page.locator(".jp-Dialog").get_by_role("button", name=button, exact=True).click()
+
+
+@pytest.fixture
+def job(notebook, name):
+    """The panel's row of a running job."""
+    notebook.run(f"%%remote {name} --bg\n{SLEEP}")
+    # A queued job's row also names the job that it waits for.
+    named = notebook.page.get_by_text(name, exact=True)
+    row = notebook.section("Jobs").get_by_role("row").filter(has=named)
+    expect(row).to_contain_text("running")
+    yield row
+    if (cancel := row.get_by_label(f"Cancel job {name}")).count():
+        cancel.click()
+        expect(row).to_contain_text("cancelled")
+
+
+def test_the_panel_and_the_status_bar_show_the_notebooks_cluster(notebook, theme, job):
+    expect(notebook.panel).to_contain_text("The cluster of shared.ipynb")
+    expect(notebook.page.locator(".ir-status")).to_contain_text("Ray default · 1/2 CPU · 1 job")
+
+
+def test_a_job_is_cancelled_while_the_kernel_is_busy(notebook, job, name):
+    busy = notebook.start_cell(SLEEP)
+    job.get_by_label(f"Cancel job {name}").click()
+    expect(job).to_contain_text("cancelled")
     assert not busy.finished
 
+
+@pytest.mark.long
+def test_a_job_is_cancelled_after_the_kernel_is_killed(notebook, job, name):
+    kernel = int(notebook.run("import os; print(os.getpid())").printed)
     os.kill(kernel, signal.SIGKILL)
-    lab.page.locator(".jp-Dialog").get_by_role("button", name="Ok").click()
-    expect(lab.panel).to_contain_text("Not connected to shared.ipynb")
-    jobs.get_by_label(f"Cancel job second_{theme}").click()
-    expect(second).to_contain_text("cancelled")
+    answer_dialog(notebook, "Ok")
+    expect(notebook.panel).to_contain_text("Not connected to shared.ipynb")
+    job.get_by_label(f"Cancel job {name}").click()
+    expect(job).to_contain_text("cancelled")
 
 
-def test_a_killed_actor_and_a_killed_node_are_explained_and_lead_to_their_cell(notebook, theme):
-    lab, deaths = notebook, notebook.section("Deaths")
-    toasts = lab.page.locator(".Toastify__toast")
-    lab.run(f"%cluster add-node --cpus 1 --resources far_{theme}=1")
-    source = "%%actor {} {}\nimport os\ndef pid(): return os.getpid()"
-    near = lab.run(source.format(f"near_{theme}", "--node head"))
-    far = lab.run(source.format(f"far_{theme}", f"--resources far_{theme}=1"))
-    pids = lab.run(f"print(near_{theme}.pid())")
-    widget = lab.run("%cluster status").widget
-    expect(widget.get_by_label("Live actors")).to_contain_text(f"near_{theme}")
+@pytest.fixture
+def killed_actor(notebook, name):
+    """The cell of an actor that has been killed."""
+    cell = notebook.run(ACTOR.format(name, "--node head"))
+    os.kill(int(notebook.run(f"print({name}.pid())").printed), signal.SIGKILL)
+    return cell
 
-    os.kill(int(pids.printed), signal.SIGKILL)
-    toast = toasts.filter(has_text=f"near_{theme}")
-    expect(toast).to_contain_text("SIGKILL")
-    toast.get_by_role("button", name="Go to cell").click()
-    wait_until(lambda: lab.active_cell() == near.id, "the actor's cell")
-    death = deaths.locator(".ir-incident").filter(has_text=f"near_{theme}")
-    death.get_by_role("button", expanded=False).click()
-    expect(death.locator(".ir-chain")).to_contain_text(re.compile("ActorDied.*SIGKILL", re.DOTALL))
 
-    node = lab.server.cluster("default").nodes[-1]
+@pytest.mark.long
+def test_a_live_actor_is_listed_and_is_killed_from_its_button(notebook, name):
+    notebook.run(ACTOR.format(name, "--node head"))
+    widget = notebook.run("%cluster status").widget
+    expect(widget.get_by_label("Live actors")).to_contain_text(name)
+    press_twice(widget, f"Kill actor {name}")
+    expect(widget.get_by_role("row").filter(has_text=name)).to_have_count(0)
+
+
+@pytest.mark.long
+def test_the_notification_of_a_killed_actor_leads_to_its_cell(notebook, killed_actor, name):
+    expect(toast(notebook, name)).to_contain_text("SIGKILL")
+    toast(notebook, name).get_by_role("button", name="Go to cell").click()
+    wait_until(lambda: notebook.active_cell() == killed_actor.id, "the actor's cell")
+
+
+@pytest.mark.long
+def test_a_killed_actor_is_explained(notebook, theme, killed_actor, name):
+    death(notebook, name).get_by_role("button", expanded=False).click()
+    chain = death(notebook, name).locator(".ir-chain")
+    expect(chain).to_contain_text(re.compile("ActorDied.*SIGKILL", re.DOTALL))
+
+
+@pytest.fixture
+def far_node(notebook, name):
+    """A node for the test to kill, and the cell of an actor on it."""
+    notebook.run(f"%cluster add-node --cpus 1 --resources {name}=1")
+    cell = notebook.run(ACTOR.format(name, f"--resources {name}=1"))
+    return notebook.server.cluster("default").nodes[-1], cell
+
+
+@pytest.mark.long
+def test_a_killed_node_is_explained_and_leads_to_the_cell_of_its_actor(notebook, far_node, name):
+    lab, (node, cell) = notebook, far_node
     node.raylet.signal(signal.SIGKILL)
-    toast = toasts.filter(has_text=node.name)
-    expect(toast).to_contain_text("Go to cell")  # once the casualties are known
-    toast.get_by_role("button", name="Explain").click()
-    death = deaths.locator(".ir-incident").filter(has_text=node.name).first
-    expect(death.locator(".ir-chain")).to_contain_text("SIGKILL")
+    expect(toast(lab, node.name)).to_contain_text("Go to cell")  # once the casualties are known
+    toast(lab, node.name).get_by_role("button", name="Explain").click()
+    expect(death(lab, node.name).locator(".ir-chain")).to_contain_text("SIGKILL")
+
+    lab.command("launcher:create")
+    casualty = death(lab, node.name).locator(".ir-casualties li").filter(has_text=name)
+    casualty.get_by_role("button").click()
+    wait_until(lambda: lab.active_cell() == cell.id, "the cell of the actor on that node")
+
+
+@pytest.mark.long
+def test_a_killed_node_keeps_its_row_with_its_cause(notebook, theme, far_node):
+    node, _ = far_node
+    widget = notebook.run("%cluster status").widget
+    node.raylet.signal(signal.SIGKILL)
     widget.scroll_into_view_if_needed()
-    for view in (lab.section("Nodes"), widget.get_by_role("grid", name="Nodes")):
+    for view in (notebook.section("Nodes"), widget.get_by_role("grid", name="Nodes")):
         row = view.get_by_role("row").filter(has_text=node.name)
         expect(row).to_contain_text(re.compile("dead.*SIGKILL"))
     expect(widget.get_by_label("Deaths")).to_contain_text(node.name)
-    lab.command("launcher:create")
-    death.locator(".ir-casualties li").filter(has_text=f"far_{theme}").get_by_role("button").click()
-    wait_until(lambda: lab.active_cell() == far.id, "the cell of the actor on that node")
 
 
-def test_the_memory_view_names_a_kept_array_shows_spilling_and_releases_it(notebook, theme):
-    lab = notebook
-    names = [f"{word}_{theme}" for word in ("one", "two", "three")]
-    keep = "%%remote --keep {0} --node head\nimport numpy\n{0} = numpy.random.random(5_000_000)"
-    cells = [lab.run(keep.format(name)) for name in names]
-    number = cells[0].node.locator(".jp-InputPrompt").inner_text().strip("[]: ")
-    view = lab.run("%cluster memory")
+@pytest.mark.long
+def test_the_memory_view_names_a_kept_array_and_releases_it(notebook, name):
+    cell = notebook.run(KEEP.format(name))
+    number = cell.node.locator(".jp-InputPrompt").inner_text().strip("[]: ")
+    view = notebook.run("%cluster memory").widget
+    row = view.get_by_role("row").filter(has_text=name)
+    expect(row).to_contain_text(f"{name}numpy.ndarraykept value40 MBcell {number}")
 
-    row = view.widget.get_by_role("row").filter(has_text=names[0])
-    expect(row).to_contain_text(f"{names[0]}numpy.ndarraykept value40 MBcell {number}")
-    expect(view.widget).to_contain_text("spilled to disk")
-    expect(view.widget.locator(".ir-plot")).to_have_attribute("aria-busy", "false")
-
-    press_twice(view.widget, f"Release {names[0]}")
-    for name in names[1:]:
-        press_twice(lab.section("Object store"), f"Release {name}")
-    expect(view.widget.get_by_role("row").filter(has_text=theme)).to_have_count(0)
-    expect(view.widget).to_contain_text("nothing spilled")
-    lost = lab.run(f"try: {names[0]}.get()\nexcept Exception as error: print(type(error).__name__)")
+    press_twice(view, f"Release {name}")
+    expect(row).to_have_count(0)
+    lost = notebook.run(f"try: {name}.get()\nexcept Exception as e: print(type(e).__name__)")
     assert lost.printed == "ObjectLost\n"
 
 
-def test_the_panel_starts_follows_and_stops_a_cluster_of_another_kernel(notebook):
-    lab, title = notebook, notebook.panel.locator("h2")
-    lab.set_theme("Light")
-    spec = lab.server.kernels / "other/kernel.json"
-    spec.parent.mkdir(parents=True)
-    command = ["env", "FROM_THE_KERNEL=1", sys.executable, "-m", "ipykernel_launcher"]
-    fields = {"display_name": "other", "language": "python"}
-    spec.write_text(json.dumps({"argv": [*command, "-f", "{connection_file}"], **fields}))
-    lab.page.evaluate("async () => { await jupyterapp.serviceManager.kernelspecs.refreshSpecs(); }")
-    lab.new_notebook("other.ipynb", kernel="other")
+@pytest.mark.long
+def test_the_memory_view_shows_spilling_until_the_values_are_released(notebook, theme, name):
+    names = [f"{name}_{letter}" for letter in "abc"]
+    for each in names:
+        notebook.run(KEEP.format(each))
+    view = notebook.run("%cluster memory").widget
+    expect(view).to_contain_text("spilled to disk")
+    expect(view.locator(".ir-plot")).to_have_attribute("aria-busy", "false")
 
+    for each in names:
+        press_twice(notebook.section("Object store"), f"Release {each}")
+    expect(view.get_by_role("row").filter(has_text=name)).to_have_count(0)
+    expect(view).to_contain_text("nothing spilled")
+
+
+def start_from_the_panel(lab, name):
     clusters = lab.section("Clusters")
-    clusters.get_by_role("button", name="New cluster").click()
-    clusters.get_by_label("Name").fill("no/such name")
-    clusters.get_by_role("button", name="Start cluster").click()
-    expect(clusters.get_by_role("alert")).to_contain_text("cannot name a cluster")
-    clusters.get_by_label("Name").fill(" second ")
+    # The form stays open after a refusal.
+    if not clusters.get_by_label("Start a cluster").count():
+        clusters.get_by_role("button", name="New cluster").click()
+    clusters.get_by_label("Name").fill(name)
     clusters.get_by_label("CPUs each").fill("1")
     clusters.get_by_role("button", name="Start cluster").click()
-    expect(title).to_have_text("second")
-    expect(lab.panel.locator("header")).to_contain_text("0 of 1")
-    supervisor = lab.server.cluster("second").supervisor
-    assert psutil.Process(supervisor.pid).environ()["FROM_THE_KERNEL"] == "1"
-
-    lab.run("%load_ext ipyray\n%cluster start --name second")
-    lab.set_theme("Dark")
-    for name, cluster in (("shared.ipynb", "default"), ("other.ipynb", "second")):
-        lab.open_notebook(name)
-        expect(lab.panel.locator("header")).to_contain_text(f"The cluster of {name}")
-        expect(title).to_have_text(cluster)
-
-    lab.panel.get_by_label("Stop cluster second").click()
-    lab.page.locator(".jp-Dialog").get_by_role("button", name="Stop").click()
-    expect(clusters).not_to_contain_text("second")
-    wait_until(lambda: not supervisor.is_alive(), "the cluster to end")
-    assert lab.server.cluster("default").is_running()
 
 
+@pytest.mark.long
+def test_the_panel_refuses_a_bad_name_for_a_cluster(notebook):
+    start_from_the_panel(notebook, "no/such name")
+    expect(notebook.section("Clusters").get_by_role("alert")).to_contain_text(
+        "cannot name a cluster"
+    )
+    notebook.section("Clusters").get_by_label("Dismiss").click()
+
+
+@pytest.fixture
+def second(notebook, name):
+    """The record of a cluster that the panel started for a notebook with another kernel."""
+    spec = notebook.server.kernels / name / "kernel.json"
+    spec.parent.mkdir(parents=True)
+    command = ["env", "FROM_THE_KERNEL=1", sys.executable, "-m", "ipykernel_launcher"]
+    fields = {"display_name": name, "language": "python"}
+    spec.write_text(json.dumps({"argv": [*command, "-f", "{connection_file}"], **fields}))
+    refresh = "async () => { await jupyterapp.serviceManager.kernelspecs.refreshSpecs(); }"
+    notebook.page.evaluate(refresh)
+    notebook.new_notebook(f"{name}.ipynb", kernel=name)
+    start_from_the_panel(notebook, f" {name} ")
+    expect(notebook.panel.locator("h2")).to_have_text(name)
+    yield notebook.server.cluster(name)
+    if record := notebook.server.cluster(name):
+        shut_down(record, "the test has ended", normal=True)
+
+
+@pytest.mark.long
+def test_the_panel_starts_a_cluster_with_the_python_of_the_kernel(notebook, second):
+    expect(notebook.panel.locator("header")).to_contain_text("0 of 1")
+    assert psutil.Process(second.supervisor.pid).environ()["FROM_THE_KERNEL"] == "1"
+
+
+@pytest.mark.long
+def test_the_panel_follows_the_active_notebook(notebook, second, name):
+    notebook.run(f"%load_ext ipyray\n%cluster start --name {name}")
+    for path, cluster in (("shared.ipynb", "default"), (f"{name}.ipynb", name)):
+        notebook.open_notebook(path)
+        expect(notebook.panel.locator("header")).to_contain_text(f"The cluster of {path}")
+        expect(notebook.panel.locator("h2")).to_have_text(cluster)
+
+
+@pytest.mark.long
+def test_the_panel_stops_one_cluster_and_no_other(notebook, second, name):
+    notebook.panel.get_by_label(f"Stop cluster {name}").click()
+    answer_dialog(notebook, "Stop")
+    expect(notebook.section("Clusters")).not_to_contain_text(name)
+    wait_until(lambda: not second.supervisor.is_alive(), "the cluster to end")
+    assert notebook.server.cluster("default").is_running()
+
+
+@pytest.mark.long
+def test_stopping_asks_again_if_another_notebook_has_work(notebook, second, name):
+    notebook.run(f"%load_ext ipyray\n%cluster start --name {name}")
+    notebook.run(f"%%remote work --bg\n{SLEEP}")
+    notebook.open_notebook("shared.ipynb")
+    notebook.section("Clusters").get_by_role("button", name=name).click()
+    notebook.panel.get_by_label(f"Stop cluster {name}").click()
+    answer_dialog(notebook, "Stop")
+    expect(notebook.page.locator(".jp-Dialog")).to_contain_text(f"{name}.ipynb")
+    assert second.supervisor.is_alive()
+
+    answer_dialog(notebook, "Stop anyway")
+    wait_until(lambda: not second.supervisor.is_alive(), "the cluster to end")
+
+
+@pytest.mark.long
 def test_a_lost_login_is_shown_as_such_and_not_as_an_empty_cluster(notebook):
     lab = notebook
     expect(lab.panel.locator("h2")).to_have_text("default")

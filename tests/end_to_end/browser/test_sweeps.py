@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 from PIL import Image
 
 from tests.end_to_end.browser.lab import expect, wait_until
@@ -50,23 +51,77 @@ def marked_pixels(plot, theme):
     return sum(count for count, colour in colours if colour == MARKED[theme])
 
 
-def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, theme):
-    name = f"waiting_{theme}"
-    cell = notebook.start_cell(GATED.format(name=name, flags=""))
-    curves = cell.widget.locator(".ir-plot").first
+def start(lab, name, flags=""):
+    """The cell of a sweep whose two running trials have reported once."""
+    allow(lab, name, 1)
+    cell = lab.start_cell(GATED.format(name=name, flags=flags))
     expect(cell.button("2 running")).to_be_visible()
-    allow(notebook, name, 1)
-    expect(curves).to_have_attribute("aria-label", "2 learning curves of loss")
-    expect(curves).to_have_attribute("aria-busy", "false")
-    assert cell.trials == [0, 1]
-    assert marked_pixels(curves, theme) == 0
+    expect(curves_of(cell)).to_have_attribute("aria-label", "2 learning curves of loss")
+    expect(curves_of(cell)).to_have_attribute("aria-busy", "false")
+    return cell
 
-    for _ in ("ascending", "descending"):
-        cell.button("rate").click()
-    cell.widget.get_by_label("Filter trials").fill("rate < 3")
-    cell.row(1).click()
+
+def curves_of(cell):
+    return cell.widget.locator(".ir-plot").first
+
+
+@pytest.fixture
+def waiting(notebook, name):
+    yield (cell := start(notebook, name))
+    allow(notebook, name, 7)
+    cell.wait()
+
+
+@pytest.fixture
+def background(notebook, name):
+    yield start(notebook, name, "--bg").wait()
+    allow(notebook, name, 7)
+    notebook.run(f"{name}.wait()")
+
+
+def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, waiting, name):
+    assert waiting.trials == [0, 1]
+    allow(notebook, name, 2)
+    expect(waiting.row(1).locator("b")).to_have_text("198")
+
+    waiting.button("Stop trial 0").click()
+    expect(waiting.row(0)).to_contain_text("stopped")
+    expect(waiting.button("2 running")).to_be_visible()
+    assert not waiting.finished
+
+    allow(notebook, name, 7)
+    waiting.wait()
+    expect(waiting.widget.locator("header")).to_contain_text("best loss 193 trial 1")
+    assert notebook.run(f"print(*{name}.trials.state)").printed == "stopped done done\n"
+
+
+@pytest.mark.long
+def test_the_selected_trial_is_marked_as_its_curve_grows(notebook, theme, waiting, name):
+    curves = curves_of(waiting)
+    assert marked_pixels(curves, theme) == 0
+    waiting.row(1).click()
     wait_until(lambda: marked_pixels(curves, theme) > 0, "the marked point")
-    row, canvas = cell.row(1).element_handle(), curves.locator("canvas").first.element_handle()
+    allow(notebook, name, 6)
+    wait_until(lambda: marked_pixels(curves, theme) > 200, "the marked curve")
+    expect(curves).to_have_attribute("aria-label", "2 learning curves of loss; trial 1 is marked")
+
+
+@pytest.mark.long
+def test_new_rows_keep_the_order_the_filter_and_the_selection(notebook, waiting, name):
+    for _ in ("ascending", "descending"):
+        waiting.button("rate").click()
+    waiting.widget.get_by_label("Filter trials").fill("rate < 3")
+    waiting.row(1).click()
+    allow(notebook, name, 7)
+    expect(waiting.button("3 done")).to_be_visible()
+    assert waiting.trials == [1, 0]
+    expect(waiting.row(1)).to_have_attribute("aria-selected", "true")
+
+
+@pytest.mark.long
+def test_a_report_reaches_its_row_and_curve_within_a_second(notebook, waiting, name):
+    row = waiting.row(1).element_handle()
+    canvas = curves_of(waiting).locator("canvas").first.element_handle()
     delays = []
     for step in range(2, 7):
         before = canvas.evaluate("canvas => canvas.toDataURL()")
@@ -77,52 +132,46 @@ def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, the
     # A loaded machine can hold up any one of them.
     assert statistics.median(delays) < 1
     assert max(delays) < 60
-    assert cell.trials == [1, 0]
-    expect(cell.row(1)).to_have_attribute("aria-selected", "true")
-    expect(curves).to_have_attribute("aria-label", "2 learning curves of loss; trial 1 is marked")
-    wait_until(lambda: marked_pixels(curves, theme) > 200, "the marked curve")
-
-    cell.button("Stop trial 0").click()
-    expect(cell.row(0)).to_contain_text("stopped")
-    expect(cell.button("2 running")).to_be_visible()
-    assert cell.trials == [1, 0]
-    assert not cell.finished
-
-    allow(notebook, name, 7)
-    cell.wait()
-    expect(cell.widget.locator("header")).to_contain_text("best loss 193 trial 1")
-    assert notebook.run(f"print(*{name}.trials.state)").printed == "stopped done done\n"
 
 
-def test_a_background_sweep_is_live_after_a_reload_and_saved_as_it_ended(notebook, theme):
-    name = f"reloaded_{theme}"
-    allow(notebook, name, 1)
-    cell = notebook.run(GATED.format(name=name, flags="--bg"))
-    expect(cell.row(0)).to_contain_text("99")
-    notebook.save()
-
-    notebook.reload()
-    began = time.monotonic()
+def reload(lab, cell):
+    lab.save()
+    lab.reload()
     cell.find_again()
-    expect(notebook.section("Sweeps")).to_contain_text(f"{name}running")
-    expect(cell.row(0)).to_be_visible()
-    print(f"Seconds from a restored page to live views: {time.monotonic() - began:.2f}")
-    notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
+    expect(cell.row(0)).to_contain_text("99")
+
+
+@pytest.mark.long
+def test_a_background_sweep_is_live_after_a_reload(notebook, theme, background, name):
+    reload(notebook, background)
+    sweeps = notebook.section("Sweeps")
+    expect(sweeps).to_contain_text(f"{name}running")
+    sweeps.get_by_label(f"Trials of {name}").click()
     allow(notebook, name, 2)
-    expect(notebook.section("Sweeps").locator("[data-key=t0]")).to_contain_text("98")
-    expect(cell.row(0)).to_contain_text("98")
+    expect(sweeps.locator("[data-key=t0]")).to_contain_text("98")
+    expect(background.row(0)).to_contain_text("98")
+    sweeps.get_by_label(f"Trials of {name}").click()
 
-    cell.button(f"Pause sweep {name}").click()
-    cell.button(f"Resume sweep {name}").click()
+
+@pytest.mark.long
+def test_a_sweep_that_ends_after_a_reload_is_saved_as_it_ended(notebook, background, name):
+    reload(notebook, background)
     allow(notebook, name, 7)
-    expect(cell.button("3 done")).to_be_visible()
-    cell.widget.get_by_label("Samples to add").fill("1")
-    cell.button(f"Add samples to sweep {name}").click()
-    expect(cell.widget.get_by_role("progressbar")).not_to_have_attribute("aria-valuemax", "3")
-    wait_until(lambda: f"Sweep {name}: done" in json.dumps(cell.outputs), "the final static view")
-    notebook.section("Sweeps").get_by_label(f"Trials of {name}").click()
+    wait_until(lambda: f"Sweep {name}: done" in json.dumps(background.outputs), "the static view")
 
 
+@pytest.mark.long
+def test_a_sweep_is_paused_resumed_and_extended_from_its_buttons(notebook, background, name):
+    background.button(f"Pause sweep {name}").click()
+    background.button(f"Resume sweep {name}").click()
+    allow(notebook, name, 7)
+    expect(background.button("3 done")).to_be_visible()
+    background.widget.get_by_label("Samples to add").fill("1")
+    background.button(f"Add samples to sweep {name}").click()
+    expect(background.widget.get_by_role("progressbar")).not_to_have_attribute("aria-valuemax", "3")
+
+
+@pytest.mark.long
 def test_a_widget_whose_model_comes_between_two_polls_is_drawn_all_the_same(notebook):
     cell = notebook.run("%cluster nodes")
     notebook.save()
@@ -133,6 +182,7 @@ def test_a_widget_whose_model_comes_between_two_polls_is_drawn_all_the_same(note
     expect(cell.widget.get_by_role("grid", name="Nodes")).to_contain_text("head")
 
 
+@pytest.mark.long
 def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
     allow(notebook, "held", 1)
     cell = notebook.start_cell(GATED.format(name="held", flags=""))
@@ -149,6 +199,7 @@ def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
     sweeps.get_by_label("Trials of held").click()
 
 
+@pytest.mark.long
 def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebook, tmp_path):
     empty = notebook.save().stat().st_size
     cell = notebook.run(

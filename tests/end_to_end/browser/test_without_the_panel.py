@@ -6,6 +6,8 @@ from tests.end_to_end.browser import made_up
 from tests.end_to_end.browser.lab import Lab, Server, expect, wait_until
 from tests.end_to_end.browser.stand_in import StandIn
 
+pytestmark = pytest.mark.long
+
 BLOCK = """
 import pathlib, time
 sweep_view(LiveSweep(client, "sweep")).show()
@@ -40,15 +42,26 @@ def reload_until_live(lab, cell):
         expect(cell.saved_view).to_be_visible()
 
 
-def test_widgets_are_live_and_a_button_says_what_it_waits_for(bare):
+@pytest.fixture
+def blocked(bare):
+    """A cell that shows a sweep, and runs until the file `go` exists."""
     lab, gateway = bare
-    expect(lab.page.get_by_title("Ray cluster")).to_have_count(0)
-    gateway.put_sweep([made_up.trial(0, "running", reports=3)])
+    gateway.put_sweep([made_up.trial(0, "running", score=0.25)])
     cell = lab.start_cell(gateway.connect + BLOCK)
-
     expect(cell.widget.locator(".ir-plot[aria-busy=false]")).to_have_count(2)
-    gateway.put("trials/sweep", [made_up.trial(0, "running", score=0.25)])
-    expect(cell.row(0)).to_contain_text("0.2500")
+    return lab, gateway, cell
+
+
+def test_a_widget_is_live_while_its_cell_runs(blocked):
+    lab, gateway, cell = blocked
+    expect(lab.page.get_by_title("Ray cluster")).to_have_count(0)
+    gateway.put("trials/sweep", [made_up.trial(0, "running", score=0.75)])
+    expect(cell.row(0)).to_contain_text("0.7500")
+    assert not cell.finished
+
+
+def test_a_button_says_that_it_waits_for_the_kernel(blocked):
+    lab, gateway, cell = blocked
     cell.button("Stop trial 0").click()
     expect(cell.widget.get_by_role("status")).to_contain_text("Waiting for the kernel")
     assert not cell.finished
@@ -58,6 +71,10 @@ def test_widgets_are_live_and_a_button_says_what_it_waits_for(bare):
     assert gateway.actions == [("trial.stop", {"sweep": "sweep", "trial": 0})]
     expect(cell.widget.get_by_role("status")).to_have_count(0)
 
+
+def test_a_widget_is_live_after_a_reload(blocked):
+    lab, _, cell = blocked
+    (lab.server.root / "go").touch()
     cell.wait()
     lab.save()
     reload_until_live(lab, cell)
