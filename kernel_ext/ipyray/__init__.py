@@ -4,20 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ipyray import errors
+from ipyray_runtime.sweeps import tune
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from ipyray.api.actors import actor, actor_logs, kill_actor, restart_actor
+    from ipyray.api.actors import actor_logs, kill_actor, restart_actor
     from ipyray.api.clusters import attach, cluster, clusters, detach, restart, start, stop
-    from ipyray.api.functions import RemoteFunction, remote
+    from ipyray.api.functions import RemoteFunction, actor, remote, sweep
     from ipyray.api.names import get
     from ipyray.cells.explanation import Explanation, why
     from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
     from ipyray.handles.cluster import Cluster
     from ipyray.handles.job import Job
     from ipyray.handles.ref import Ref
-    from ipyray.sweeps import Sweep, Trial, load_sweep, sweep, tune
+    from ipyray.sweeps.handle import Sweep
+    from ipyray.sweeps.stored import load_sweep
+    from ipyray.sweeps.trial import Trial
 
 __version__ = "0.1.0"
 
@@ -54,16 +57,18 @@ __all__ = [
 
 # Each name is imported on first use, which keeps `%load_ext ipyray` quick.
 _HOMES = {
-    "api.actors": ("actor", "actor_logs", "kill_actor", "restart_actor"),
+    "api.actors": ("actor_logs", "kill_actor", "restart_actor"),
     "api.clusters": ("attach", "cluster", "clusters", "detach", "restart", "start", "stop"),
-    "api.functions": ("RemoteFunction", "remote"),
+    "api.functions": ("RemoteFunction", "actor", "remote", "sweep"),
     "api.names": ("get",),
     "cells.explanation": ("Explanation", "why"),
     "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),
     "handles.cluster": ("Cluster",),
     "handles.job": ("Job",),
     "handles.ref": ("Ref",),
-    "sweeps": ("Sweep", "Trial", "load_sweep", "sweep", "tune"),
+    "sweeps.handle": ("Sweep",),
+    "sweeps.stored": ("load_sweep",),
+    "sweeps.trial": ("Trial",),
 }
 
 

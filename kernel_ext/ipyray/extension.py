@@ -4,14 +4,13 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 
 from ipyray import session
 from ipyray.cells import raised
-from ipyray.handles import lifetime
 from ipyray.magics import completion
 from ipyray.magics.actor import ActorMagics
 from ipyray.magics.cluster import ClusterMagics
 from ipyray.magics.remote import RemoteMagics
 from ipyray.magics.tune import TuneMagics
 from ipyray.magics.why import WhyMagics
-from ipyray.session import plain_ray
+from ipyray.session import lifetime, plain_ray
 from ipyray_runtime import process_state
 
 _MAGICS = (ClusterMagics, RemoteMagics, ActorMagics, TuneMagics, WhyMagics)

@@ -16,7 +16,7 @@ from tornado import web
 import ipyray
 from ipyray import errors, tune
 from ipyray.cli import main
-from ipyray.magics import actor, cluster_flags, remote, why
+from ipyray.magics import actor, cluster, remote, why
 from ipyray.magics import tune as tune_magic
 from ipyray.session.settings import Ipyray
 from ipyray.sweeps.rollout import Episode, Policy
@@ -182,7 +182,7 @@ def test_a_magics_flags(grammar, page, flags):
 
 
 def test_the_verbs_of_cluster_and_actor():
-    assert {verb: spelt(grammar) for verb, grammar in cluster_flags.VERBS.items()} == {
+    assert {verb: spelt(grammar) for verb, grammar in cluster.VERBS.items()} == {
         verb: set(flags.split()) for verb, flags in CLUSTER_VERBS.items()
     }
     assert actor.VERBS == ("list", "kill", "restart", "logs")

@@ -5,15 +5,15 @@ import os
 from collections.abc import Mapping
 
 from ipyray import session
-from ipyray.api.names import describe_holdings
-from ipyray.api.options import cluster_options
+from ipyray.cells.output import CellOutput
+from ipyray.flags.cluster import cluster_options
 from ipyray.handles.cluster import Cluster
-from ipyray.session import plain_ray
+from ipyray.session import attaching, plain_ray
 from ipyray.text import cluster_status, quantities
 from ipyray_runtime import registry
 from ipyray_runtime.cluster import control
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry import ClusterRecord
 
 
 def start(
@@ -31,8 +31,8 @@ def start(
 
     >>> ipyray.start(nodes=2, cpus=4)
     """
-    options = cluster_options(nodes, cpus, gpus, memory, resources, object_store, idle_timeout)
-    return _start(name or session.current().settings.cluster, options)
+    options = cluster_options(start, locals())
+    return Cluster(session.current().start(name, options))
 
 
 def attach(
@@ -52,23 +52,19 @@ def attach(
 
     >>> ipyray.attach("auto")
     """
-    from ipyray.cells.output import CellOutput
-    from ipyray.session import attaching
-
-    options = cluster_options(None, None, None, None, None, None, idle_timeout)
+    options = cluster_options(attach, locals())
     with plain_ray.users_own_settings():
-        record = attaching.reach(address, name, options, fingerprint, token_file, tls=tls)
+        record = attaching.attach(address, name, options, fingerprint, token_file, tls=tls)
     current = session.current()
-    if (old := current.joined(record.id)) and not attaching.is_same_way(old.cluster, record):
+    if (old := current.joined(record.id)) and not attaching.has_same_access(old.cluster, record):
         current.leave(old.cluster)
-    joined = join(record, "Attached to")
-    connection = current.connection()
+    connection = current.choose(record, "Attached to")
     with contextlib.closing(CellOutput()) as output:
         notes = connection.node_survey.refresh(connection.presence.heartbeat, output.status)
         output.clear_status()
     for note in notes:
         print(note)
-    return joined
+    return Cluster(record)
 
 
 def restart(
@@ -84,7 +80,7 @@ def restart(
     idle_timeout: quantities.Duration | None = None,
 ) -> Cluster:
     """Stop a local cluster and start it again, with its old options but for those given."""
-    changes = cluster_options(nodes, cpus, gpus, memory, resources, object_store, idle_timeout)
+    changes = cluster_options(restart, locals())
     name, record = _named(name)
     if record and record.kind != "local":
         raise IpyrayError(
@@ -92,7 +88,9 @@ def restart(
         )
     if record:
         _stop(record, force)
-    return _start(name, record.options.but(changes) if record else changes)
+    return Cluster(
+        session.current().start(name, record.options.but(changes) if record else changes)
+    )
 
 
 def stop(name: str | None = None, *, force: bool = False) -> None:
@@ -127,26 +125,6 @@ def cluster() -> Cluster:
 def clusters() -> list[Cluster]:
     """The clusters that are running under IPYRAY_HOME."""
     return [Cluster(record) for record in registry.all_clusters() if record.is_running()]
-
-
-def join(record: ClusterRecord, verb: str) -> Cluster:
-    """Make a running cluster this notebook's, and say so."""
-    current = session.current()
-    if current.cluster and current.cluster.id != record.id:
-        plain_ray.disconnect(current.cluster)
-    connection = current.choose(record)
-    print(cluster_status.headline(verb, connection.client))
-    if holdings := describe_holdings(connection):
-        print(holdings)
-    return Cluster(record)
-
-
-def _start(name: str, options: ClusterOptions) -> Cluster:
-    record, started = control.start(name, options)
-    joined = join(record, "Started" if started else "Rejoined")
-    if not started and (differences := cluster_status.differences(record, options)):
-        print(f"{differences} `%cluster restart` with these options applies them.")
-    return joined
 
 
 def _named(name: str | None) -> tuple[str, ClusterRecord | None]:

@@ -1,20 +1,31 @@
-"""Running a function on the cluster, with all that `%%remote` does for a cell."""
+"""`remote`, `actor` and `sweep`: a function on the cluster, as a magic runs a cell there.
+
+A keyword is checked by the flag of its name.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast
 
 from ipyray import session
-from ipyray.api.actors import spread_on
-from ipyray.api.options import run_options_of
-from ipyray.cells.request import Code, RunOptions
-from ipyray.cells.running import Dispatch, Spread
+from ipyray.api.actors import define, target_in
+from ipyray.cells.raised import register_cell
+from ipyray.cells.request import Code
+from ipyray.flags.run import IN_AN_ACTOR, ActorOptions, RunOptions
 from ipyray.handles.actor import Actor
 from ipyray.handles.job import Job
 from ipyray.handles.ref import Ref, ref_to
+from ipyray.handles.submission import RunTarget, Submission
+from ipyray.sweeps.handle import Sweep
+from ipyray.sweeps.options import Options
 from ipyray.text import quantities
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.sweeps.trial_spec import FUNCTION
+
+if TYPE_CHECKING:
+    from optuna.pruners import BasePruner
+    from optuna.samplers import BaseSampler
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -32,68 +43,66 @@ class RemoteFunction(Generic[Parameters, Result]):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._run_options = run_options
+        self._placing = run_options  # stored sweeps have it under this name
         self._name = name
         self._on = on
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if session.is_worker():
             return self._function(*args, **kwargs)
-        return cast(Result, self._dispatch(args, kwargs).wait().unwrap())
+        return cast(Result, self._submission(args, kwargs).wait().unwrap())
 
     def remote(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Job[Result]:
         """Start it in the background, like `--bg`."""
-        return self._dispatch(args, kwargs, background=True).start()
+        return self._submission(args, kwargs, background=True).start()
 
     def keep(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Ref[Result]:
         """Run it, and leave its result on the cluster, like `--keep`."""
         name = self._name or getattr(self._function, "__name__", "result")
-        dispatch = self._dispatch(args, kwargs, keep=[name])
-        outcome = dispatch.wait()
-        outcome.unwrap()
-        return ref_to(dispatch.request.connection.cluster.id, outcome.endings[0].kept[0])
+        submission = self._submission(args, kwargs, keep=[name])
+        result = submission.wait()
+        result.unwrap()
+        return ref_to(submission.request.connection.cluster.id, result.endings[0].kept[0])
 
     def map(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> list[Result]:
         """Run `function(item, *args, **kwargs)` for each item, like `--map`."""
-        spread = Spread(item_name=CALL_ITEM, items=items)
-        return cast(list[Result], self._dispatch(args, kwargs, spread).wait().unwrap())
+        target = RunTarget(item_name=CALL_ITEM, items=items)
+        return cast(list[Result], self._submission(args, kwargs, target).wait().unwrap())
 
     def map_remote(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> Job[list[Result]]:
         """Start a map in the background. Its `results()` survive an item that fails."""
-        spread = Spread(item_name=CALL_ITEM, items=items)
-        return self._dispatch(args, kwargs, spread, background=True).start()
+        target = RunTarget(item_name=CALL_ITEM, items=items)
+        return self._submission(args, kwargs, target, background=True).start()
 
     def each_node(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> list[Result]:
         """Run it once on every node, like `--each-node`."""
         return cast(
-            list[Result], self._dispatch(args, kwargs, Spread(each_node=True)).wait().unwrap()
+            list[Result], self._submission(args, kwargs, RunTarget(each_node=True)).wait().unwrap()
         )
 
-    def _dispatch(
+    def _submission(
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        spread: Spread | None = None,
+        target: RunTarget | None = None,
         *,
         background: bool = False,
         keep: Sequence[str] = (),
-    ) -> Dispatch:
+    ) -> Submission:
         if self._on is None:
             connection = session.current().connection()
-        elif spread:
+        elif target:
             raise ValueError(
                 "a function that runs `on` an actor cannot be spread over items or nodes"
             )
         else:
-            connection, _, spread = spread_on(self._on)
-        code = Code(
-            call=pb.Call(), hidden={CALL_FUNCTION: self._function, CALL_ARGUMENTS: (args, kwargs)}
-        )
-        return Dispatch(
+            connection, _, target = target_in(self._on)
+        code, target = _call_of(self._function, args, kwargs), target or RunTarget()
+        return Submission(
             connection,
             code,
-            self._run_options,
-            spread or Spread(),
+            self._placing,
+            target,
             name=self._name,
             background=background,
             keep=keep,
@@ -126,11 +135,102 @@ def remote(
     """
     if not callable(function):
         raise TypeError(f"ipyray.remote needs a function, not {type(function).__name__}")
-    run_options = run_options_of(
-        cpus, gpus, memory, resources, timeout, retries, node, isolate, pip, env, files
-    )
-    if on is not None and run_options != RunOptions(
-        timeout=run_options.timeout, files=run_options.files
-    ):
+    run_options = RunOptions.from_keywords("remote", remote, locals())
+    applying = {key: getattr(run_options, key) for key in IN_AN_ACTOR}
+    if on is not None and run_options != RunOptions(**applying):
         raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")
     return RemoteFunction(function, run_options, name, on)
+
+
+def actor(
+    factory: Callable[Parameters, object],
+    *,
+    name: str | None = None,
+    cpus: float = 0,
+    gpus: float = 0,
+    memory: quantities.Size = 0,
+    resources: Mapping[str, float] | None = None,
+    replicas: int | None = None,
+    restarts: int = 0,
+    concurrency: int = 1,
+    keep_state: bool = False,
+    timeout: quantities.Duration | None = None,
+    node: str = "",
+    pip: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    files: Sequence[str] = (),
+) -> Callable[Parameters, Actor]:
+    """The counterpart of `%%actor`: a class or function, made to build its object in an actor.
+
+    The actor's name is the factory's unless given, and a second actor of one name replaces
+    the first.
+
+    >>> counter = ipyray.actor(Counter, name="counter")(start=10)
+    >>> counter.add(2)
+    12
+    """
+    run_options = RunOptions.from_keywords("actor", actor, locals())
+    options = ActorOptions.from_keywords("actor", actor, locals())
+
+    def create(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Actor:
+        code = _call_of(factory, args, kwargs)
+        return define(name or getattr(factory, "__name__", "actor"), code, run_options, options)
+
+    return create
+
+
+def sweep(
+    function: Callable[[dict[str, Any]], Any],
+    space: Mapping[str, Any],
+    *,
+    mode: Literal["min", "max"],
+    metric: str = "score",
+    name: str = "",
+    samples: int = 1,
+    search: "Literal['random', 'tpe'] | BaseSampler" = "random",
+    scheduler: "Literal['asha', 'hyperband', 'median'] | BasePruner | None" = None,
+    concurrency: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    timeout: quantities.Duration | None = None,
+    budget: quantities.Duration | None = None,
+    retries: int | None = None,
+    stop: Mapping[str, float] | None = None,
+    keep: Sequence[str] = (),
+    cpus: float | None = None,
+    gpus: float = 0,
+    memory: quantities.Size = 0,
+    resources: Mapping[str, float] | None = None,
+    isolate: bool = False,
+    pip: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    files: Sequence[str] = (),
+    resume: bool = False,
+    fresh: bool = False,
+    wait: bool = True,
+) -> Sweep:
+    """The counterpart of `%%tune`: each trial calls `function(config)`.
+
+    `name` is by default the function's. `keep` names keys of the dict that it returns.
+    With `seeds`, `config["seed"]` is the trial's, unless the space has that key.
+
+    >>> ipyray.sweep(train, {"lr": tune.loguniform(1e-4, 1)}, metric="loss", mode="min", samples=20)
+    """
+    from ipyray.sweeps.launch import launch
+
+    if not callable(function):
+        raise TypeError(f"ipyray.sweep needs a function, not {type(function).__name__}")
+    if resume and fresh:
+        raise ValueError("resume continues the last run and fresh starts a new one: choose one")
+    own_name = getattr(function, "__name__", "")
+    name = str(name) or (own_name if own_name.isidentifier() else "sweep")
+    options = Options.from_keywords("tune", sweep, locals(), name=name)
+    run_options = RunOptions.from_keywords("tune", sweep, locals())
+    source = f"{FUNCTION}({'dict(seed=seed) | config' if seeds else 'config'})\n"
+    code = Code(source, register_cell(None, source, source), hidden={FUNCTION: function})
+    started = launch(code, options, run_options)
+    return started.wait() if wait else started
+
+
+def _call_of(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Code:
+    return Code(call=pb.Call(), hidden={CALL_FUNCTION: function, CALL_ARGUMENTS: (args, kwargs)})

@@ -5,19 +5,15 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
-from ipyray.handles import actor, lifetime
-from ipyray.handles.background_job import BackgroundJob, follow
+from ipyray.cells.progress import Progress
+from ipyray.handles import actor
+from ipyray.handles.background_job import BackgroundJob, JobWatcher
 from ipyray.handles.ref import ref_to
+from ipyray.session import lifetime
 from ipyray.session.connection import Connection
+from ipyray.sweeps import stored
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
-
-_KINDS = {
-    pb.Holding.JOB: "job",
-    pb.Holding.ACTOR: "actor",
-    pb.Holding.VALUE: "kept value",
-    pb.Holding.SWEEP: "sweep",
-}
 
 
 def get(name: str) -> Any:
@@ -40,34 +36,20 @@ def get(name: str) -> Any:
     return _handle(connection, found[-1])
 
 
-def describe_holdings(connection: Connection) -> str:
-    listed = [
-        f"`{holding.name}` ({', '.join(filter(None, [_KINDS[holding.kind], holding.state]))})"
-        for holding in connection.find()
-        if holding.state != "dead"
-    ]
-    if not listed:
-        return ""
-    more = f" and {len(listed) - 20} more" if len(listed) > 20 else ""
-    return f'Still there: {", ".join(listed[:20])}{more}. ipyray.get("name") returns one.'
-
-
 def _handle(connection: Connection, holding: pb.Holding) -> Any:
     cluster = connection.cluster.id
     if holding.kind == pb.Holding.VALUE:
         return ref_to(cluster, holding.value)
     if holding.kind == pb.Holding.ACTOR:
         address = actor.address_of(cluster, connection.notebook, holding.name, holding.replicas)
-        actor.learn(address, holding.interface)
+        actor.remember_interface(address, holding.interface)
         return actor.handle_to(address)
     if holding.kind == pb.Holding.SWEEP:
-        from ipyray.sweeps.stored import held
-
-        return held(connection.client, holding.key)
+        return stored.held(connection.client, holding.key)
     if (known := lifetime.find(holding.key)) is not None:
         return known
     spec = holding.job
-    following = follow(
-        connection, spec, CellOutput(), holding.replicas if spec.mapped else None, submit=False
-    )
-    return BackgroundJob(following, spec, many=spec.mapped or any(following.progress.labels))
+    progress = Progress(spec, CellOutput(), holding.replicas if spec.mapped else None)
+    watcher, events = JobWatcher(connection, progress, spec.name), connection.client.watch(spec.id)
+    watcher.begin(next(events), events)
+    return BackgroundJob(watcher, spec, many=spec.mapped or any(progress.labels))

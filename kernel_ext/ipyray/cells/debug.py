@@ -40,7 +40,7 @@ def traceback_of(
 ) -> TracebackType | None:
     entries = []
     for frame in frames:
-        _lend_source(frame)
+        _cache_source(frame)
         home = sys.modules.get(frame.module)
         if frame.module == "__main__":
             scope = namespace
@@ -75,16 +75,16 @@ def _failing_code(
     return compile(tree, filename, "eval").replace(co_name=function, co_qualname=function)
 
 
-def _lend_source(frame: TracebackFrame) -> None:
+def _cache_source(frame: TracebackFrame) -> None:
     """Give `linecache` the worker's lines for a file that this machine does not have."""
     lines = linecache.getlines(frame.filename)
-    if not frame.lines or (lines and not isinstance(lines, _Lent)):
+    if not frame.lines or (lines and not isinstance(lines, _PartialLines)):
         return
-    lent = _Lent(lines + ["\n"] * (max(frame.lines) - len(lines)))
+    known = _PartialLines(lines + ["\n"] * (max(frame.lines) - len(lines)))
     for number, text in frame.lines.items():
-        lent[number - 1] = text
-    linecache.cache[frame.filename] = (0, None, lent, frame.filename)
+        known[number - 1] = text
+    linecache.cache[frame.filename] = (0, None, known, frame.filename)
 
 
-class _Lent(list[str]):
+class _PartialLines(list[str]):
     """The lines of a file of which only parts are known."""

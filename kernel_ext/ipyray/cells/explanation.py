@@ -8,16 +8,19 @@ from pathlib import Path, PurePath
 
 from ipyray import session
 from ipyray_runtime.client.history import gather, gather_folder, last_record
-from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.explain.explainer import explain
+from ipyray_runtime.errors import ActorDied, ClusterLost, IpyrayError, SweepFailed
+from ipyray_runtime.explain.explainer import explain, explain_death
 from ipyray_runtime.explain.explanation import Explanation, steps_of_message
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.report import write_report
 from ipyray_runtime.explain.symptoms import CAUSE_OF_ERROR
 from ipyray_runtime.log import suppress
+from ipyray_runtime.record.events import RunLost
 
 __all__ = ["Explanation", "why"]
 
+# The attribute in which an error has its job's id, and the name of the actor that ran the job.
+JOB_OF_ERROR = "_job"
 # The record dates a failure, and the kernel the end of the cell that it failed.
 _SAME_FAILURE_SECONDS = 5.0
 _PLACE = re.compile(r"(\d+\.py|<ipython-input-[\w-]+>), line (\d+)(, in \S+)?$", re.MULTILINE)
@@ -74,17 +77,23 @@ def _with_last_error(
 ) -> Explanation:
     """Some errors never reach a gateway, and a job's old error can be raised again."""
     kind = type(error).__name__
-    first = str(error).partition("\n")[0]
     age = moment - (recorded.time or 0)
     if age < 0 or type(error) is IpyrayError:
         return recorded
-    if (kind == "SweepFailed" or recorded.error == kind) and age < _SAME_FAILURE_SECONDS:
+    if (isinstance(error, SweepFailed) or recorded.error == kind) and age < _SAME_FAILURE_SECONDS:
         return recorded
-    for name in ("", *re.findall(r"`([^`]+)`", first)[:1]):
-        with suppress(IpyrayError):
-            candidate = explain(history, name, notebook)
-            root = candidate.summary.partition(" because ")[2]
-            if root and root in first:
-                return candidate
-    steps = steps_of_message(str(error))
+    if isinstance(error, ClusterLost) and recorded.error == kind:
+        return recorded
+    job, actor = getattr(error, JOB_OF_ERROR, ("", ""))
+    lost = history.last(RunLost, job=job) if job else None
+    if lost and (death := explain_death(history, lost.key)):
+        return death
+    with suppress(IpyrayError):  # the record may not know the actor
+        if (
+            actor
+            and isinstance(error, ActorDied)
+            and (own := explain(history, actor, notebook)).cause != "none"
+        ):
+            return own
+    first, steps = str(error).partition("\n")[0], steps_of_message(str(error))
     return Explanation(first, CAUSE_OF_ERROR.get(kind, "exception"), kind, steps, moment)

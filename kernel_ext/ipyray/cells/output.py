@@ -8,7 +8,7 @@ import uuid
 
 from ipyray.cells.output_labels import Labels
 from ipyray.cells.output_targets import current_target
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import ignored, suppress
 from ipyray_runtime.output.flood import STREAMS, Item
 from ipyray_runtime.output.outbox import Outbox
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -85,6 +85,7 @@ class CellOutput:
             display_id = str(content.get("transient", {}).get("display_id", ""))
             data = content.get("data", {})
         except (ValueError, AttributeError):
+            ignored()
             return
         text = output.text
         if label and list(data) == ["text/plain"] and data["text/plain"]:

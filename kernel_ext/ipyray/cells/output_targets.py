@@ -14,7 +14,7 @@ _MESSAGE_TYPES = {
 }
 
 
-class Target(Protocol):
+class OutputTarget(Protocol):
     """Made on the cell's own thread. After that, its owner serializes the calls."""
 
     # The least time between two versions of a status line.
@@ -26,7 +26,7 @@ class Target(Protocol):
         """No more is expected for now."""
 
 
-def current_target() -> Target:
+def current_target() -> OutputTarget:
     ipython = sys.modules.get("IPython")
     shell = None if ipython is None else ipython.get_ipython()
     publisher = getattr(shell, "display_pub", None)

@@ -36,7 +36,8 @@ class Transfer:
 class Progress:
     """One thread feeds it. Others read it once `finished` is set."""
 
-    def __init__(self, output: CellOutput | None, items: int | None = None) -> None:
+    def __init__(self, spec: pb.JobSpec, output: CellOutput, items: int | None = None) -> None:
+        self.job, self.actor = spec.id, spec.on.name
         self.output = output
         self.items = items  # None unless the job is a map
         self.endings: dict[int, pb.Ending] = {}
@@ -44,8 +45,9 @@ class Progress:
         self.finished: pb.Finished | None = None
         self.started = False
         self.interrupted = False
-        self.failures = 0
+        self.failed: set[int] = set()
         self.doing = "queued"
+        self._waiting = True
         self._began = time.monotonic()
         self._status_after = session.current().settings.status_after
 
@@ -54,19 +56,25 @@ class Progress:
             self.labels = list(batch.labels)
         for event in batch.events:
             match event.WhichOneof("what"):
-                case "output" if self.output:
+                case "output":
                     self.output.show(event.output, self.label(event.part))
-                case "notice" if self.output:
+                case "notice":
                     self.output.note(event.notice)
                 case "waiting":
-                    self.doing = event.waiting
+                    self.doing, self._waiting = event.waiting, True
                 case "started":
-                    self.started, self.doing = True, f"running on {event.started.node_name}"
+                    self.started, self._waiting = True, False
+                    self.doing = f"running on {event.started.node_name}"
                 case "ending":
                     self.endings[event.part] = event.ending
-                    self.failures += event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT)
+                    if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
+                        self.failed.add(event.part)
                 case "finished":
                     self.finished = event.finished
+
+    @property
+    def not_cancelled(self) -> int:
+        return sum(ending.kind != pb.Ending.CANCELLED for ending in self.endings.values())
 
     def label(self, part: int) -> str:
         return self.labels[part] if part < len(self.labels) else ""
@@ -74,13 +82,9 @@ class Progress:
     def show_status(self, output: CellOutput, prefix: str = "") -> None:
         seconds = time.monotonic() - self._began
         if self.items:
-            ended = (
-                sum(e.kind != pb.Ending.CANCELLED for e in self.endings.values())
-                if self.finished
-                else len(self.endings)
-            )
-            failed = f", {self.failures} failed" if self.failures else ""
-            doing = "" if self.doing.startswith("running") or self.finished else f", {self.doing}"
+            ended = self.not_cancelled if self.finished else len(self.endings)
+            failed = f", {len(self.failed)} failed" if self.failed else ""
+            doing = f", {self.doing}" if self._waiting and not self.finished else ""
             text = f"{prefix}{ended}/{self.items} items{failed}{doing} ({_clock(seconds)})"
             output.status(text, ended / self.items)
         elif prefix or seconds >= self._status_after:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ipyray.cells import debug
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import ignored, suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.tracebacks import frames
 from ipyray_runtime.tracebacks.frames import ChainedError, package_of
@@ -54,6 +54,7 @@ def rebuild(
     try:
         links: list[ChainedError] = pickle.loads(payload[0].data)
     except Exception:
+        ignored()
         error = _stand_in("", raised.type_name, raised.type_name, raised.message)
         error.add_note(raised.traceback.rstrip())
         return error
@@ -135,16 +136,16 @@ def missing_file_notes(error: BaseException) -> list[str]:
 
 def install(shell: "InteractiveShell") -> None:
     """Keep ipyray's frames out of the tracebacks that this shell shows and debugs."""
-    if not isinstance(shell.showtraceback, _Trimmed):
-        shell.showtraceback = _Trimmed(shell)  # type: ignore[method-assign]
+    if not isinstance(shell.showtraceback, _ShowTrimmedTraceback):
+        shell.showtraceback = _ShowTrimmedTraceback(shell)  # type: ignore[method-assign]
 
 
 def uninstall(shell: "InteractiveShell") -> None:
-    if isinstance(wrapper := shell.showtraceback, _Trimmed):
+    if isinstance(wrapper := shell.showtraceback, _ShowTrimmedTraceback):
         shell.showtraceback = wrapper.original  # type: ignore[method-assign]
 
 
-class _Trimmed:
+class _ShowTrimmedTraceback:
     def __init__(self, shell: "InteractiveShell") -> None:
         self.original = shell.showtraceback
 

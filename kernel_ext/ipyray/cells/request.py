@@ -11,9 +11,8 @@ from ipyray import session
 from ipyray.cells import raised, seeds
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
-from ipyray.handles import lifetime
-from ipyray.handles.ref import Ref
-from ipyray.session import plain_ray
+from ipyray.flags.run import RunOptions
+from ipyray.session import lifetime, plain_ray
 from ipyray.session.connection import Connection
 from ipyray_runtime import process_state, references, shipping
 from ipyray_runtime.client.transfer import upload
@@ -23,6 +22,7 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.shipping.wire import Outgoing
 
 MAX_ITEMS = 1_000_000
+Placing = RunOptions  # where stored sweeps look for it
 
 
 @dataclass(frozen=True)
@@ -78,25 +78,18 @@ class Code:
         )
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """Where and how work runs. Without `cpus`, the settings decide."""
-
-    cpus: float | None = None
-    gpus: float = 0
-    memory: int = 0
-    resources: Mapping[str, float] = field(default_factory=dict)
-    timeout: float = 0
-    retries: int = 0
-    node: str = ""
-    isolate: bool = False
-    pip: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    files: Sequence[str] = ()
-
-    def as_resources(self) -> pb.Resources:
-        cpus = session.current().settings.cpus if self.cpus is None else self.cpus
-        return pb.Resources(cpus=cpus, gpus=self.gpus, memory=self.memory, custom=self.resources)
+def job_spec(connection: Connection, options: RunOptions, default_cpus: float) -> pb.JobSpec:
+    """A job without work. Each option goes to the field of its name."""
+    cpus = default_cpus if options.cpus is None else options.cpus
+    fields = {
+        it: value
+        for it, value in vars(options).items()
+        if it in pb.JobSpec.DESCRIPTOR.fields_by_name
+    }
+    fields["resources"] = pb.Resources(
+        cpus=cpus, gpus=options.gpus, memory=options.memory, custom=options.resources
+    )
+    return pb.JobSpec(origin=session.current().origin(connection), **fields)
 
 
 class Request:
@@ -119,23 +112,11 @@ class Request:
         with references.noting_sent() as self.stand_ins:
             self.sent = code.pack(without)
         self.modules = set(self.sent.modules)
-        self.spec = pb.JobSpec(
-            id=uuid.uuid4().hex,
-            origin=session.current().origin(connection),
-            gateway=connection.presence.heartbeat.gateway,
-            work=pb.Work(
-                source=code.source,
-                filename=code.filename,
-                call=code.call,
-                inputs=self.outgoing.add(self.sent.payload),
-            ),
-            resources=run_options.as_resources(),
-            timeout=run_options.timeout,
-            retries=run_options.retries,
-            isolate=run_options.isolate,
-            node=run_options.node,
-            pip=run_options.pip,
-            env=run_options.env,
+        self.spec = job_spec(connection, run_options, session.current().settings.cpus)
+        self.spec.id, self.spec.gateway = uuid.uuid4().hex, connection.presence.heartbeat.gateway
+        inputs = self.outgoing.add(self.sent.payload)
+        self.spec.work.CopyFrom(
+            pb.Work(source=code.source, filename=code.filename, call=code.call, inputs=inputs)
         )
         self._need([*self.sent.kept_keys, *self.stand_ins])
         for note in self.sent.notes:
@@ -195,15 +176,10 @@ class Request:
                 f"{format_size(MAX_MESSAGE_BYTES, binary=True)}. Map over indexes into one array."
             )
         if self.outgoing.large:
+            client, spec = self.connection.client, self.spec
             try:
                 with Transfer(self.output, "uploading") as progress:
-                    upload(
-                        self.connection.client,
-                        self.spec.id,
-                        self.spec.origin,
-                        self.outgoing,
-                        progress,
-                    )
+                    upload(client, spec.id, spec.origin, self.outgoing, progress)
             except BaseException:
                 self.connection.release([self.spec.id])
                 raise
@@ -211,6 +187,6 @@ class Request:
 
     def _need(self, keys: list[str]) -> None:
         for key in keys:
-            if isinstance(ref := lifetime.find(key), Ref):
+            if (ref := lifetime.find(key)) is not None:
                 ref._check_usable(self.connection)
         self.spec.work.kept_inputs.extend(keys)

@@ -7,10 +7,10 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells import raised
+from ipyray.cells.explanation import JOB_OF_ERROR, with_notebook_lines
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress, Transfer
-from ipyray.handles import lifetime
-from ipyray.handles.ref import Ref, ref_maker
+from ipyray.session import lifetime
 from ipyray.session.connection import Connection
 from ipyray_runtime import shipping
 from ipyray_runtime.client.transfer import download
@@ -22,6 +22,8 @@ Cancelled = concurrent.futures.CancelledError
 
 
 class Results:
+    """Reads the endings of a job that has finished."""
+
     def __init__(
         self,
         connection: Connection,
@@ -34,20 +36,19 @@ class Results:
         self._progress = progress
         self._finished = progress.finished
         self._items = items
-        self._told: set[str] = set()
+        self._notes_shown: set[str] = set()
         self.output = output
         self.namespace = session.current().namespace
-        self.make_ref = ref_maker(connection.cluster.id)
 
     def open(self, payload: pb.Payload) -> shipping.Payload:
         with Transfer(self.output, "fetching") as progress:
             return download(self._connection.client, payload, progress)
 
-    def tell(self, notes: Sequence[str]) -> None:
+    def show_notes(self, notes: Sequence[str]) -> None:
         """Each note once, however many parts give it."""
         for note in notes:
-            if note not in self._told:
-                self._told.add(note)
+            if note not in self._notes_shown:
+                self._notes_shown.add(note)
                 self.output.note(note)
 
     def each(
@@ -86,7 +87,7 @@ class Results:
             return self._fault(finished.fault, *details)
         if finished.HasField("failed_part"):
             error = self.error_of(finished.failed_part)
-            if self._progress.failures > 1 and self._progress.items:
+            if len(self._progress.failed) > 1 and self._progress.items:
                 _add_note(error, self._list_failures())
             for detail in details:
                 _add_note(error, detail)
@@ -123,27 +124,21 @@ class Results:
         return f"item {part}{shown}"
 
     def _list_failures(self) -> str:
-        endings = self._progress.endings
-        failed = sorted(
-            i for i, e in endings.items() if e.kind in (pb.Ending.RAISED, pb.Ending.FAULT)
-        )
+        failed = sorted(self._progress.failed)
         listed = ", ".join(map(str, failed[:10])) + (", ..." if len(failed) > 10 else "")
-        unrun = (self._progress.items or 0) - sum(
-            e.kind != pb.Ending.CANCELLED for e in endings.values()
-        )
+        unrun = (self._progress.items or 0) - self._progress.not_cancelled
         rest = f" The other {unrun} were not run, since the first all failed." if unrun else ""
         return f"{len(failed)} items failed: {listed}.{rest}"
 
     def _fault(self, fault: pb.Fault, *more: str) -> IpyrayError:
         if fault.code == ErrorCode.INPUT_GONE:
-            if isinstance(ref := lifetime.find(fault.message), Ref):
+            if (ref := lifetime.find(fault.message)) is not None:
                 return ref._lost(self._connection)
             return ObjectLost("a Ray reference among the inputs belongs to an earlier gateway")
-        from ipyray.cells.explanation import with_notebook_lines
-
         error = to_error(fault)
         error.args = (" ".join([with_notebook_lines(fault.message), *more]),)
-        self._connection.node_survey.blame(error)
+        self._connection.node_survey.add_likely_cause(error)
+        vars(error)[JOB_OF_ERROR] = self._progress.job, self._progress.actor
         session.current().note_error(error)
         return error
 

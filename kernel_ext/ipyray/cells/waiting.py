@@ -5,10 +5,10 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
 from ipyray_runtime.client.gateway import Client, Events
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 _CANCEL_SECONDS = 1.5
@@ -40,6 +40,7 @@ class _Interrupt:
             try:
                 self._client.steer(pb.Steering(job=self._job, cancel=True), _CANCEL_SECONDS)
             except IpyrayError:
+                ignored()
                 self._events.close()
 
         threading.Thread(target=send, name="ipyray-cancel", daemon=True).start()
@@ -51,28 +52,25 @@ class _Interrupt:
         self.cancel()
 
 
-def wait_for(
-    client: Client, job: str, events: Events, output: CellOutput, items: int | None = None
-) -> Progress:
+def wait_for(client: Client, events: Events, progress: Progress) -> None:
     """Show the job's output until it has finished."""
-    progress, interrupt = Progress(output, items), _Interrupt(client, job, events)
+    interrupt = _Interrupt(client, progress.job, events)
     try:
         with interrupt.listening():
             for batch in events:
                 progress.take(batch)
-                if not progress.finished or items:
-                    progress.show_status(output)
+                if not progress.finished or progress.items:
+                    progress.show_status(progress.output)
     except BaseException:
         events.close()
         interrupt.cancel()
         raise
     finally:
-        if not items:
-            output.clear_status()
+        if not progress.items:
+            progress.output.clear_status()
     if progress.finished is None:
         raise KeyboardInterrupt(
             "The cluster did not answer, so the work may still be running. It is cancelled "
             "within 30 s of the cluster's return."
         )
     progress.interrupted = interrupt.pressed
-    return progress

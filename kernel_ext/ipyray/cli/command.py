@@ -6,18 +6,30 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipyray
-from ipyray.cli import diagnosis
-from ipyray.magics import cluster_flags
-from ipyray.magics.flags import Flag
+from ipyray.flags import Flag, ValueType
+from ipyray.flags import cluster as cluster_flags
+from ipyray.session import attaching, log_file
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
+from ipyray_runtime.client.history import gather_folder, last_record
 from ipyray_runtime.cluster import control, logs
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.explain.explainer import explain
+from ipyray_runtime.explain.report import write_report
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.registry import ClusterOptions
 
 _NODE_SECONDS = 60
 _REQUIRED = ("ID", "ADDRESS")
+_CLUSTER = Flag(
+    "--name --cluster", "By default, the cluster that was active last.", ValueType(str, "CLUSTER")
+)
+_FLAGS = {
+    **{verb: [cluster_flags.NAME, *flags] for verb, (flags, _) in cluster_flags.VERBS.items()},
+    "serve": [cluster_flags.NAME, *cluster_flags.SERVE],
+    "why": [_CLUSTER, cluster_flags.REPORT],
+    "doctor": [],
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,15 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.set_defaults(run=_status, name="default", verb="status")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for verb, (run, summary, word) in _COMMANDS.items():
-        command = commands.add_parser(verb, help=summary, description=summary, allow_abbrev=False)
+        command = commands.add_parser(
+            verb, help=summary, description=summary, allow_abbrev=verb == "why"
+        )
         command.set_defaults(run=run, verb=verb)
         if word:
             command.add_argument("word", metavar=word, nargs=None if word in _REQUIRED else "?")
-        flags = cluster_flags.SERVE if verb == "serve" else cluster_flags.VERBS[verb].flags
-        for flag in dict.fromkeys([cluster_flags.NAME, *flags]):
-            add_flag(command, flag)
-    diagnosis.add_commands(commands)
+        for flag in dict.fromkeys(_FLAGS[verb]):
+            _add_flag(command, flag)
     arguments = parser.parse_args(argv)
+    log_file.start()
     try:
         return int(arguments.run(arguments) or 0)
     except IpyrayError as error:
@@ -44,15 +57,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
+def _add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
     def read(text: str) -> Any:
         try:
-            return flag.read and flag.read(text)
+            return flag.read and flag.read.check(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     how: dict[str, Any] = (
-        {"type": read, "metavar": flag.metavar} if flag.read else {"action": "store_true"}
+        {"type": read, "metavar": flag.read.metavar} if flag.read else {"action": "store_true"}
     )
     parser.add_argument(*flag.names.split(), dest=flag.key, help=flag.help, **how)
 
@@ -69,7 +82,7 @@ def _name(arguments: argparse.Namespace) -> str:
 
 def _options(arguments: argparse.Namespace) -> ClusterOptions:
     return ClusterOptions(
-        **{key: getattr(arguments, key, None) for key in ClusterOptions.__annotations__}
+        **{it.key: getattr(arguments, it.key, None) for it in cluster_flags.OPTIONS}
     )
 
 
@@ -83,9 +96,7 @@ def _start(arguments: argparse.Namespace, options: ClusterOptions | None = None)
 
 
 def _attach(arguments: argparse.Namespace) -> None:
-    from ipyray.session import attaching
-
-    record = attaching.reach(
+    record = attaching.attach(
         arguments.word,
         arguments.name,
         _options(arguments),
@@ -170,7 +181,28 @@ def _kill_node(arguments: argparse.Namespace) -> None:
         print(f"Killed node {client.act(actions.kill_node(node=arguments.word), _NODE_SECONDS)}.")
 
 
-_COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], str, str]] = {
+def _why(arguments: argparse.Namespace) -> None:
+    folder, subject = last_record(arguments.name or ""), arguments.word or ""
+    if folder is None:
+        named = f" named `{arguments.name}`" if arguments.name else ""
+        raise IpyrayError(f"there is no record of a cluster{named} under IPYRAY_HOME")
+    history = gather_folder(folder, subject)
+    explanation = explain(history, subject)
+    print(explanation)
+    if arguments.report:
+        print(f"Wrote {write_report(arguments.report, folder.parent.name, explanation, history)}")
+
+
+def _doctor(_: argparse.Namespace) -> int:
+    from ipyray.cli.doctor import examine
+
+    findings = examine()
+    for level, topic, text, fix in findings:
+        print(f"{level:<8} {topic:<14} {text}" + (fix and f"\n{'':<23} fix: {fix}"))
+    return int(any(finding.level == "problem" for finding in findings))
+
+
+_COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]] = {
     "start": (_start, "start a local cluster", "NAME"),
     "attach": (_attach, "use a Ray cluster that is running, or a served gateway", "ADDRESS"),
     "serve": (_serve, "let other machines use Ray's cluster: auto, HOST:PORT or local", "RAY"),
@@ -185,4 +217,6 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], str, str]] = {
     "detach": (_detach, "forget a served gateway and its token; nothing is stopped", "NAME"),
     "add-node": (_add_node, "add a node to a local cluster", ""),
     "kill-node": (_kill_node, "kill a node of a local cluster", "ID"),
+    "why": (_why, "explain the last failure, also after its cluster has gone", "NAME"),
+    "doctor": (_doctor, "check versions, limits, shared memory, stale clusters and the panel", ""),
 }

@@ -22,7 +22,6 @@ from ipyray_runtime.protocol import actions
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener
 
 _RETRY_SECONDS = 3.0
-_ASKED_ENDS = ("it was stopped on request", "it was idle")
 
 
 def serve(arguments: argparse.Namespace, options: ClusterOptions) -> None:
@@ -34,7 +33,7 @@ def serve(arguments: argparse.Namespace, options: ClusterOptions) -> None:
         token_place = str(arguments.token_file or tokens.VARIABLE)
     else:
         token, token_place = tokens.kept_in(folder / "token"), str(folder / "token")
-    start = _starter(arguments.word or "auto", name, options, listener, token)
+    start = _start_function(arguments.word or "auto", name, options, listener, token)
     old = registry.find(name)
     if not (old and old.is_running()):
         _check_free(endpoint)
@@ -76,7 +75,7 @@ def _secure(
     return Listener(str(endpoint), str(certificate), str(key)), f" --fingerprint {fingerprint}"
 
 
-def _starter(
+def _start_function(
     ray: str, name: str, options: ClusterOptions, listener: Listener, token: str
 ) -> Callable[[], ClusterRecord]:
     sized = options.given().keys() - {"idle_timeout"}
@@ -120,11 +119,11 @@ def _supervise(record: ClusterRecord, start: Callable[[], ClusterRecord]) -> Non
     print("Ctrl-C stops serving.", flush=True)
     try:
         while True:
-            trouble = _wait_for_trouble(record)
-            if trouble.startswith(_ASKED_ENDS):
-                print(f"Stopped serving: {trouble}.")
+            reason = _wait_until_lost(record)
+            if record.normal_end_file.exists():
+                print(f"Stopped serving: {reason}.")
                 return
-            print(f"{trouble}\nWaiting for Ray.", flush=True)
+            print(f"{reason}\nWaiting for Ray.", flush=True)
             record = _start_when_possible(start)
             print("Serving again, with the same line and token.", flush=True)
     except KeyboardInterrupt:
@@ -135,7 +134,7 @@ def _supervise(record: ClusterRecord, start: Callable[[], ClusterRecord]) -> Non
         print(cluster_status.stopped(record))
 
 
-def _wait_for_trouble(record: ClusterRecord) -> str:
+def _wait_until_lost(record: ClusterRecord) -> str:
     with Client(record) as client:
         while True:
             try:

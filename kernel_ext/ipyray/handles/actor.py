@@ -1,12 +1,13 @@
 """Handles to actors. They work alike in the notebook and on workers."""
 
-import importlib
+import functools
 import json
 import sys
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, cast
 
 from ipyray import session
 from ipyray.handles.job import Job
+from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -26,43 +27,45 @@ class Address(NamedTuple):
         return pb.ActorTarget(notebook=self.notebook, name=self.name, ranks=self.ranks)
 
 
-class Caller(Protocol):
-    """A module that can reach actors from this kind of process."""
-
-    def call(self, address: Address, call: pb.Call, arguments: Arguments) -> Any:
-        """Returns `METHOD` for an attribute that is to be called in the actor."""
-
-    def start(self, address: Address, call: pb.Call, arguments: Arguments) -> Job[Any]: ...
-
-
+# What reading an attribute gives when that is to be called in the actor.
 METHOD = object()
 # Packages that look an object over for help, completion or a variable list.
 _INSPECTORS = ("jedi", "IPython", "inspect", "pydoc", "debugpy", "_pydev")
 
 # What each actor last said of itself. All its handles share it, so none goes stale by itself.
-_interfaces: dict[tuple[str, str, str], tuple[str, dict[str, Any]]] = {}
-_NO_INTERFACE: dict[str, Any] = {
-    "type": "",
-    "doc": "",
-    "methods": {},
-    "attributes": [],
-    "owned": [],
-}
+_interfaces: dict[tuple[str, str, str], str] = {}
+_NO_INTERFACE = json.dumps({"type": "", "doc": "", "methods": {}, "attributes": [], "owned": []})
+_parsed = functools.lru_cache(maxsize=256)(json.loads)
 
 
-def learn(address: Address, interface: str) -> None:
-    if interface and _interfaces.get(address[:3], ("",))[0] != interface:
-        _interfaces[address[:3]] = interface, json.loads(interface)
+def remember_interface(address: Address, interface: str) -> None:
+    if interface:
+        _interfaces[address[:3]] = interface
 
 
 def interface_of(address: Address) -> dict[str, Any]:
-    return _interfaces.get(address[:3], ("", _NO_INTERFACE))[1]
+    return dict(_parsed(_interfaces.get(address[:3], _NO_INTERFACE)))
 
 
-def _caller() -> Caller:
-    # By name, since the worker's way leads to Ray, which a kernel must never import.
-    name = "worker_calls" if session.is_worker() else "notebook_calls"
-    return importlib.import_module(f"ipyray.handles.{name}")
+def _send(address: Address, call: pb.Call, arguments: Arguments, *, wait: bool = True) -> Any:
+    """The call's value, or without `wait` its Job. Only the notebook goes through the gateway."""
+    if session.is_worker():
+        from ipyray.handles import worker_calls
+
+        return worker_calls.send(address, call, arguments, wait=wait)
+    from ipyray.cells.request import Code
+    from ipyray.flags.run import RunOptions
+    from ipyray.handles.submission import RunTarget, Submission
+
+    connection = session.current().connection_to(address.cluster, f"`{address.name}`")
+    code = Code(call=call, hidden={CALL_ARGUMENTS: arguments})
+    target = RunTarget(on=address.target, group=address.group)
+    submission = Submission(connection, code, RunOptions(cpus=0), target, background=not wait)
+    if not wait:
+        return submission.start()
+    result = submission.wait()
+    value = result.unwrap()
+    return METHOD if result.endings[0].is_method else value
 
 
 class ActorMethod:
@@ -75,11 +78,12 @@ class ActorMethod:
             self.__doc__ = f"{name}{known['signature']}\n\n{known['doc']}".strip()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _caller().call(self._address, pb.Call(attribute=self.__name__), (args, kwargs))
+        return _send(self._address, pb.Call(attribute=self.__name__), (args, kwargs))
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
         """Start the call, and return at once."""
-        return _caller().start(self._address, pb.Call(attribute=self.__name__), (args, kwargs))
+        call = pb.Call(attribute=self.__name__)
+        return cast(Job[Any], _send(self._address, call, (args, kwargs), wait=False))
 
     def __repr__(self) -> str:
         return f"<method `{self._address.name}.{self.__name__}` of an actor>"
@@ -114,12 +118,12 @@ class Actor:
             if name in interface["attributes"]:
                 return _Unread(name)
             raise AttributeError(name)
-        value = _caller().call(address, pb.Call(operation=pb.Call.GET, attribute=name), ((), {}))
+        value = _send(address, pb.Call(operation=pb.Call.GET, attribute=name), ((), {}))
         return ActorMethod(address, name) if value is METHOD else value
 
     def __setattr__(self, name: str, value: object) -> None:
         call = pb.Call(operation=pb.Call.SET, attribute=name)
-        _caller().call(self._ipyray_address, call, ((value,), {}))
+        _send(self._ipyray_address, call, ((value,), {}))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return ActorMethod(self._ipyray_address, "__call__")(*args, **kwargs)
@@ -198,5 +202,5 @@ def _restore(fields: tuple[Any, ...], methods: tuple[str, ...]) -> Actor:
     # A warm worker may know an earlier actor of this name; the notebook knows better than a file.
     if session.is_worker() or address[:3] not in _interfaces:
         described = {name: {"signature": "(...)", "doc": ""} for name in methods}
-        learn(address, json.dumps({**_NO_INTERFACE, "methods": described}))
+        remember_interface(address, json.dumps({**_parsed(_NO_INTERFACE), "methods": described}))
     return handle_to(address)

@@ -11,8 +11,9 @@ from ipyray import session
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
 from ipyray.cells.results import Results
-from ipyray.handles import lifetime
 from ipyray.handles.job import Job, seconds_of
+from ipyray.handles.ref import ref_maker
+from ipyray.session import lifetime
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
 from ipyray_runtime import shipping
@@ -25,19 +26,17 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 _OUTPUT_PIECES_KEPT = 10_000
 
 
-class Following:
+class JobWatcher:
     """What the thread has heard. It does not refer to the Job, which must be collectable."""
 
-    def __init__(self, connection: Connection, job: str, title: str, progress: Progress) -> None:
+    def __init__(self, connection: Connection, progress: Progress, name: str) -> None:
         self.connection = connection
-        self.job = job
-        self.title = title  # of a status line under the job's own cell; empty for none
+        self.title = name and f"`{name}`"  # of a status line under the job's cell; empty for none
         self.progress = progress
         self.ended = threading.Event()
         self.lost: IpyrayError | None = None
         self.printed: collections.deque[str] = collections.deque(maxlen=_OUTPUT_PIECES_KEPT)
         self.position = 0
-        self.refused = False
 
     @property
     def state(self) -> str:
@@ -50,6 +49,10 @@ class Following:
             return "cancelled" if finished.cancelled else "done"
         return "running" if self.progress.started else "queued"
 
+    def begin(self, first: pb.Batch, events: Events) -> None:
+        self.take(first)
+        (self.follow if self.progress.finished else self.follow_in_thread)(events)
+
     def take(self, batch: pb.Batch) -> None:
         progress, streams = self.progress, (pb.Output.STDOUT, pb.Output.STDERR)
         self.position = batch.position
@@ -61,21 +64,20 @@ class Following:
         progress.take(batch)
         if progress.finished:
             progress.doing = self.state
-        if self.title and progress.output:
+        if self.title:
             progress.show_status(progress.output, f"{self.title}: ")
 
     def follow(self, events: Events | None) -> None:
         try:
             self.lost = None
-            for batch in events or self.connection.client.watch(self.job, self.position):
+            for batch in events or self.connection.client.watch(self.progress.job, self.position):
                 self.take(batch)
         except IpyrayError as error:
             self.lost = error
-            if self.title and self.progress.output:
+            if self.title:
                 self.progress.output.status(f"{self.title}: {type(error).__name__}: {error}")
         finally:
-            if self.progress.output:
-                self.progress.output.close()
+            self.progress.output.close()
             self.ended.set()
 
     def follow_in_thread(self, events: Events | None) -> None:
@@ -87,45 +89,46 @@ class Following:
         return [kept.key for ending in self.progress.endings.values() for kept in ending.kept]
 
 
-class BackgroundJob(lifetime.Held, Job[Any]):
+class BackgroundJob(lifetime.OwningHandle, Job[Any]):
     def __init__(
         self,
-        following: Following,
+        watcher: JobWatcher,
         spec: pb.JobSpec,
         *,
         many: bool,
         sent: shipping.SentInputs | None = None,
         items: Sequence[object] = (),
     ) -> None:
-        self._cluster, self._key = following.connection.cluster.id, spec.id
-        self._following = following
+        self._cluster, self._key = watcher.connection.cluster.id, spec.id
+        self._watcher = watcher
         self._name = f"`{spec.name}`" if spec.name else "the job"
+        self._label = f"`{spec.name}`: " if spec.name else ""
         self._many = many
         self._unread = bool(spec.name)
         self._listed = [*spec.work.returns.only, *spec.work.returns.keep]
         self._sent = sent
         self._items = items
         self._opened: dict[int, shipping.Detached] = {}
-        lifetime.track(self, following.kept_keys)
+        lifetime.track(self, watcher.kept_keys)
 
     @property
     def state(self) -> str:
-        return self._following.state
+        return self._watcher.state
 
     @property
     def output(self) -> str:
-        return "".join(self._following.printed.copy())
+        return "".join(self._watcher.printed.copy())
 
     def done(self) -> bool:
-        return self._following.ended.is_set()
+        return self._watcher.ended.is_set()
 
     def cancel(self) -> bool:
-        if self._following.progress.finished:
+        if self._watcher.progress.finished:
             return False
         self._connection().client.steer(pb.Steering(job=self._key, cancel=True))
         with self._results(3 * SILENCE_SECONDS) as results:
-            results.tell(
-                [e.detail for e in self._following.progress.endings.values() if e.still_running]
+            results.show_notes(
+                [e.detail for e in self._watcher.progress.endings.values() if e.still_running]
             )
         return self.state == "cancelled"
 
@@ -137,11 +140,11 @@ class BackgroundJob(lifetime.Held, Job[Any]):
 
     def pull(self, timeout: quantities.Duration | None = None) -> None:
         with self._results(seconds_of(timeout)) as results:
-            endings = self._following.progress.endings
+            endings = self._watcher.progress.endings
             if self._many:
                 results.each(lambda part, _: self._open(results, part).bind(), self._listed)
             elif 0 in endings and endings[0].result.pieces:
-                results.tell(self._open(results, 0).bind(self._sent).notes)
+                results.show_notes(self._open(results, 0).bind(self._sent).notes)
             if error := results.failure():
                 raise error
 
@@ -150,21 +153,16 @@ class BackgroundJob(lifetime.Held, Job[Any]):
             return self._values(results)
 
     def __repr__(self) -> str:
-        following, name = self._following, self._name.removeprefix("the job")
-        detail = (
-            following.progress.doing
-            if following.state in ("queued", "running")
-            else following.state
-        )
-        return f"<Job {name}{': ' if name else ''}{'released' if self._released else detail}>"
+        detail = self._watcher.progress.doing if self.state in ("queued", "running") else self.state
+        return f"<Job {self._label}{'released' if self._released else detail}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"a Job stays in its notebook: pass the `.result()` of {self._name} instead"
         )
 
-    def _let_go(self) -> None:
-        super()._let_go()
+    def _mark_released(self) -> None:
+        super()._mark_released()
         self._sent, self._items, self._opened = None, (), {}
 
     def _connection(self) -> Connection:
@@ -174,76 +172,47 @@ class BackgroundJob(lifetime.Held, Job[Any]):
 
     @contextlib.contextmanager
     def _results(self, timeout: float | None) -> Iterator[Results]:
-        following = self._following
-        if following.lost or self._released:
-            following.connection = self._connection()  # the network may have healed
-            following.follow_in_thread(None)
+        watcher = self._watcher
+        if watcher.lost or self._released:
+            watcher.connection = self._connection()  # the network may have healed
+            watcher.follow_in_thread(None)
         with contextlib.closing(CellOutput()) as output:
             self._wait(output, timeout)
-            if lost := following.lost:
+            if lost := watcher.lost:
                 raise type(lost)(*lost.args)
             if self._unread:
                 self._unread = False
                 # Not waited for: a result that has arrived can be read without the cluster.
                 threading.Thread(target=self._mark_read, daemon=True).start()
             joined = session.current().joined(self._cluster)
-            yield Results(joined or following.connection, following.progress, output, self._items)
+            yield Results(joined or watcher.connection, watcher.progress, output, self._items)
 
     def _mark_read(self) -> None:
         with suppress(IpyrayError):
-            self._following.connection.client.act(actions.mark_read(job=self._key))
+            self._watcher.connection.client.act(actions.mark_read(job=self._key))
 
     def _wait(self, output: CellOutput, timeout: float | None) -> None:
-        following, began = self._following, time.monotonic()
+        watcher, began = self._watcher, time.monotonic()
         deadline = began + (float("inf") if timeout is None else timeout)
         try:
-            while not following.ended.wait(max(0, min(0.2, deadline - time.monotonic()))):
+            while not watcher.ended.wait(max(0, min(0.2, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
                     raise RemoteTimeout(
                         f"{self._name} did not end in {timeout:g} s. "
-                        f"It goes on: {following.progress.doing}."
+                        f"It goes on: {watcher.progress.doing}."
                     )
                 if time.monotonic() - began >= session.current().settings.status_after:
-                    following.progress.show_status(output, f"waiting for {self._name}: ")
+                    watcher.progress.show_status(output, f"waiting for {self._name}: ")
         finally:
             output.clear_status()
 
     def _open(self, results: Results, part: int) -> shipping.Detached:
         if part not in self._opened:
-            ending = self._following.progress.endings[part]
-            payload = results.open(ending.result)
-            self._opened[part] = shipping.open_detached(
-                payload, results.namespace, results.make_ref
-            )
-            results.tell([*self._opened[part].notes, *ending.notes])
+            ending = self._watcher.progress.endings[part]
+            payload, make_ref = results.open(ending.result), ref_maker(self._cluster)
+            self._opened[part] = shipping.open_detached(payload, results.namespace, make_ref)
+            results.show_notes([*self._opened[part].notes, *ending.notes])
         return self._opened[part]
 
     def _values(self, results: Results) -> list[Any]:
         return results.each(lambda part, _: self._open(results, part).value)
-
-
-def follow(
-    connection: Connection,
-    spec: pb.JobSpec,
-    output: CellOutput | None,
-    items: int | None,
-    *,
-    submit: bool,
-) -> Following:
-    """Returns once the gateway has the job, so that jobs begin in the order of their making."""
-    title = f"`{spec.name}`" if spec.name else ""
-    following = Following(connection, spec.id, title, Progress(output, items))
-    events = connection.client.submit(spec) if submit else connection.client.watch(spec.id)
-    first = next(events)
-    # A job that could never run is its own cell's error, and leaves no Job behind.
-    following.refused = (
-        submit and len(first.events) == 1 and first.events[0].finished.HasField("fault")
-    )
-    if following.refused:
-        following.title = ""
-    following.take(first)
-    if following.progress.finished:
-        following.follow(events)
-    else:
-        following.follow_in_thread(events)
-    return following

@@ -4,17 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ipyray import session
-from ipyray.api.options import checked, cluster_options
-from ipyray.handles import lifetime
+from ipyray.flags import check_keywords
+from ipyray.flags.cluster import LINES, cluster_options
+from ipyray.session import lifetime
+from ipyray.session.connection import Connection
 from ipyray.text import quantities
 from ipyray_runtime.protocol import actions, rows
 from ipyray_runtime.registry import ClusterRecord
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ipyray.session.connection import Connection
-    from ipyray_runtime.client.gateway import Client
 
 _TIMES = ("time", "started", "ended", "submitted", "last_heard")
 _NODE_SECONDS = 60
@@ -33,31 +32,31 @@ class Cluster:
 
     def nodes(self) -> "pd.DataFrame":
         """Each node's resources and health. Dead nodes stay, with their cause."""
-        return _frame(self._client().rows("nodes"), rows.NodeRow)
+        return _frame(self._connection().client.rows("nodes"), rows.NodeRow)
 
     def actors(self) -> "pd.DataFrame":
         """Every actor on the cluster, plain Ray's too."""
-        return _frame(self._client().rows("actors"), rows.ActorRow)
+        return _frame(self._connection().client.rows("actors"), rows.ActorRow)
 
     def jobs(self) -> "pd.DataFrame":
         """Background jobs, and the cells that are waiting."""
-        return _frame(self._client().rows("jobs"), rows.JobRow)
+        return _frame(self._connection().client.rows("jobs"), rows.JobRow)
 
     def objects(self) -> "pd.DataFrame":
         """What is in the object store, by variable and cell, the largest first."""
         lifetime.flush()
-        client = self._client()
+        client = self._connection().client
         client.act(actions.refresh_objects())
         found = client.rows("objects") + client.rows("ray_objects")
         return _frame(sorted(found, key=lambda row: -row["size"]), rows.ObjectRow)
 
     def events(self) -> "pd.DataFrame":
         """The event record, oldest first."""
-        return _frame(self._client().act(actions.list_events()), None)
+        return _frame(self._connection().client.act(actions.list_events()), None)
 
     def logs(self, name: str = "", lines: int = 40) -> str:
         """The end of the gateway's logs, or of a node's or an actor's."""
-        lines = checked("lines", quantities.positive_count, lines)
+        lines = check_keywords([LINES], Cluster.logs, locals())["lines"]
         joined = self._connection()
         text = joined.client.act(
             actions.cluster_logs(name=name, lines=lines, notebook=joined.notebook)
@@ -74,20 +73,17 @@ class Cluster:
         object_store: quantities.Size | None = None,
     ) -> str:
         """Add a node to a local cluster, like the others but for what is given; return its name."""
-        options = cluster_options(None, cpus, gpus, memory, resources, object_store).given()
-        return str(self._client().act(actions.add_node(options), _NODE_SECONDS))
+        options = cluster_options(Cluster.add_node, locals()).given()
+        return str(self._connection().client.act(actions.add_node(options), _NODE_SECONDS))
 
     def kill_node(self, node: str) -> str:
         """Kill a local cluster's node, by name or id, as a crash would; return its name."""
-        return str(self._client().act(actions.kill_node(node), _NODE_SECONDS))
+        return str(self._connection().client.act(actions.kill_node(node), _NODE_SECONDS))
 
     def __repr__(self) -> str:
         return f"<Cluster `{self._name}`>"
 
-    def _client(self) -> "Client":
-        return self._connection().client
-
-    def _connection(self) -> "Connection":
+    def _connection(self) -> Connection:
         return session.current().connection_to(self._id, f"`{self._name}`")
 
 

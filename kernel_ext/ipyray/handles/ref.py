@@ -3,32 +3,27 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from humanfriendly import format_size
 
 from ipyray import session
-from ipyray.handles import lifetime
+from ipyray.cells.output import CellOutput
+from ipyray.cells.progress import Transfer
+from ipyray.session import lifetime
 from ipyray_runtime import shipping
-from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
-from ipyray_runtime.log import suppress
-from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import size_of
-
-if TYPE_CHECKING:
-    from ipyray.session.connection import Connection
 
 Value_co = TypeVar("Value_co", covariant=True)
 
 
-class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
+class Ref(lifetime.OwningHandle, shipping.Kept, Generic[Value_co]):
     """A value that stays on the cluster. Remote code uses it as the value itself.
 
     It is freed when the notebook deletes or rebinds its last variable.
     """
 
-    _name = ""
     _type_name = ""
     _size = 0
 
@@ -47,8 +42,6 @@ class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
 
     def get(self) -> Value_co:
         """Fetch a copy of the value."""
-        from ipyray.cells.output import CellOutput
-        from ipyray.cells.progress import Transfer
         from ipyray_runtime.client.transfer import download
 
         current = session.current()
@@ -84,20 +77,6 @@ class Ref(lifetime.Held, shipping.Kept, Generic[Value_co]):
             f"`{name}` {problem}: it is a Ref to a value on the cluster. "
             f"Use it in a %%remote cell, or fetch it with `{name}.get()`."
         )
-
-    def _check_usable(self, connection: "Connection") -> None:
-        if self._cluster != connection.cluster.id:
-            raise ClusterLost(f"`{self._name}` was kept on a cluster that this notebook has left")
-        if self._released:
-            raise ObjectLost(f"`{self._name}` was freed when its last variable was deleted")
-
-    def _lost(self, connection: "Connection") -> ObjectLost:
-        cause = ""
-        with suppress(IpyrayError):
-            cause = connection.client.act(
-                actions.explain_lost_value(name=self._name, notebook=connection.notebook)
-            )
-        return ObjectLost(cause or f"`{self._name}` was released, and is no longer on the cluster")
 
 
 def _find_or_make(cluster: str, key: str, name: str, type_name: str, size: int) -> Ref[Any]:

@@ -19,7 +19,7 @@ class _WorkerJob(Job[Any]):
     def __init__(
         self, address: Address, call: pb.Call, arguments: Arguments, *, waits: bool
     ) -> None:
-        # By name: it imports Ray, which nothing that a kernel can import may do.
+        # Only a worker loads it: it imports Ray, which no module of the kernel's may reach.
         calls = importlib.import_module("ipyray_runtime.worker.calls")
         self._address = address
         self._calls = [
@@ -78,14 +78,10 @@ def _outcome(call: Any) -> tuple[Any, BaseException | None]:
     return (METHOD if ending.is_method else call.value(ending)), None
 
 
-def call(address: Address, call: pb.Call, arguments: Arguments) -> Any:
-    job = _WorkerJob(address, call, arguments, waits=True)
+def send(address: Address, call: pb.Call, arguments: Arguments, *, wait: bool) -> Any:
+    job = _WorkerJob(address, call, arguments, waits=wait)
     try:
-        return job.result()
+        return job.result() if wait else job
     except KeyboardInterrupt:
         job.cancel()
         raise
-
-
-def start(address: Address, call: pb.Call, arguments: Arguments) -> Job[Any]:
-    return _WorkerJob(address, call, arguments, waits=False)

@@ -3,41 +3,14 @@
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from ipyray import session
-from ipyray.magics.flags import Flag, Grammar, choice, described, identifier
-from ipyray.magics.run_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, run_options_from
-from ipyray.text import quantities
+from ipyray.flags.run import INPUTS, ActorOptions, RunOptions
+from ipyray.flags.values import identifier, one_of
+from ipyray.magics.grammar import Grammar, described
+from ipyray.text.cluster_status import table
 from ipyray_runtime.protocol import actions
 
 VERBS = ("list", "kill", "restart", "logs")
-CELL = Grammar(
-    "%%actor",
-    [
-        *RESOURCES,
-        Flag(
-            "--replicas --num-replicas",
-            "Make a group of this many.",
-            quantities.positive_count,
-            "N",
-        ),
-        Flag(
-            "--restarts --max-restarts",
-            "Run the cell again this often after a crash.",
-            quantities.count,
-            "N",
-        ),
-        Flag(
-            "--concurrency --max-concurrency",
-            "Run this many calls at once.",
-            quantities.positive_count,
-            "N",
-        ),
-        Flag("--keep-state", "Give the living actor the new code, and keep its attributes."),
-        INPUTS,
-        NODE,
-        TIMEOUT,
-        *ENVIRONMENT,
-    ],
-)
+CELL = Grammar("%%actor", [*ActorOptions.flags("actor"), *RunOptions.flags("actor"), INPUTS])
 LINE = Grammar("%actor", [], words=2)
 
 
@@ -76,38 +49,25 @@ def _define(line: str, cell: str) -> None:
     words, given, _ = CELL.parse(line, namespace)
     if not words:
         CELL.refuse("it needs a name for the handle, as in `%%actor counter`")
-    try:
-        name = identifier(words[0])
-    except ValueError as error:
-        CELL.refuse(str(error))
+    name = CELL.checked(identifier, words[0])
 
     from ipyray.api.actors import define
     from ipyray.cells.request import Code
-    from ipyray_runtime.protocol.gateway_pb2 import ActorSpec
 
-    shape = ActorSpec(
-        replicas=given.get("replicas", 0),
-        restarts=given.get("restarts", 0),
-        concurrency=given.get("concurrency", 1),
-        keep_state="keep_state" in given,
-    )
     code = Code.of_cell(cell, given.get("inputs", ()))
-    namespace[name] = define(name, code, run_options_from(given), shape)
+    run_options = RunOptions.from_flags("actor", given)
+    namespace[name] = define(name, code, run_options, ActorOptions.from_flags("actor", given))
 
 
 def _manage(line: str) -> None:
     current = session.current()
     words, _, _ = LINE.parse(line, current.namespace)
-    try:
-        verb = choice(*VERBS)(words[0]) if words else "list"
-    except ValueError as error:
-        LINE.refuse(str(error))
+    verb = LINE.checked(lambda word: one_of(word, *VERBS), words[0]) if words else "list"
     if (verb == "list") != (len(words) < 2):
         LINE.refuse("`list` takes no name" if verb == "list" else f"`{verb}` needs an actor's name")
 
     from ipyray.api import actors
     from ipyray.handles.actor import Actor
-    from ipyray.text.cluster_status import table
 
     if verb == "list":
         connection = current.connection()

@@ -6,8 +6,16 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 
 from ipyray import session
-from ipyray.magics.cluster_flags import VERBS
-from ipyray.magics.flags import described, nearest
+from ipyray.flags import cluster as cluster_flags
+from ipyray.flags.values import nearest
+from ipyray.magics.grammar import Grammar, described
+from ipyray.text import cluster_status
+from ipyray_runtime import registry
+
+VERBS = {
+    verb: Grammar(f"%cluster {verb}", flags, words=words)
+    for verb, (flags, words) in cluster_flags.VERBS.items()
+}
 
 
 @magics_class
@@ -33,24 +41,21 @@ class ClusterMagics(Magics):
 
         For example: %cluster start --nodes 2 --cpus 4 --object-store 2GB
         """
-        verb, *rest = line.split(maxsplit=1) or ["status"]
-        verb = "status" if verb.startswith("#") else verb.lower().replace("_", "-")
+        verb, *rest = ("" if line.lstrip().startswith("#") else line).split(maxsplit=1) or [
+            "status"
+        ]
+        verb = verb.lower().replace("_", "-")
         if verb not in VERBS:
             hint = nearest(verb, VERBS) or f"; use one of {', '.join(VERBS)}"
-            hint = (
-                f"; did you mean `%cluster start {line.strip()}`?" if verb.startswith("-") else hint
-            )
+            if verb.startswith("-"):
+                hint = f"; did you mean `%cluster start {line.strip()}`?"
             raise UsageError(f"%cluster: unknown verb `{verb}`{hint}")
-        comment = line.lstrip().startswith("#")
-        words, given, _ = VERBS[verb].parse(
-            "" if comment else "".join(rest), session.current().namespace
-        )
+        words, given, _ = VERBS[verb].parse("".join(rest), session.current().namespace)
         _perform(verb, words, given)
 
 
 def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
     from ipyray.api import clusters
-    from ipyray.text import cluster_status
 
     if verb in ("start", "restart", "stop"):
         if words and given.setdefault("name", words[0]) != words[0]:
@@ -79,7 +84,6 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
 
 def _logs(words: list[str], given: dict[str, Any]) -> str:
     from ipyray.api import clusters
-    from ipyray_runtime import registry
     from ipyray_runtime.cluster import logs
 
     # From disk where that will do, since logs are most wanted when the gateway does not answer.
@@ -90,10 +94,7 @@ def _logs(words: list[str], given: dict[str, Any]) -> str:
 
 
 def _show(verb: str) -> None:
-    from ipyray.api import clusters
-    from ipyray.text import cluster_status
     from ipyray.widgets import cluster_view
-    from ipyray_runtime import registry
 
     current = session.current()
     if current.cluster is None:
@@ -101,7 +102,6 @@ def _show(verb: str) -> None:
         if default is None or not default.is_running():
             print("This notebook is on no cluster. `%cluster start` starts one.")
             return
-        clusters.start()
     client = current.connection().client
     if verb == "status":
         print(cluster_status.headline("On", client))

@@ -11,10 +11,8 @@ from IPython.core.completer import (
 )
 
 from ipyray import session
-from ipyray.magics import actor, cluster_flags, remote, tune, why
-from ipyray.magics.flags import Grammar
-
-_TAKE_VARIABLES = ("inputs", "outputs", "keep", "space")
+from ipyray.magics import actor, cluster, remote, tune, why
+from ipyray.magics.grammar import Grammar
 
 
 @context_matcher(identifier="ipyray.magics")  # type: ignore[untyped-decorator]
@@ -31,7 +29,7 @@ def complete(context: CompletionContext) -> SimpleMatcherResult:
 
 def _offer(magic: str, before: list[str], typed: str) -> Iterable[str]:
     if magic in ("%cluster", "%actor") and not before:
-        return cluster_flags.VERBS if magic == "%cluster" else actor.VERBS
+        return cluster.VERBS if magic == "%cluster" else actor.VERBS
     if magic == "%actor":
         return _handles("Actor")
     grammar = _grammar(magic, before)
@@ -40,23 +38,18 @@ def _offer(magic: str, before: list[str], typed: str) -> Iterable[str]:
     if typed.startswith("-"):
         return [flag.name for flag in grammar.flags]
     last = next((word for word in reversed(before) if word.startswith("-")), "")
-    flag = next((flag for flag in grammar.flags if last in flag.names.split()), None)
-    if flag and flag.key in _TAKE_VARIABLES:
+    read = next((flag.read for flag in grammar.flags if last in flag.names.split()), None)
+    if read and read.completes == "variables":
         return [name for name in session.current().namespace if not name.startswith("_")]
-    if flag and before[-1] == last:
-        return (
-            _handles("Actor")
-            if flag.key == "on"
-            else flag.metavar.split("|")
-            if "|" in flag.metavar
-            else ()
-        )
+    if read and before[-1] == last:
+        choices = read.metavar.split("|") if "|" in read.metavar else []
+        return _handles("Actor") if read.completes == "actors" else choices
     return _handles("Actor", "Job", "Ref", "Sweep") if magic == "%why" else ()
 
 
 def _grammar(magic: str, before: list[str]) -> Grammar | None:
     if magic == "%cluster":
-        return cluster_flags.VERBS.get(before[0])
+        return cluster.VERBS.get(before[0])
     grammars = (remote.CELL, remote.LINE, actor.CELL, tune.CELL, why.LINE)
     return next((grammar for grammar in grammars if grammar.magic == magic), None)
 

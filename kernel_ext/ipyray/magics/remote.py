@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from humanfriendly import format_size
 from IPython.core.magic import (
     Magics,
     line_cell_magic,
@@ -14,13 +15,15 @@ from IPython.core.magic import (
 )
 
 from ipyray import session
-from ipyray.magics.flags import Flag, Grammar, described, identifier, identifiers
-from ipyray.magics.run_flags import ENVIRONMENT, INPUTS, NODE, RESOURCES, TIMEOUT, run_options_from
+from ipyray.flags import Flag, ValueType
+from ipyray.flags.run import IN_AN_ACTOR, INPUTS, RunOptions
+from ipyray.flags.values import VARIABLES, identifier
+from ipyray.magics.grammar import Grammar, described
 from ipyray.text import quantities
+from ipyray.text.cluster_status import table
 
 if TYPE_CHECKING:
     from ipyray.cells.request import Code
-    from ipyray.cells.running import Spread
 
 _LOCALS = "__ipyray_locals"
 
@@ -36,29 +39,18 @@ def _ranks(value: object) -> list[int]:
     return list(dict.fromkeys(quantities.count(word) for word in quantities.words(value)))
 
 
+_MAPPING = ValueType(_mapping, "x=EXPR", "expression")
+_ACTOR = ValueType(lambda value: value, "ACTOR", completes="actors")
 _FLAGS = [
-    *RESOURCES,
+    *RunOptions.flags("remote"),
     INPUTS,
-    Flag("-o --outputs --output", "Bring back only these variables.", identifiers, "a,b", "list"),
-    Flag("--keep", "Leave these variables on the cluster, as Refs.", identifiers, "a,b", "list"),
+    Flag("-o --outputs --output", "Bring back only these variables.", VARIABLES),
+    Flag("--keep", "Leave these variables on the cluster, as Refs.", VARIABLES),
     Flag("--bg --noblock", "Return at once; NAME is a Job."),
-    Flag(
-        "--map",
-        "Run once for each item; NAME is the list of values.",
-        _mapping,
-        "x=EXPR",
-        "expression",
-    ),
+    Flag("--map", "Run once for each item; NAME is the list of values.", _MAPPING),
     Flag("--each-node", "Run once on every node; NAME is the list of values."),
-    Flag("--on", "Run in this actor's namespace.", lambda value: value, "ACTOR"),
-    Flag("--ranks", "With --on a group: only these replicas.", _ranks, "0,1", "list"),
-    NODE,
-    TIMEOUT,
-    Flag(
-        "--retries --max-retries", "Run again this often if the worker dies.", quantities.count, "N"
-    ),
-    Flag("--isolate", "Run in a new process."),
-    *ENVIRONMENT,
+    Flag("--on", "Run in this actor's namespace.", _ACTOR),
+    Flag("--ranks", "With --on a group: only these replicas.", ValueType(_ranks, "0,1", "list")),
     Flag("--dry-run", "List the inputs and their sizes, and run nothing."),
 ]
 CELL = Grammar("%%remote", _FLAGS)
@@ -103,16 +95,13 @@ class RemoteMagics(Magics):
 
 
 def _check(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
-    placed = ("cpus", "gpus", "memory", "resources", "node", "isolate", "pip", "env", "retries")
+    placed = [flag.key for flag in RunOptions.flags("remote") if flag.key not in IN_AN_ACTOR]
     grammar.exclude(given, "on", (*placed, "map", "each_node"), "the actor's process runs the cell")
     grammar.exclude(given, "each_node", ("map", "node"), "it runs once on every node")
     if "ranks" in given and "on" not in given:
         grammar.refuse("--ranks needs --on")
-    try:
-        for word in words:
-            identifier(word)
-    except ValueError as error:
-        grammar.refuse(str(error))
+    for word in words:
+        grammar.checked(identifier, word)
 
 
 def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: bool) -> "Code":
@@ -130,10 +119,6 @@ def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: b
 
 
 def _list_inputs(code: "Code", given: dict[str, Any]) -> None:
-    from humanfriendly import format_size
-
-    from ipyray.text.cluster_status import table
-
     sizes = code.pack(without=given.get("map", ())[:1]).sizes
     rows = [
         (name, format_size(sizes[name])) for name in sorted(sizes, key=lambda name: -sizes[name])
@@ -156,56 +141,52 @@ def _items(grammar: Grammar, expression: str, scope: dict[str, Any]) -> Iterable
 def _run(
     grammar: Grammar, code: "Code", name: str, given: dict[str, Any], scope: dict[str, Any]
 ) -> Any:
-    from ipyray.api.actors import spread_on
-    from ipyray.cells.running import Dispatch, Spread
-    from ipyray.handles.actor import Actor, learn
+    from ipyray.api.actors import target_in
+    from ipyray.handles.actor import Actor, remember_interface
     from ipyray.handles.job import Job
+    from ipyray.handles.submission import RunTarget, Submission
 
     current, address = session.current(), None
     if "on" in given:
-        target = given["on"]
-        if isinstance(target, str) and isinstance(scope.get(target), Actor):
-            target = scope[target]
-        if not isinstance(target, Actor | str):
-            grammar.refuse(f"--on needs an actor, not {type(target).__name__}")
-        connection, address, spread = spread_on(target, given.get("ranks", ()))
+        actor = given["on"]
+        if isinstance(actor, str) and isinstance(scope.get(actor), Actor):
+            actor = scope[actor]
+        if not isinstance(actor, Actor | str):
+            grammar.refuse(f"--on needs an actor, not {type(actor).__name__}")
+        connection, address, target = target_in(actor, given.get("ranks", ()))
     else:
         item_name, expression = given.get("map", ("", ""))
         items = _items(grammar, expression, scope) if item_name else ()
-        spread = Spread(item_name, items, each_node="each_node" in given)
+        target = RunTarget(item_name, items, each_node="each_node" in given)
         connection = current.connection()
     background = "bg" in given
     if background and not name and grammar is CELL:
         name = f"job_{current.origin(connection).cell_number}"
-    dispatch = Dispatch(
+    submission = Submission(
         connection,
         code,
-        run_options_from(given),
-        spread,
+        RunOptions.from_flags("remote", given),
+        target,
         name=name,
         background=background,
         only=given.get("outputs", ()),
         keep=given.get("keep", ()),
     )
     if background:
-        job = dispatch.start()
+        job = submission.start()
         if not name:
             return job
         if isinstance(earlier := current.namespace.get(name), Job) and not earlier.done():
             print(f"The earlier `{name}` goes on without its name; the side panel can cancel it.")
         current.namespace[name] = job
         return None
-    outcome = dispatch.wait()
-    if address and outcome.endings:
-        learn(address, outcome.endings[0].interface)
-    if name and (outcome.error is None or (spread.many and outcome.endings)):
-        current.namespace[name] = outcome.value
-    value = outcome.unwrap()
-    return value if _is_worth_showing(value, spread, name, grammar) else None
-
-
-def _is_worth_showing(value: Any, spread: "Spread", name: str, grammar: Grammar) -> bool:
-    """A list of Nones is not, nor thousands of items that have a name."""
-    if grammar is LINE or not spread.many:
-        return True
-    return any(item is not None for item in value) and not (name and spread.item_name)
+    result = submission.wait()
+    if address and result.endings:
+        remember_interface(address, result.endings[0].interface)
+    if name and (result.error is None or (target.many and result.endings)):
+        current.namespace[name] = result.value
+    value = result.unwrap()
+    if grammar is LINE or not target.many:
+        return value
+    # A list of Nones is not worth showing, nor are thousands of items that have a name.
+    return None if all(item is None for item in value) or (name and target.item_name) else value

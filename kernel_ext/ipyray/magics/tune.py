@@ -1,77 +1,25 @@
 """`%%tune` and `%tune`."""
 
-import dataclasses
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from ipyray import session
-from ipyray.magics import run_flags
-from ipyray.magics.flags import Flag, Grammar, described, identifier, identifiers, nearest
-from ipyray.sweeps import options as read
+from ipyray.flags import Flag
+from ipyray.flags.run import INPUTS, RunOptions
+from ipyray.flags.values import identifier, nearest
+from ipyray.magics.grammar import Grammar, described
+from ipyray.sweeps import tuner_cells
 from ipyray.sweeps.options import Options
-from ipyray.text import quantities
+from ipyray_runtime.errors import ClusterLost
+from ipyray_runtime.sweeps import tune
 
 if TYPE_CHECKING:
     from ipyray.cells.request import Code
 
-
-def _space(value: object) -> dict[str, Any]:
-    if isinstance(value, str):
-        variables = session.current().namespace
-        if value not in variables:
-            raise ValueError(f"there is no variable `{value}`{nearest(value, variables)}")
-        value = variables[value]
-    return read.space(value)
-
-
-CELL = Grammar(
-    "%%tune",
-    [
-        Flag("--metric", "The reported key that scores a trial.", read.metric, "KEY"),
-        Flag("--mode", "Whether a lower or a higher score is better.", read.mode, "min|max"),
-        Flag(
-            "--samples --num-samples", "Configs to draw, or repeats of a grid.", read.samples, "N"
-        ),
-        Flag("--space --param-space", "A Ray Tune dict; the cell gets `config`.", _space, "DICT"),
-        Flag("--search --search-alg", "Or an Optuna $sampler.", read.search, "random|tpe"),
-        Flag("--scheduler", "Or an Optuna $pruner.", read.scheduler, "asha|hyperband|median"),
-        Flag(
-            "--concurrency --max-concurrent-trials",
-            "Most trials at once; by default as many as fit.",
-            quantities.positive_count,
-            "N",
-        ),
-        Flag("--seed", "Makes the search repeatable.", read.seed, "N"),
-        Flag("--seeds", "Run each config with `seed` = 0 to N-1.", read.seeds, "N"),
-        Flag("--timeout", "Fail a trial after this long.", quantities.duration, "T", "unit"),
-        Flag(
-            "--budget --time-budget-s",
-            "Stop the sweep after this long.",
-            quantities.duration,
-            "T",
-            "unit",
-        ),
-        Flag(
-            "--retries --max-failures",
-            "Further attempts at a trial that raises or dies. By default 2, after a death only.",
-            quantities.count,
-            "N",
-        ),
-        Flag("--stop", "A trial is done once it reports this.", read.stop, "key=value", "list"),
-        Flag("--keep", "Variables to store from the best trials.", identifiers, "a,b", "list"),
-        Flag("--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."),
-        Flag("--bg --noblock", "Return at once."),
-        Flag("--resume", "Continue the last run, with the code and inputs that it had."),
-        Flag("--fresh", "Start a new run although nothing has changed."),
-        Flag("--isolate", "Give each trial a new process."),
-        run_flags.INPUTS,
-        *run_flags.RESOURCES,
-        *run_flags.ENVIRONMENT,
-    ],
-)
+_BACKGROUND = Flag("--bg --noblock", "Return at once.")
+CELL = Grammar("%%tune", [*Options.flags("tune"), _BACKGROUND, *RunOptions.flags("tune"), INPUTS])
 LINE = Grammar("%tune", [])
 
 
@@ -81,8 +29,7 @@ class TuneMagics(Magics):
         super().__init__(shell)
         # For helpers that report, and for space dicts. `%who` does not list it.
         if "tune" not in shell.user_ns:
-            module = importlib.import_module("ipyray_runtime.sweeps.tune")
-            shell.push({"tune": module}, interactive=False)
+            shell.push({"tune": tune}, interactive=False)
 
     @no_var_expand
     @line_cell_magic
@@ -128,20 +75,17 @@ def _list_runs(line: str, namespace: dict[str, Any]) -> Any:
 def _options(
     words: list[str], given: dict[str, Any], code: "Code", namespace: dict[str, Any]
 ) -> Options:
-    from ipyray.sweeps import rollout_cells, tuner_cells
+    from ipyray.sweeps import rollout_cells
     from ipyray_runtime.shipping import analyse
 
     if not words:
         CELL.refuse("it needs a name, as in `%%tune sweep --metric loss --mode min`")
-    try:
-        name = identifier(words[0])
-    except ValueError as error:
-        CELL.refuse(str(error))
+    name = CELL.checked(identifier, words[0])
     CELL.exclude(given, "resume", ["fresh"], "one continues the last run, the other starts anew")
-    keys = {field.name for field in dataclasses.fields(Options)}
-    options = Options(name, **{key: value for key, value in given.items() if key in keys})
-    if options.tuner:
-        tuner_cells.check(given)
+    options = Options.from_flags("tune", given, name=name)
+    for key in given if options.tuner else ():
+        if advice := tuner_cells.IN_PLACE_OF.get(key):
+            CELL.refuse(f"Ray Tune cannot honour --{key} in a --tuner cell: {advice}")
     if options.resume:
         return options
     options = rollout_cells.completed(options, code.source, namespace)
@@ -163,9 +107,8 @@ def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[
     from ipyray.sweeps import waiting
     from ipyray.sweeps.launch import launch
     from ipyray.widgets import LiveSweep, sweep_view
-    from ipyray_runtime.errors import ClusterLost
 
-    run_options = run_flags.run_options_from({k: v for k, v in given.items() if k != "retries"})
+    run_options = RunOptions.from_flags("tune", given)
     sweep = namespace[options.name] = launch(code, options, run_options)
     view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
     saved = None

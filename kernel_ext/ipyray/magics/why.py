@@ -1,32 +1,13 @@
 """`%why`."""
 
-import os
-from pathlib import Path
-
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 
 from ipyray import session
-from ipyray.magics.flags import Flag, Grammar, described
+from ipyray.flags.cluster import REPORT
+from ipyray.magics.grammar import Grammar, described
 from ipyray_runtime.errors import IpyrayError
 
-
-def _file(value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not str(value):
-        raise ValueError(f"`{value}` cannot name a file")
-    return Path(value)
-
-
-LINE = Grammar(
-    "%why",
-    [
-        Flag(
-            "--report",
-            "Also write one HTML file, with no secrets, for a bug report.",
-            _file,
-            "FILE",
-        )
-    ],
-)
+LINE = Grammar("%why", [REPORT])
 
 
 @magics_class

@@ -1,5 +1,6 @@
 """The one session of this process: its shell, its settings, and the cluster that it chose."""
 
+import copy
 import os
 import re
 import sys
@@ -9,12 +10,13 @@ import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipyray.session import plain_ray
+from ipyray.session import log_file, plain_ray
 from ipyray.session.settings import Ipyray
+from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.registry import ClusterRecord
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -69,9 +71,7 @@ class Session:
         """The chosen cluster's. A session that never chose one starts the default."""
         with self._lock:
             if self.cluster is None:
-                from ipyray.api import clusters
-
-                clusters.start()
+                self.start(None, ClusterOptions())
             assert self.cluster
             if self._detached:
                 raise ClusterLost(
@@ -94,8 +94,21 @@ class Session:
                 raise known.client.lost("its processes have ended")
         raise ClusterLost(f"{what} belongs to a cluster that has stopped")
 
-    def choose(self, cluster: ClusterRecord) -> "Connection":
+    def start(self, name: str | None, options: ClusterOptions) -> ClusterRecord:
+        """Start or rejoin a local cluster, and choose it."""
+        from ipyray_runtime.cluster import control
+
+        record, started = control.start(name or self.settings.cluster, options)
+        self.choose(record, "Started" if started else "Rejoined")
+        if not started and (differences := cluster_status.differences(record, options)):
+            print(f"{differences} `%cluster restart` with these options applies them.")
+        return record
+
+    def choose(self, cluster: ClusterRecord, verb: str) -> "Connection":
+        """Make a running cluster this notebook's, and say so."""
         with self._lock:
+            if self.cluster and self.cluster.id != cluster.id:
+                plain_ray.disconnect(self.cluster)
             previous = self.joined()
             if previous and previous.cluster.id == cluster.id:
                 previous.presence.forget_failure()
@@ -105,7 +118,10 @@ class Session:
                 self._connections.pop(previous.cluster.id).presence.close()
             self.cluster, self._detached = cluster, False
             plain_ray.point_at(cluster)
-            return connection
+        print(cluster_status.headline(verb, connection.client))
+        if holdings := connection.describe_holdings():
+            print(holdings)
+        return connection
 
     def leave(self, cluster: ClusterRecord) -> None:
         with self._lock:
@@ -127,7 +143,7 @@ class Session:
     def note_error(self, error: BaseException | None) -> None:
         if isinstance(error, IpyrayError):
             # A copy, since a traceback would keep a failed cell's inputs alive.
-            self.last_error = time.time(), type(error)(*error.args)
+            self.last_error = time.time(), copy.copy(error)
 
     def _join(self, cluster: ClusterRecord) -> "Connection":
         from ipyray.session.connection import Connection
@@ -140,7 +156,7 @@ class Session:
         if connection is None:
             greeting = hello(self.kernel, self.identity, _jupyter_kernel_id(self.shell))
             connection = self._connections[cluster.id] = Connection(cluster, greeting)
-        for line in connection.news():
+        for line in connection.take_notices():
             print(line)
         return connection
 
@@ -165,6 +181,7 @@ def current() -> Session:
             "remote code cannot start or steer ipyray's work. Call an actor, or use Ray itself."
         )
     if _session is None:
+        log_file.start()
         _session = Session()
     return _session
 

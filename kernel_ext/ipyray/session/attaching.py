@@ -7,10 +7,11 @@ from pathlib import Path
 
 from ipyray_runtime.cluster import addresses, attaching, tokens
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 
 
-def reach(
+def attach(
     address: str,
     name: str | None,
     options: ClusterOptions,
@@ -41,7 +42,7 @@ def reach(
     )
 
 
-def is_same_way(old: ClusterRecord, new: ClusterRecord) -> bool:
+def has_same_access(old: ClusterRecord, new: ClusterRecord) -> bool:
     """Whether a connection that was made by one record serves for the other."""
     keys = ("name", "address", "token", "certificate")
     return all(getattr(old, key) == getattr(new, key) for key in keys)
@@ -59,10 +60,8 @@ def _checked(fingerprint: str) -> str:
 def _ask_for_token(place: str) -> str:
     """A kernel's `getpass` shows a password field, whose text is not saved."""
     if "ipykernel" in sys.modules or (sys.stdin and sys.stdin.isatty()):
-        try:
+        with suppress(NotImplementedError, EOFError):  # a front end that takes no input
             return tokens.checked(getpass.getpass(f"Token for {place}: "), "the answer")
-        except (NotImplementedError, EOFError):  # a front end that takes no input
-            pass
     raise IpyrayError(
         f"the gateway at {place} needs a token, and there is nobody to ask. Give --token-file "
         f"FILE, or set {tokens.VARIABLE}. `ipyray serve` printed where its token is."

@@ -8,13 +8,22 @@ from ipyray_runtime.client.presence import Presence
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.record.redaction import keep_secret
 from ipyray_runtime.registry import ClusterRecord
+
+_KINDS = {
+    pb.Holding.JOB: "job",
+    pb.Holding.ACTOR: "actor",
+    pb.Holding.VALUE: "kept value",
+    pb.Holding.SWEEP: "sweep",
+}
 
 
 class Connection:
     def __init__(self, cluster: ClusterRecord, hello: pb.Hello) -> None:
         self.cluster = cluster
         self.asked_for = hello.notebook
+        keep_secret(cluster.token)
         self.client = Client(cluster)
         try:
             self.presence = Presence(self.client, hello)
@@ -28,7 +37,7 @@ class Connection:
     def notebook(self) -> str:
         return self.presence.heartbeat.notebook
 
-    def news(self) -> list[str]:
+    def take_notices(self) -> list[str]:
         """What the user has not been told yet. Raises if the cluster is lost."""
         gateway, notices = self.presence.latest().gateway, self.presence.notices
         if gateway != self._gateway:
@@ -39,8 +48,19 @@ class Connection:
             )
         return [notices.popleft() for _ in range(len(notices))]
 
-    def find(self, name: str = "") -> list[pb.Holding]:
-        lookup = pb.Lookup(notebook=self.notebook, name=name)
+    def describe_holdings(self) -> str:
+        listed = [
+            f"`{holding.name}` ({', '.join(filter(None, [_KINDS[holding.kind], holding.state]))})"
+            for holding in self.find()
+            if holding.state != "dead"
+        ]
+        if not listed:
+            return ""
+        more = f" and {len(listed) - 20} more" if len(listed) > 20 else ""
+        return f'Still there: {", ".join(listed[:20])}{more}. ipyray.get("name") returns one.'
+
+    def find(self, name: str = "", notebook: str = "") -> list[pb.Holding]:
+        lookup = pb.Lookup(notebook=notebook or self.notebook, name=name)
         return list(self.client.call("Gateway/Find", lookup, pb.Holdings).holdings)
 
     def release(self, keys: list[str]) -> None:

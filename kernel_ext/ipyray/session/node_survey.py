@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import ErrorCode, IpyrayError
+from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import SURVEY_SECONDS, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -25,7 +26,7 @@ class NodeSurvey:
         self._kernel = kernel
         self._folder: str | None = None
         self._nodes_seen = 0
-        self._blind = False
+        self._some_lack_folder = False
         # Each library that differs, with words that give both versions.
         self._differences: dict[str, str] = {}
         self._warned: set[str] = set()
@@ -40,19 +41,18 @@ class NodeSurvey:
                 self._folder = ""
             return []
         folder = _working_folder()
-        if folder == self._folder and (self._blind or heartbeat.nodes_seen == self._nodes_seen):
+        if folder == self._folder and (
+            self._some_lack_folder or heartbeat.nodes_seen == self._nodes_seen
+        ):
             return []
         with _marker_in(folder) as marker:
             answer = self._survey(marker, status)
         was_shared, first = self.shared_disk, self._folder is None
-        self._folder, self._nodes_seen, self._blind = (
-            folder,
-            heartbeat.nodes_seen,
-            bool(answer["blind"]),
-        )
+        self._folder, self._nodes_seen = folder, heartbeat.nodes_seen
+        self._some_lack_folder = bool(answer["blind"])
         # That a head sees the folder says nothing of the machines that are yet to be added.
         enough = 2 if answer["may_grow"] else 1
-        self.shared_disk = not self._blind and len(answer["seeing"]) >= enough
+        self.shared_disk = not self._some_lack_folder and len(answer["seeing"]) >= enough
         notes = [f"Node {name} could not start a worker: see `%why`." for name in answer["silent"]]
         if not self.shared_disk and (first or was_shared):
             notes.append(
@@ -79,7 +79,7 @@ class NodeSurvey:
             for library in fresh
         ]
 
-    def blame(self, error: IpyrayError) -> None:
+    def add_likely_cause(self, error: IpyrayError) -> None:
         """If a value failed to load, add the libraries in question to the message."""
         if error._code != ErrorCode.NOT_LOADED:
             return
@@ -126,6 +126,7 @@ def _working_folder() -> str:
     try:
         return os.fspath(Path.cwd())
     except FileNotFoundError:
+        ignored()
         return ""
 
 
@@ -136,6 +137,7 @@ def _marker_in(folder: str) -> Iterator[str]:
         try:
             marker = stack.enter_context(tempfile.NamedTemporaryFile(prefix=".ipyray-", dir=folder))
         except OSError:
+            ignored()
             yield ""
         else:
             yield marker.name

@@ -8,7 +8,7 @@ from typing import Any
 
 from ipyray_runtime.registry import ClusterRecord
 
-_displaced: dict[str, str | None] = {}
+_users_variables: dict[str, str | None] = {}
 _out_of_reach = ""  # the chosen cluster's name, if only its gateway can be reached
 _warned: set[str] = set()
 
@@ -19,11 +19,11 @@ def point_at(cluster: ClusterRecord | None) -> None:
 
     global _out_of_reach
     _out_of_reach = cluster.name if cluster and cluster.kind == "remote" else ""
-    _set(_displaced)
-    _displaced.clear()
+    _set(_users_variables)
+    _users_variables.clear()
     if cluster and cluster.kind != "remote":
         for name, value in {"RAY_ADDRESS": cluster.ray_address, **ray_access(cluster)}.items():
-            _displaced[name] = os.environ.get(name)
+            _users_variables[name] = os.environ.get(name)
             os.environ[name] = value
         # Ray reads its token once, and an earlier cluster had another.
         loader = getattr(sys.modules.get("ray._raylet"), "AuthenticationTokenLoader", None)
@@ -34,8 +34,8 @@ def point_at(cluster: ClusterRecord | None) -> None:
 @contextlib.contextmanager
 def users_own_settings() -> Iterator[None]:
     """For looking for another cluster, to which the present one's address and token must not go."""
-    ours = {name: os.environ.get(name) for name in _displaced}
-    _set(_displaced)
+    ours = {name: os.environ.get(name) for name in _users_variables}
+    _set(_users_variables)
     try:
         yield
     finally:
@@ -59,7 +59,7 @@ def warn_once() -> None:
             f"`ray.init()` does not join cluster `{_out_of_reach}` through an ipyray:// address, "
             "so this kernel's own Ray calls do not go there. Put Ray code inside a %%remote cell."
         )
-    elif _displaced:
+    elif _users_variables:
         warning = (
             "`ray.init()` has made this kernel a Ray driver, and Ray ends a driver that loses its "
             "cluster. Ray code inside a %%remote cell carries no such risk; `ray.shutdown()` "

@@ -12,7 +12,8 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
-from ipyray.cells.request import Code, Request, RunOptions
+from ipyray.cells.request import Code, Request, job_spec
+from ipyray.flags.run import RunOptions
 from ipyray.session.connection import Connection
 from ipyray.sweeps import identity, remote, stored, tuner_cells, waiting
 from ipyray.sweeps.handle import Sweep
@@ -46,7 +47,7 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
         for other in plan.superseded:
             detail = f"another run of `{options.name}` has taken its place"
             waiting.halt(Source.at(connection.client, other), "pause", detail=detail)
-        if note := _news(plan, source, options):
+        if note := _describe_plan(plan, source, options):
             output.note(note)
         job = request.spec if request else _changes_to_job(connection, run_options)
         settings = _settings(options, run_options, job.origin)
@@ -71,8 +72,7 @@ def _pack(
     template = space.adopt(options.space or {})
     if options.space is not None:
         code = dataclasses.replace(code, hidden={**code.hidden, SPACE: template})
-    # The loop retries, since it knows of checkpoints.
-    request = Request(connection, code, dataclasses.replace(run_options, retries=0), without=given)
+    request = Request(connection, code, run_options, without=given)
     request.modules |= {type(own).__module__ for own in (options.search, options.scheduler)}
     request.add_process_state(random=False)
     request.note_shared_generators()
@@ -112,15 +112,12 @@ def _own_search(options: Options) -> bytes:
 
 def _changes_to_job(connection: Connection, run_options: RunOptions) -> pb.JobSpec:
     """For --resume: a job without work is merged into the stored one."""
-    origin = session.current().origin(connection)
-    resources = pb.Resources(
-        cpus=run_options.cpus or 0,
-        gpus=run_options.gpus,
-        memory=run_options.memory,
-        custom=run_options.resources,
-    )
+    given = job_spec(connection, run_options, default_cpus=0)
     return pb.JobSpec(
-        origin=origin, worker_pool=origin.kernel, resources=resources, timeout=run_options.timeout
+        origin=given.origin,
+        worker_pool=given.origin.kernel,
+        resources=given.resources,
+        timeout=given.timeout,
     )
 
 
@@ -141,7 +138,7 @@ def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> d
     return settings | {"samples": options.samples or 1, "keep": settings["keep"] or []}
 
 
-def _news(plan: spb.SweepPlan, source: Source, options: Options) -> str:
+def _describe_plan(plan: spb.SweepPlan, source: Source, options: Options) -> str:
     name = options.name
     if not plan.is_new:
         run_state = source.run_state()

@@ -1,12 +1,13 @@
-"""What a sweep is asked to be, and the readers that check each option for magic and function."""
+"""What a sweep is asked to be: the flags of `%%tune`, which are keywords of `ipyray.sweep`."""
 
+import dataclasses
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any, Literal
 
+from ipyray.flags import FlagOptions, ValueType, declare
+from ipyray.flags.values import COUNT, DURATION, POSITIVE, VARIABLES, one_of
 from ipyray.text import quantities
 
 MOST_SAMPLES = 1_000_000
@@ -14,74 +15,43 @@ MOST_SEEDS = 1_000
 _MODES = {"minimize": "min", "minimise": "min", "maximize": "max", "maximise": "max"}
 
 
-@dataclass(frozen=True)
-class Options:
-    """None stands for an option that was not given."""
-
-    name: str
-    metric: str | None = None
-    mode: Literal["min", "max"] | None = None
-    samples: int | None = None
-    space: Mapping[str, Any] | None = None
-    search: Any = "random"
-    scheduler: Any = ""
-    seed: int | None = None
-    seeds: int = 0
-    stop: Mapping[str, float] = field(default_factory=dict)
-    concurrency: int | None = None
-    budget: float | None = None
-    retries: int | None = None
-    keep: Sequence[str] | None = None
-    resume: bool = False
-    fresh: bool = False
-    tuner: bool = False
-
-
-def metric(value: object) -> str:
+def _metric(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"{value!r} is not the name of a metric")
     return value.strip()
 
 
-def mode(value: object) -> Any:
-    return _one_of(_MODES.get(str(value).lower(), value), "min", "max")
+def _mode(value: object) -> Any:
+    return one_of(_MODES.get(str(value).lower(), value), "min", "max")
 
 
-def samples(value: object) -> int:
-    return _at_most(quantities.positive_count(value), MOST_SAMPLES)
-
-
-def seeds(value: object) -> int:
-    return _at_most(quantities.positive_count(value), MOST_SEEDS)
-
-
-def seed(value: object) -> int:
+def _seed(value: object) -> int:
     try:
         return int(str(value))
     except ValueError:
         raise ValueError(f"{value!r} is not a whole number") from None
 
 
-def search(value: object) -> Any:
+def _search(value: object) -> Any:
     if isinstance(value, str):
-        return _one_of(value, "random", "tpe", otherwise="an Optuna sampler, as in $sampler")
+        return one_of(value, "random", "tpe", otherwise="an Optuna sampler, as in $sampler")
     return _of_optuna(value, "samplers", "BaseSampler")
 
 
-def scheduler(value: object) -> Any:
+def _scheduler(value: object) -> Any:
     if isinstance(value, str):
         names = ("asha", "hyperband", "median")
-        return _one_of(value, *names, otherwise="an Optuna pruner, as in $pruner")
+        return one_of(value, *names, otherwise="an Optuna pruner, as in $pruner")
     return _of_optuna(value, "pruners", "BasePruner")
 
 
-def space(value: object) -> dict[str, Any]:
+def _space(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError(f"it must be a dict, not a {type(value).__name__}")
     return dict(value)
 
 
-def stop(value: object) -> dict[str, float]:
+def _stop(value: object) -> dict[str, float]:
     """A mapping, or `key=value,other=value`."""
     if isinstance(value, Mapping):
         pairs = list(value.items())
@@ -98,20 +68,13 @@ def stop(value: object) -> dict[str, float]:
     return limits
 
 
-def _at_most(count: int, most: int) -> int:
-    if count > most:
-        raise ValueError(f"it can be {most:,} at most")
-    return count
+def _at_most(most: int) -> ValueType:
+    def check(value: object) -> int:
+        if (count := quantities.positive_count(value)) > most:
+            raise ValueError(f"it can be {most:,} at most")
+        return count
 
-
-def _one_of(value: object, *names: str, otherwise: str = "") -> str:
-    if (word := str(value).strip().lower()) in names:
-        return word
-    near = get_close_matches(word, names, n=1)
-    known = ", ".join(names) + (f", or {otherwise}" if otherwise else "")
-    raise ValueError(
-        f"`{value}` is none of {known}" + (f"; did you mean `{near[0]}`?" if near else "")
-    )
+    return ValueType(check, "N")
 
 
 def _of_optuna(value: object, module: str, base: str) -> object:
@@ -121,3 +84,74 @@ def _of_optuna(value: object, module: str, base: str) -> object:
     rays = type(value).__module__.startswith("ray.tune")
     advice = "; Ray Tune's own run in a Tuner, with --tuner" if rays else ""
     raise ValueError(f"a {type(value).__name__} is not one of optuna.{module}{advice}")
+
+
+_MODE = ValueType(_mode, "min|max")
+_SAMPLES = _at_most(MOST_SAMPLES)
+_SPACE = ValueType(_space, "DICT", "variable", "variables")
+_SEARCH = ValueType(_search, "random|tpe")
+_SCHEDULER = ValueType(_scheduler, "asha|hyperband|median")
+_STOP = ValueType(_stop, "key=value", "list")
+# A function keeps keys of the dict that it returns, which need not be identifiers.
+_KEPT = dataclasses.replace(
+    VARIABLES, check_keyword=lambda it: quantities.words(it) if it else None
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(FlagOptions):
+    """None stands for an option that was not given."""
+
+    name: str
+    metric: str | None = declare(
+        None, "tune", "--metric", "The reported key that scores a trial.", ValueType(_metric, "KEY")
+    )
+    mode: Literal["min", "max"] | None = declare(
+        None, "tune", "--mode", "Whether a lower or a higher score is better.", _MODE
+    )
+    samples: int | None = declare(
+        None, "tune", "--samples --num-samples", "Configs to draw, or repeats of a grid.", _SAMPLES
+    )
+    space: Mapping[str, Any] | None = declare(
+        None, "tune", "--space --param-space", "A Ray Tune dict; the cell gets `config`.", _SPACE
+    )
+    search: object = declare(
+        "random", "tune", "--search --search-alg", "Or an Optuna $sampler.", _SEARCH
+    )
+    scheduler: object = declare("", "tune", "--scheduler", "Or an Optuna $pruner.", _SCHEDULER)
+    concurrency: int | None = declare(
+        None,
+        "tune",
+        "--concurrency --max-concurrent-trials",
+        "Most trials at once; by default as many as fit.",
+        POSITIVE,
+    )
+    seed: int | None = declare(
+        None, "tune", "--seed", "Makes the search repeatable.", ValueType(_seed, "N")
+    )
+    seeds: int = declare(
+        0, "tune", "--seeds", "Run each config with `seed` = 0 to N-1.", _at_most(MOST_SEEDS)
+    )
+    budget: float | None = declare(
+        None, "tune", "--budget --time-budget-s", "Stop the sweep after this long.", DURATION
+    )
+    retries: int | None = declare(
+        None,
+        "tune",
+        "--retries --max-failures",
+        "Further attempts at a trial that raises or dies. By default 2, after a death only.",
+        COUNT,
+    )
+    stop: Mapping[str, float] = declare(
+        {}, "tune", "--stop", "A trial is done once it reports this.", _STOP
+    )
+    keep: Sequence[str] | None = declare(
+        None, "tune", "--keep", "Variables to store from the best trials.", _KEPT
+    )
+    tuner: bool = declare(
+        False, "tune", "--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."
+    )
+    resume: bool = declare(
+        False, "tune", "--resume", "Continue the last run, with the code and inputs that it had."
+    )
+    fresh: bool = declare(False, "tune", "--fresh", "Start a new run although nothing has changed.")

@@ -1,12 +1,9 @@
 """Which of `%%tune`'s flags a Tuner can take."""
 
-from collections.abc import Iterable
-
-from IPython.core.error import UsageError
-
 HARNESS = "ipyray_runtime.sweeps.tuner.harness"
 
-_ITS_OWN = {
+# For each flag that it cannot take, Ray Tune's own way.
+IN_PLACE_OF = {
     "samples": "set TuneConfig(num_samples=...)",
     "space": "give it to Tuner(param_space=...)",
     "search": "set TuneConfig(search_alg=...)",
@@ -21,11 +18,3 @@ _ITS_OWN = {
     "isolate": "Ray Tune gives each trial a new process unless reuse_actors is set",
     **dict.fromkeys(("cpus", "gpus", "memory", "resources"), "use tune.with_resources(...)"),
 }
-
-
-def check(given: Iterable[str]) -> None:
-    for flag in given:
-        if flag in _ITS_OWN:
-            raise UsageError(
-                f"%%tune: Ray Tune cannot honour --{flag} in a --tuner cell: {_ITS_OWN[flag]}"
-            )

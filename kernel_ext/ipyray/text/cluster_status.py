@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from humanfriendly import format_size, format_timespan
 
 from ipyray_runtime import registry
-from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 
+if TYPE_CHECKING:
+    from ipyray_runtime.client.gateway import Client
 
-def headline(verb: str, client: Client) -> str:
+
+def headline(verb: str, client: "Client") -> str:
     (row,) = client.rows("cluster")
     total = dict(row["total"])
     parts = [_counted(row["nodes"], "node"), _counted(total.pop("CPU", 0), "CPU")]

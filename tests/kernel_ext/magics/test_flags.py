@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from IPython.core.error import UsageError
 
-from ipyray.magics.cluster_flags import VERBS
+from ipyray.magics.cluster import VERBS
 from ipyray.magics.remote import CELL, LINE
 
 SCOPE = {"n": 2, "names": ["a", "b"], "tricky": "x --bg 'y", "limits": {"ssd": 1}}

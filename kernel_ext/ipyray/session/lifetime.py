@@ -7,37 +7,55 @@ never during a kernel's shutdown, which must free nothing.
 import collections
 import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING
 
 from ipyray import session
-from ipyray.handles.history import HISTORY_NAME, held_only_by_history
+from ipyray.session.history import HISTORY_NAME, held_only_by_history
 from ipyray_runtime import references
+from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import actions
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from ipyray.session.connection import Connection
 
-class Held:
+
+class OwningHandle:
     """A handle that keeps something alive on a cluster."""
 
     _cluster: str
     _key: str
+    _name = ""
     _released = False
 
-    def _let_go(self) -> None:
+    def _mark_released(self) -> None:
         self._released = True
 
+    def _check_usable(self, connection: "Connection") -> None:
+        if self._cluster != connection.cluster.id:
+            raise ClusterLost(f"`{self._name}` was kept on a cluster that this notebook has left")
+        if self._released:
+            raise ObjectLost(f"`{self._name}` was freed when its last variable was deleted")
 
-_live: weakref.WeakValueDictionary[str, Held] = weakref.WeakValueDictionary()
+    def _lost(self, connection: "Connection") -> ObjectLost:
+        cause = ""
+        with suppress(IpyrayError):
+            cause = connection.client.act(
+                actions.explain_lost_value(name=self._name, notebook=connection.notebook)
+            )
+        return ObjectLost(cause or f"`{self._name}` was released, and is no longer on the cluster")
+
+
+_live: weakref.WeakValueDictionary[str, OwningHandle] = weakref.WeakValueDictionary()
 _dropped: collections.deque[tuple[str, Callable[[], list[str]]]] = collections.deque()
-_finalizers: "weakref.WeakKeyDictionary[Held, weakref.finalize[..., Held]]" = (
-    weakref.WeakKeyDictionary()
-)
+_finalizers: MutableMapping[OwningHandle, Callable[[], object]] = weakref.WeakKeyDictionary()
 _named_before: set[str] = set()
 
 
-def track(handle: Held, more_keys: Callable[[], list[str]] = list) -> None:
+def track(handle: OwningHandle, more_keys: Callable[[], list[str]] = list) -> None:
     """`more_keys` gives what else goes with it; it must not refer to the handle."""
     key = handle._key
     _live[key] = handle
@@ -45,7 +63,7 @@ def track(handle: Held, more_keys: Callable[[], list[str]] = list) -> None:
     _finalizers[handle] = weakref.finalize(handle, _dropped.append, dropping)
 
 
-def find(key: str) -> Held | None:
+def find(key: str) -> OwningHandle | None:
     return _live.get(key)
 
 
@@ -82,7 +100,7 @@ def after_cell(shell: "InteractiveShell") -> None:
 def _release_forgotten(shell: "InteractiveShell", named: set[str]) -> None:
     # Letting a job go can free the values that were its inputs, hence the loop.
     while unnamed := [key for key in list(_live) if key not in named and _is_held(key)]:
-        forgotten = held_only_by_history(shell, Held)
+        forgotten = held_only_by_history(shell, OwningHandle)
         keys = [key for key in unnamed if id(_live.get(key)) in forgotten]
         if not keys:
             return
@@ -94,7 +112,7 @@ def _named(shell: "InteractiveShell") -> set[str]:
     return {
         value._key
         for name, value in list(shell.user_ns.items())
-        if issubclass(type(value), Held) and not HISTORY_NAME.fullmatch(name)
+        if issubclass(type(value), OwningHandle) and not HISTORY_NAME.fullmatch(name)
     }
 
 
@@ -105,5 +123,5 @@ def _is_held(key: str) -> bool:
 
 def _release(key: str) -> None:
     if (handle := _live.get(key)) is not None:
-        handle._let_go()
+        handle._mark_released()
         _finalizers[handle]()

@@ -6,44 +6,19 @@ and `$x` must give the object and not its text.
 
 import ast
 import inspect
-import keyword
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from IPython.core.error import UsageError
 
+from ipyray.flags import Flag, ValueType
+from ipyray.flags.values import nearest
 from ipyray.magics.words import Word, expand, split
-from ipyray.text import quantities
-from ipyray_runtime.log import suppress
 
+Read = TypeVar("Read")
 Magic = TypeVar("Magic", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Flag:
-    """`read` checks and converts a value, and raises ValueError; a flag without it is a switch.
-
-    A "unit" may be followed by a word such as `gb`; a "list" may have spaces around its commas,
-    and may be given twice; an "expression" is Python, and reaches `read` as its text.
-    """
-
-    names: str  # the first is the one shown, such as "--cpus --num-cpus"
-    help: str
-    read: Callable[[Any], Any] | None = None
-    metavar: str = ""
-    shape: Literal["word", "unit", "list", "expression"] = "word"
-
-    @property
-    def name(self) -> str:
-        return self.names.split()[0]
-
-    @property
-    def key(self) -> str:
-        longest = next((name for name in self.names.split() if name.startswith("--")), self.name)
-        return longest.lstrip("-").replace("-", "_")
 
 
 class Parsed(NamedTuple):
@@ -53,6 +28,8 @@ class Parsed(NamedTuple):
 
 
 class Grammar:
+    """One magic's flags, and how many other words it takes."""
+
     def __init__(self, magic: str, flags: Iterable[Flag], *, words: int = 1) -> None:
         self.magic = magic
         self.flags = list(flags)
@@ -82,6 +59,12 @@ class Grammar:
     def refuse(self, problem: str) -> NoReturn:
         raise UsageError(f"{self.magic}: {problem}") from None
 
+    def checked(self, check: Callable[[Any], Read], word: str) -> Read:
+        try:
+            return check(word)
+        except ValueError as error:
+            self.refuse(str(error))
+
     def exclude(self, given: Mapping[str, Any], key: str, others: Iterable[str], why: str) -> None:
         """Refuse any of `others` beside `key`."""
         for other in others:
@@ -90,10 +73,12 @@ class Grammar:
                 self.refuse(f"{names[other]} does not go with {names[key]}: {why}")
 
     def help(self) -> str:
-        heads = [f"{', '.join(flag.names.split())} {flag.metavar}".strip() for flag in self.flags]
-        return "\n".join(
-            f"  {head}\n      {flag.help}" for head, flag in zip(heads, self.flags, strict=True)
-        )
+        lines = []
+        for flag in self.flags:
+            head = f"{', '.join(flag.names.split())} {flag.read.metavar if flag.read else ''}"
+            text = flag.trial_help if self.magic == "%%tune" else ""
+            lines += [f"  {head.strip()}", f"      {text or flag.help}"]
+        return "\n".join(lines)
 
     def _opens_flag(self, text: str) -> bool:
         # `-x + 1` is an expression.
@@ -119,9 +104,9 @@ class Grammar:
         elif pending and pending[-1].text == "=":
             pending.pop()
         if not pending or (_is_flag(pending[-1].text) and not attached):
-            self.refuse(f"{flag.name} needs a value: {flag.name} {flag.metavar}")
+            self.refuse(f"{flag.name} needs a value: {flag.name} {flag.read.metavar}")
         try:
-            value = flag.read(self._take_value(flag, pending, line, namespace))
+            value = flag.read.check(self._take_value(flag.read, pending, line, namespace))
         except ValueError as error:
             self.refuse(f"{flag.name}: {error}")
         if flag.key in given and isinstance(value, list | dict):
@@ -131,28 +116,29 @@ class Grammar:
         given[flag.key] = value
 
     def _take_value(
-        self, flag: Flag, pending: list[Word], line: str, namespace: dict[str, Any]
+        self, read: ValueType, pending: list[Word], line: str, namespace: dict[str, Any]
     ) -> Any:
-        if flag.shape == "expression":
+        if read.shape == "expression":
             return _take_expression(pending, line)
         text = pending.pop().text
-        while flag.shape == "list" and pending and not _is_flag(pending[-1].text):
+        while read.shape == "list" and pending and not _is_flag(pending[-1].text):
             if not (text.endswith((",", "=")) or pending[-1].text.startswith((",", "="))):
                 break
             text += pending.pop().text
         value = self._expand(text, namespace)
-        while flag.shape == "unit" and pending and flag.read:
-            try:
-                flag.read(longer := f"{value} {pending[-1].text}")
-            except ValueError:
-                # `1h 30 min` is right only as a whole.
-                if len(pending) < 2 or not _reads(
-                    flag.read, longer := f"{longer} {pending[-2].text}"
-                ):
-                    break
-                pending.pop()
-            pending.pop()
-            value = longer
+        if read.shape == "variable" and isinstance(value, str):
+            if value not in namespace:
+                raise ValueError(f"there is no variable `{value}`{nearest(value, namespace)}")
+            return namespace[value]
+        while read.shape == "unit" and pending:
+            # `1h 30 min` is right only as a whole.
+            ahead = [word.text for word in pending[:-3:-1]]
+            longer = {count: " ".join([str(value), *ahead[:count]]) for count in (1, len(ahead))}
+            count = next((count for count in longer if _reads(read.check, longer[count])), 0)
+            if not count:
+                break
+            value = longer[count]
+            del pending[-count:]
         return value
 
     def _find(self, typed: str) -> Flag:
@@ -186,7 +172,7 @@ def _is_flag(text: str) -> bool:
 def _reads(read: Callable[[Any], Any], text: str) -> bool:
     try:
         read(text)
-    except ValueError:
+    except (ValueError, SyntaxError):
         return False
     return True
 
@@ -200,36 +186,11 @@ def _take_expression(pending: list[Word], line: str) -> str:
         run.append(word)
     for length in range(len(run), 0, -1):
         text = line[run[0].start : run[length - 1].end]
-        with suppress(SyntaxError):
-            ast.parse(text.replace("$", ""))
-            if not re.fullmatch(r"-[a-z]", run[length - 1].text):
-                del pending[-length:]
-                return text
+        ends_in_flag = re.fullmatch(r"-[a-z]", run[length - 1].text)
+        if not ends_in_flag and _reads(ast.parse, text.replace("$", "")):
+            del pending[-length:]
+            return text
     return pending.pop().text
-
-
-def choice(*options: str) -> Callable[[object], str]:
-    def read(value: object) -> str:
-        if (word := str(value).lower()) in options:
-            return word
-        raise ValueError(f"`{value}` is none of {', '.join(options)}{nearest(word, options)}")
-
-    return read
-
-
-def nearest(word: str, options: Iterable[str]) -> str:
-    near = get_close_matches(word, list(options), n=1)
-    return f"; did you mean `{near[0]}`?" if near else ""
-
-
-def identifier(value: object) -> str:
-    if not str(value).isidentifier() or keyword.iskeyword(str(value)):
-        raise ValueError(f"`{value}` cannot name a variable")
-    return str(value)
-
-
-def identifiers(value: object) -> list[str]:
-    return [identifier(word) for word in quantities.words(value)]
 
 
 def described(grammar: Grammar) -> Callable[[Magic], Magic]:

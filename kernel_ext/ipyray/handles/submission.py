@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipyray import session
-from ipyray.cells.request import Code, Request, RunOptions
+from ipyray.cells.progress import Progress
+from ipyray.cells.request import Code, Request
 from ipyray.cells.results import Cancelled, Results
 from ipyray.cells.waiting import wait_for
-from ipyray.handles.background_job import BackgroundJob, follow
+from ipyray.flags.run import RunOptions
+from ipyray.handles.background_job import BackgroundJob, JobWatcher
 from ipyray.handles.job import Job
+from ipyray.handles.ref import ref_maker
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
 from ipyray_runtime import process_state, shipping
@@ -20,7 +23,7 @@ from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
 
 
 @dataclass(frozen=True)
-class Spread:
+class RunTarget:
     """How one piece of code becomes several runs, or which actor runs it."""
 
     item_name: str = ""
@@ -37,7 +40,7 @@ class Spread:
 
 
 @dataclass
-class Outcome:
+class JobResult:
     """`value` is there beside an error too: a map's finished items survive a failed one."""
 
     value: Any
@@ -53,7 +56,7 @@ class Outcome:
         return self.value
 
 
-class Dispatch:
+class Submission:
     """A request with its parts, ready to be run in either way."""
 
     def __init__(
@@ -61,7 +64,7 @@ class Dispatch:
         connection: Connection,
         code: Code,
         run_options: RunOptions,
-        spread: Spread,
+        target: RunTarget,
         *,
         name: str = "",
         background: bool = False,
@@ -69,69 +72,62 @@ class Dispatch:
         keep: Sequence[str] = (),
     ) -> None:
         request = self.request = Request(
-            connection, code, run_options, without={*spread.owned, spread.item_name}
+            connection, code, run_options, without={*target.owned, target.item_name}
         )
-        spec, self._spread = request.spec, spread
+        spec, self._target = request.spec, target
         self._items: list[object] = []
-        spec.name, spec.each_node = name, spread.each_node
-        if spread.each_node and run_options.cpus is None:
+        spec.name, spec.each_node = name, target.each_node
+        if target.each_node and run_options.cpus is None:
             spec.resources.cpus = 0  # a head usually has none to reserve
         spec.kind = pb.JobSpec.BACKGROUND if background else pb.JobSpec.WAITED
-        alone = not (spread.many or spread.on or spread.defines)
-        if spread.on:
-            spec.on.CopyFrom(spread.on)
-        if spread.defines:
-            spec.define_actor.CopyFrom(spread.defines)
-        if spread.item_name:
-            self._items = request.add_items(spread.item_name, spread.items)
+        alone = not (target.many or target.on or target.defines)
+        if target.on:
+            spec.on.CopyFrom(target.on)
+        if target.defines:
+            spec.define_actor.CopyFrom(target.defines)
+        if target.item_name:
+            self._items = request.add_items(target.item_name, target.items)
         else:
-            request.add_part(seeded=not spread.on and (background or not alone))
-        if spread.many:
+            request.add_part(seeded=not target.on and (background or not alone))
+        if target.many:
             request.note_shared_generators()
-        if not (code.call and _is_method_call(code.call)):
+        if not (code.call and (code.call.attribute or code.call.operation)):  # an actor's method
             request.add_process_state(random=alone and not background)
         returns = spec.work.returns
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.
-        returns.detached = background or (spread.many and bool(only))
+        returns.detached = background or (target.many and bool(only))
         returns.max_fetch = quantities.size(session.current().settings.max_fetch)
         returns.only.extend(only)
         returns.keep.extend(keep)
 
-    @property
-    def _count(self) -> int | None:
-        return len(self._items) if self._spread.item_name else None
-
     def start(self) -> Job[Any]:
-        request = self.request
-        request.upload()
-        following = follow(
-            request.connection, request.spec, request.output, self._count, submit=True
-        )
-        if following.refused:
-            request.connection.release([request.spec.id])
-            raise (
-                Results(request.connection, following.progress, request.output).failure()
-                or Cancelled()
-            )
+        """Returns once the gateway has the job, so that jobs begin in the order of their making."""
+        request, connection, spec = self.request, self.request.connection, self.request.spec
+        progress = self._upload()
+        events = connection.client.submit(spec)
+        first = next(events)
+        # A job that could never run is its own cell's error, and leaves no Job behind.
+        refused = len(first.events) == 1 and first.events[0].finished.HasField("fault")
+        watcher = JobWatcher(connection, progress, "" if refused else spec.name)
+        watcher.begin(first, events)
+        if refused:
+            connection.release([spec.id])
+            raise Results(connection, progress, request.output).failure() or Cancelled()
         return BackgroundJob(
-            following,
-            request.spec,
-            many=self._spread.many,
-            sent=request.sent,
-            items=self._items,
+            watcher, spec, many=self._target.many, sent=request.sent, items=self._items
         )
 
-    def wait(self) -> Outcome:
+    def wait(self) -> JobResult:
         request, spec = self.request, self.request.spec
         client = request.connection.client
         with contextlib.closing(request.output):
-            request.upload()
-            progress = wait_for(client, spec.id, client.submit(spec), request.output, self._count)
+            progress = self._upload()
+            wait_for(client, client.submit(spec), progress)
             results = Results(request.connection, progress, request.output, self._items)
             endings = [progress.endings[index] for index in sorted(progress.endings)]
             try:
-                if self._spread.many:
+                if self._target.many:
                     listed = [*spec.work.returns.only, *spec.work.returns.keep]
                     value: Any = results.each(lambda _, e: self._apply(results, e), listed)
                 else:
@@ -140,34 +136,33 @@ class Dispatch:
                 if isinstance(error, Cancelled):
                     error = _interruption(results, error, endings, progress.interrupted)
             except NotSerializable as unloadable:
-                request.connection.node_survey.blame(unloadable)
+                request.connection.node_survey.add_likely_cause(unloadable)
                 raise
             finally:
                 if any(large_pieces(payloads_of(ending)) for ending in endings):
                     request.connection.release([spec.id])
-        return Outcome(value, error, endings)
+        return JobResult(value, error, endings)
+
+    def _upload(self) -> Progress:
+        self.request.upload()
+        count = len(self._items) if self._target.item_name else None
+        return Progress(self.request.spec, self.request.output, count)
 
     def _apply(self, results: Results, ending: pb.Ending) -> Any:
-        value = None
+        value, make_ref = None, ref_maker(self.request.connection.cluster.id)
         if ending.result.pieces:
             payload = results.open(ending.result)
             if self.request.spec.work.returns.detached:
-                applied = shipping.open_detached(
-                    payload, results.namespace, results.make_ref
-                ).bind()
+                applied = shipping.open_detached(payload, results.namespace, make_ref).bind()
             else:
-                applied = self.request.sent.apply(payload, results.make_ref)
-            results.tell(applied.notes)
+                applied = self.request.sent.apply(payload, make_ref)
+            results.show_notes(applied.notes)
             value = applied.value
         if ending.process_state.pieces:
             process_state.apply_changes(results.open(ending.process_state), results.namespace)
         if ending.kind == pb.Ending.DONE:
-            results.tell(ending.notes)
+            results.show_notes(ending.notes)
         return value
-
-
-def _is_method_call(call: pb.Call) -> bool:
-    return bool(call.attribute or call.operation)
 
 
 def _interruption(

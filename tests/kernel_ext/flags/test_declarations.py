@@ -1,0 +1,54 @@
+import inspect
+import pickle
+
+import pytest
+
+import ipyray
+from ipyray.flags.run import ActorOptions, RunOptions
+from ipyray.magics import tune
+from ipyray.sweeps.options import Options
+
+
+@pytest.mark.parametrize(
+    ("magic", "function"),
+    [("remote", ipyray.remote), ("actor", ipyray.actor), ("tune", ipyray.sweep)],
+)
+def test_each_declared_flag_is_a_keyword_of_the_magics_function(magic, function):
+    keys = {flag.key for kind in (RunOptions, ActorOptions, Options) for flag in kind.flags(magic)}
+    assert keys - inspect.signature(function).parameters.keys() <= {"tuner"}
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda: ipyray.remote(len, retries=1.5), "retries: 1.5 is not a whole"),
+        (lambda: ipyray.remote(len, on="a", cpus=1), "only timeout and files apply"),
+        (lambda: ipyray.actor(dict, replicas=0), "replicas: it must be 1 or more"),
+        (lambda: ipyray.sweep(len, {}, mode=None), "mode: `None` is none of"),
+        (lambda: ipyray.sweep(len, None, mode="min"), "space: it must be a dict"),
+        (lambda: ipyray.start(nodes=1000), "nodes: a local cluster has at most"),
+    ],
+)
+def test_a_bad_keyword_is_refused_by_its_name(call, said):
+    with pytest.raises(ValueError, match=said):
+        call()
+
+
+def test_a_function_may_run_on_an_actor():
+    assert ipyray.remote(len, on="a", timeout="1m")._placing == RunOptions(timeout=60)
+
+
+def test_a_keyword_is_not_split_at_commas():
+    assert ipyray.remote(len, files="a,b.csv")._placing.files == ["a,b.csv"]
+
+
+def test_a_sweeps_retries_are_its_own():
+    given = tune.CELL.parse("--max-failures 3 --space grid", {"grid": {"x": 1}}).given
+    assert Options.from_flags("tune", given, name="s") == Options("s", retries=3, space={"x": 1})
+    assert RunOptions.from_flags("tune", given) == RunOptions()
+
+
+def test_a_remote_function_is_pickled_under_the_names_that_stored_sweeps_have():
+    data = pickle.dumps(ipyray.remote(len, cpus=2), protocol=0)
+    assert b"cipyray.cells.request\nPlacing\n" in data
+    assert pickle.loads(data)._placing.cpus == 2
