@@ -8,7 +8,7 @@ from ipyray_runtime.engine.interface import Engine, EngineError, RayNode
 from ipyray_runtime.engine.resources import Demand, add_up, check_fits
 from ipyray_runtime.errors import ClusterLost, IpyrayError, Unschedulable
 from ipyray_runtime.gateway.event_loop import now
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import logger
 from ipyray_runtime.protocol import SILENCE_SECONDS
 
 SURVEY_SECONDS = 1.0
@@ -89,10 +89,15 @@ class Nodes:
                     listener(self.by_id[node.id])
 
     async def watch(self) -> None:
+        logged = None
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
-            with suppress(EngineError):  # `silent_for` grows, and says it
+            try:
                 await self.survey()
+            except EngineError as error:  # clients learn of it as `silent_for` grows
+                if logged != self._answered:
+                    logged = self._answered
+                    logger.warning("Ray has stopped listing its nodes: %s", error)
 
     def _name(self, node: RayNode) -> str:
         # Stock Ray names a node by its address.

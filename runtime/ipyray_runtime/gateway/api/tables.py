@@ -1,12 +1,12 @@
 """The views' tables that the gateway's own state gives."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from ipyray_runtime.engine.interface import Engine
 from ipyray_runtime.gateway.blobs import Blob, Blobs
+from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.table_store import TableStore
@@ -78,9 +78,7 @@ class GatewayTables:
         rows: dict[str, JobRow] = {}
         for job in (self.jobs.held | self.jobs.active).values():
             background = job.spec.kind == pb.JobSpec.BACKGROUND
-            if not job.is_open and (
-                background or time.time() - job.submitted > SHOWN_AFTER_SECONDS
-            ):
+            if not job.is_open and (background or now() - job.submitted_at > SHOWN_AFTER_SECONDS):
                 call = job.spec.work.call.attribute
                 rows[job.id] = {
                     "id": job.id,

@@ -15,6 +15,7 @@ from ipyray_runtime.gateway.event_loop import later, spawn
 from ipyray_runtime.gateway.faults import fault_for, fault_of
 from ipyray_runtime.gateway.work.job_blobs import JobBlobs
 from ipyray_runtime.gateway.work.run import RAY_VERDICT_SECONDS, Run, WorkerLink
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.protocol.naming import replica_name
@@ -75,8 +76,9 @@ class GatewayActor:
         """So that the next gateway finds it."""
         holding = self.holding()
         holding.job.CopyFrom(self.spec)
-        self._file.parent.mkdir(exist_ok=True)
-        self._file.write_bytes(holding.SerializeToString())
+        with suppress(OSError):  # on a full disk, the actor still serves this gateway
+            self._file.parent.mkdir(exist_ok=True)
+            self._file.write_bytes(holding.SerializeToString())
 
     async def kill(self, reason: str) -> None:
         self._file.unlink(missing_ok=True)
@@ -94,6 +96,7 @@ class Replica:
         self.ray_name = replica_name(actor.notebook, actor.name, rank)
         self.ray: ActorHandle | None = None
         self.accepts_runs = False
+        self._may_restart = False
         self.link: WorkerLink | None = None
         self.started: pb.Started | None = None
         self.state: Literal["starting", "alive", "dead"] = "starting"
@@ -147,11 +150,12 @@ class Replica:
 
     def died(self, failure: RayFailure | None) -> None:
         if self.state != "dead":
-            was_alive, self.state = self.state == "alive", "dead"
-            spawn(self._report_death(failure, was_alive))
+            self._may_restart, self.state = self.state == "alive", "dead"
+            spawn(self._report_death(failure))
 
     async def kill(self, reason: str) -> None:
         """`reason` completes "it was ..."."""
+        self._may_restart = False  # its crash may be under examination
         if self.state != "dead":
             self.state = "dead"
             self.actor.observer.killing_actor(self, reason)
@@ -159,13 +163,13 @@ class Replica:
         if ray_actor := self.ray:
             await ray_actor.kill()
 
-    async def _report_death(self, failure: RayFailure | None, was_alive: bool) -> None:
+    async def _report_death(self, failure: RayFailure | None) -> None:
         explain = self.actor.observer.explain_actor_death
         try:
             fault = fault_of(failure) or await explain(self, failure)
         except Exception as error:
             fault = fault_for(error)
-        if was_alive and (note := self.actor.on_crash(self)):
+        if self._may_restart and (note := self.actor.on_crash(self)):
             first, newline, rest = fault.message.partition("\n")
             fault.message = f"{first} {note}{newline}{rest}"
         self._end_runs(fault)

@@ -52,7 +52,7 @@ class GatewayJob:
         self.labels: list[str] = []
         self.runs: dict[int, Run] = {}
         self.parts = self.parts_ended = 0
-        self.submitted = time.time()
+        self.submitted, self.submitted_at = time.time(), now()  # for people, and for deadlines
         self.ended: float | None = None
         self.finished = asyncio.Event()
         self.watchers = 0

@@ -19,6 +19,8 @@ _GREETING_BYTES = 16 * 1024
 
 
 class Links:
+    """Listens for workers, and hands each message to its run or its replica."""
+
     def __init__(self, runs: dict[str, Run], actors: Actors) -> None:
         self._runs, self._actors = runs, actors
         self.secret = secrets.token_urlsafe(24)
@@ -36,7 +38,7 @@ class Links:
         try:
             greeting = await asyncio.wait_for(_read(reader, _GREETING_BYTES), 6 * SILENCE_SECONDS)
             if not hmac.compare_digest(greeting.secret.encode(), self.secret.encode()):
-                return
+                raise ConnectionError("the link's secret is wrong")
             if replica := self._actors.replica(greeting.actor):
                 replica.link = link
             while True:
@@ -49,7 +51,10 @@ class Links:
                     link.send(pb.ToWorker(run=message.run, interrupt=True))  # given up on
                 elif replica and message.event.HasField("output"):
                     replica.log(message.event.output)
-        except (asyncio.IncompleteReadError, ConnectionError, TimeoutError, DecodeError):
+        except asyncio.IncompleteReadError as end:
+            if end.partial:  # between two messages, it is how every worker leaves
+                ignored()
+        except (ConnectionError, TimeoutError, DecodeError):
             ignored()
         except Exception:
             logger.exception("a worker's link failed")
