@@ -1,0 +1,85 @@
+"""A fake worker process. On its link it behaves as ipyray_runtime.worker.link does."""
+
+import asyncio
+import contextlib
+
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import never_began
+from ipyray_runtime.protocol.framing import frame, read
+from tests.runtime.gateway.rig.scripts import Script
+
+
+class FakeWorker:
+    def __init__(self, engine, node, runtime_env):
+        self.id = f"worker-{len(engine.workers)}"
+        self.engine, self.node, self.runtime_env = engine, node, runtime_env
+        self.alive = True
+        self.tasks = {}  # each FakeTask that it is running, with the asyncio task that does so
+        self.on_death = lambda kind: None
+        self._writer = None
+        self._scripts = {}
+        self._cancelled = set()
+        engine.workers.append(self)
+
+    @property
+    def connection(self):
+        return self._writer.transport
+
+    def start(self, task):
+        self.tasks[task] = self.engine.loop.create_task(self._run(task))
+
+    def send(self, message):
+        self._writer.write(frame(message.SerializeToString()))
+
+    def print_between_runs(self, text):
+        self.send(pb.FromWorker(event=pb.Event(output=pb.Output(text=text))))
+
+    def interrupt(self):
+        for script in self._scripts.values():
+            script.interrupted.set()
+
+    def kill(self, kind="worker died"):
+        if self.alive:
+            self.alive = False
+            if self._writer:
+                self._writer.close()
+            for task, running in list(self.tasks.items()):
+                running.cancel()
+                task.fail(kind)
+            self.on_death(kind)
+
+    async def _run(self, task):
+        assignment, work, beside = task.take_arguments()
+        run = assignment.run
+        try:
+            self._link(assignment)
+            if run not in self._cancelled:
+                script = self._scripts[run] = Script(self, task, assignment, work, beside)
+                self.engine.runs.append(script)
+                await script.perform()
+            task.complete()
+        finally:
+            del self.tasks[task]
+            if script := self._scripts.pop(run, None):
+                script.forget_task()
+
+    def _link(self, assignment):
+        if self._writer is None or self._writer.is_closing():
+            reader, self._writer = self.engine.loop.network.connect(assignment.link)
+            self.send(pb.FromWorker(secret=assignment.link_secret, actor=assignment.replica))
+            self._listening = asyncio.create_task(self._listen(reader, self._writer))
+
+    async def _listen(self, reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                self._take(pb.ToWorker.FromString(await read(reader)))
+
+    def _take(self, message):
+        script = self._scripts.get(message.run)
+        if script and message.interrupt:
+            script.interrupted.set()
+        elif script:
+            script.inbox.put_nowait(message.message)
+        elif message.interrupt:
+            self._cancelled.add(message.run)
+            self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=never_began())))
