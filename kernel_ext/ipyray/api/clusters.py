@@ -80,7 +80,7 @@ def restart(
     idle_timeout: quantities.Duration | None = None,
 ) -> Cluster:
     """Stop a local cluster and start it again, with its old options but for those given."""
-    changes = cluster_options(restart, locals())
+    options = cluster_options(restart, locals())
     name, record = _named(name)
     if record and record.kind != "local":
         raise IpyrayError(
@@ -88,9 +88,8 @@ def restart(
         )
     if record:
         _stop(record, force)
-    return Cluster(
-        session.current().start(name, record.options.but(changes) if record else changes)
-    )
+        options = record.options.but(options)
+    return Cluster(session.current().start(name, options))
 
 
 def stop(name: str | None = None, *, force: bool = False) -> None:

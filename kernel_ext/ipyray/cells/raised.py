@@ -85,6 +85,10 @@ def rebuild(
 _set = object.__setattr__
 
 
+def add_note(error: BaseException, note: str) -> None:
+    _set(error, "__notes__", [*getattr(error, "__notes__", ()), note])
+
+
 def _exception(link: ChainedError, load: debug.Load, members: list[BaseException]) -> BaseException:
     with suppress(Exception):
         loaded = None if link.pieces is None else load(link.pieces)

@@ -1,6 +1,8 @@
 """A job on its way out: its code, its inputs and the notebook's process state."""
 
+import hashlib
 import itertools
+import random
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +10,7 @@ from dataclasses import dataclass, field
 from humanfriendly import format_size
 
 from ipyray import session
-from ipyray.cells import raised, seeds
+from ipyray.cells import raised
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
 from ipyray.flags.run import RunOptions
@@ -22,6 +24,7 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.shipping.wire import Outgoing
 
 MAX_ITEMS = 1_000_000
+_seeds_derived = itertools.count()
 Placing = RunOptions  # where stored sweeps look for it
 
 
@@ -76,6 +79,15 @@ class Code:
             reducers=plain_ray.reducers(),
             cell=cell,
         )
+
+
+def derive_seed() -> int:
+    """A seed that no other job has, and that is the same in each kernel after `random.seed`.
+
+    It draws nothing, so the notebook's generator is where it was.
+    """
+    state = f"{hash(random.getstate()[1])} {next(_seeds_derived)}"
+    return int.from_bytes(hashlib.blake2b(state.encode(), digest_size=7).digest())
 
 
 def job_spec(connection: Connection, options: RunOptions, default_cpus: float) -> pb.JobSpec:
@@ -141,15 +153,12 @@ class Request:
         )
         self.spec.work.process_state.CopyFrom(self.outgoing.add(payload))
 
-    def add_part(self, *, seeded: bool) -> None:
-        self.spec.parts.add(seed=seeds.derive() if seeded else None)
-
     def add_items(self, name: str, items: Iterable[object]) -> list[object]:
         listed = list(itertools.islice(items, MAX_ITEMS + 1))
         if len(listed) > MAX_ITEMS:
             raise IpyrayError(f"a map takes at most {MAX_ITEMS:,} items: give each item a batch")
         self.spec.mapped, self.spec.work.item_name = True, name
-        seed, reducers, kept = seeds.derive(), plain_ray.reducers(), set()
+        seed, reducers, kept = derive_seed(), plain_ray.reducers(), set()
         with references.noting_sent() as stand_ins:
             for index, item in enumerate(listed):
                 payload = shipping.dumps(

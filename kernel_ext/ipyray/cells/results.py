@@ -44,6 +44,9 @@ class Results:
         with Transfer(self.output, "fetching") as progress:
             return download(self._connection.client, payload, progress)
 
+    def open_detached(self, ending: pb.Ending, make_ref: Callable[..., Any]) -> shipping.Detached:
+        return shipping.open_detached(self.open(ending.result), self.namespace, make_ref)
+
     def show_notes(self, notes: Sequence[str]) -> None:
         """Each note once, however many parts give it."""
         for note in notes:
@@ -88,9 +91,9 @@ class Results:
         if finished.HasField("failed_part"):
             error = self.error_of(finished.failed_part)
             if len(self._progress.failed) > 1 and self._progress.items:
-                _add_note(error, self._list_failures())
+                raised.add_note(error, self._list_failures())
             for detail in details:
-                _add_note(error, detail)
+                raised.add_note(error, detail)
             return error
         # A cell may catch its interrupt and finish, as a local one can.
         done = sum(ending.kind == pb.Ending.DONE for ending in endings.values())
@@ -111,7 +114,7 @@ class Results:
             return error
         error = self.raised(ending)
         for note in (*ending.notes, *([f"Raised by {where}."] if where else [])):
-            _add_note(error, note)
+            raised.add_note(error, note)
         return error
 
     def raised(self, ending: pb.Ending) -> BaseException:
@@ -141,8 +144,3 @@ class Results:
         vars(error)[JOB_OF_ERROR] = self._progress.job, self._progress.actor
         session.current().note_error(error)
         return error
-
-
-def _add_note(error: BaseException, note: str) -> None:
-    # Past a frozen dataclass's `__setattr__`.
-    object.__setattr__(error, "__notes__", [*getattr(error, "__notes__", ()), note])

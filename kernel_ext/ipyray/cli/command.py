@@ -116,25 +116,16 @@ def _serve(arguments: argparse.Namespace) -> None:
 
 
 def _stop(arguments: argparse.Namespace) -> None:
-    record = registry.find(_name(arguments))
-    if record is None:
-        print(f"No cluster named `{_name(arguments)}` is running.")
-        return
-    control.stop(record, force=arguments.force, even_if_served=True)
-    print(cluster_status.stopped(record))
-
-
-def _detach(arguments: argparse.Namespace) -> None:
-    """The command holds no connection; all that it can give up is a gateway's address and token."""
-    name = _name(arguments)
+    """Or `detach`: the command has no connection to give up, only a gateway's address and token."""
+    name, detach = _name(arguments), arguments.verb == "detach"
     record = registry.find(name)
     if record is None:
         print(f"No cluster named `{name}` is running.")
-    elif record.kind == "remote":
-        control.stop(record)
-        print(cluster_status.stopped(record))
-    else:
+    elif detach and record.kind != "remote":
         print(f"Cluster `{name}` goes on, and so does its gateway here: see `ipyray stop {name}`.")
+    else:
+        control.stop(record, force=not detach and arguments.force, even_if_served=not detach)
+        print(cluster_status.stopped(record))
 
 
 def _restart(arguments: argparse.Namespace) -> None:
@@ -214,7 +205,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]
     "logs": (_logs, "show the logs of the gateway, a node or an actor", "OF"),
     "stop": (_stop, "stop a cluster", "NAME"),
     "restart": (_restart, "stop a cluster and start it again", "NAME"),
-    "detach": (_detach, "forget a served gateway and its token; nothing is stopped", "NAME"),
+    "detach": (_stop, "forget a served gateway and its token; nothing is stopped", "NAME"),
     "add-node": (_add_node, "add a node to a local cluster", ""),
     "kill-node": (_kill_node, "kill a node of a local cluster", "ID"),
     "why": (_why, "explain the last failure, also after its cluster has gone", "NAME"),

@@ -42,9 +42,9 @@ class Flag:
         return first_long.lstrip("-").replace("-", "_")
 
 
-def declare(default: Any, magics: str, *flag: Any, **more: Any) -> Any:
-    """A field of a `FlagOptions`, which `magics` set by `Flag(*flag, **more)`."""
-    metadata = dict.fromkeys(magics.split(), Flag(*flag, **more))
+def declare(default: Any, *flag: Any, only: str = "", **more: Any) -> Any:
+    """A field that `Flag(*flag, **more)` sets, in each magic of its class or `only` in those."""
+    metadata = {"flag": Flag(*flag, **more), "only": only.split()}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -56,7 +56,8 @@ class FlagOptions:
 
     @classmethod
     def flags(cls, magic: str) -> list[Flag]:
-        return [it.metadata[magic] for it in dataclasses.fields(cls) if magic in it.metadata]
+        declared = [field.metadata for field in dataclasses.fields(cls) if field.metadata]
+        return [it["flag"] for it in declared if not it["only"] or magic in it["only"]]
 
     @classmethod
     def from_flags(cls, magic: str, given: Mapping[str, Any], **more: Any) -> Self:

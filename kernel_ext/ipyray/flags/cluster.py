@@ -8,13 +8,9 @@ from ipyray.flags.values import COUNT, DURATION, FILE, POSITIVE, RESOURCES, SIZE
 from ipyray.text import quantities
 from ipyray_runtime.registry import ClusterOptions
 
-
-def _port(value: object) -> int:
-    if (port := quantities.positive_count(value)) > 65535:
-        raise ValueError("a port is at most 65535")
-    return port
-
-
+MAX_LOCAL_NODES = 64
+_nodes = quantities.at_most(MAX_LOCAL_NODES, f"a local cluster has at most {MAX_LOCAL_NODES} nodes")
+_port = quantities.at_most(65535, "a port is at most 65535")
 _STORE = ValueType(quantities.store_size, "SIZE", "unit")
 _HOST = ValueType(str, "HOST")
 _HASH = ValueType(str, "HASH")
@@ -28,7 +24,7 @@ PER_NODE = [
     Flag("--resources", "Custom resources of each node.", RESOURCES),
     Flag("--object-store --object-store-memory", "Each node's object store.", _STORE),
 ]
-NODES = Flag("--nodes --num-nodes", "How many nodes.", ValueType(quantities.node_count, "N"))
+NODES = Flag("--nodes --num-nodes", "How many nodes.", ValueType(_nodes, "N"))
 IDLE_TIMEOUT = Flag("--idle-timeout", "Stop after this long with no kernel and no work.", DURATION)
 # The fields of a ClusterOptions.
 OPTIONS = [NODES, *PER_NODE, IDLE_TIMEOUT]

@@ -36,28 +36,24 @@ _CPUS = ValueType(quantities.share, "N")
 _GPUS = ValueType(quantities.gpus, "N")
 _PACKAGES = ValueType(_packages, "PKG", "list", check_keyword=_listed)
 _PATHS = ValueType(quantities.words, "PATH", "list", check_keyword=_listed)
-_ALL = "remote actor tune"
 
 INPUTS = Flag("-i --inputs --input", "Inputs that analysis cannot see, as in eval().", VARIABLES)
 
 
 @dataclass(frozen=True)
 class RunOptions(FlagOptions):
-    """Where and how work runs. A field reaches the gateway if JobSpec has one of its name."""
+    """For the magics remote, actor and tune. A field goes to JobSpec's field of the same name."""
 
     cpus: float | None = declare(  # None: the settings decide
-        None, _ALL, "--cpus --num-cpus", "CPUs to reserve; thread pools follow it.", _CPUS
+        None, "--cpus --num-cpus", "CPUs to reserve; thread pools follow it.", _CPUS
     )
-    gpus: float = declare(
-        0, _ALL, "--gpus --num-gpus", "GPUs to reserve, or a fraction of one.", _GPUS
-    )
-    memory: int = declare(0, _ALL, "--memory", "Memory to reserve, such as 2GB.", SIZE)
+    gpus: float = declare(0, "--gpus --num-gpus", "GPUs to reserve, or a fraction of one.", _GPUS)
+    memory: int = declare(0, "--memory", "Memory to reserve, such as 2GB.", SIZE)
     resources: Mapping[str, float] = declare(
-        {}, _ALL, "--resources", "Custom resources to reserve.", RESOURCES
+        {}, "--resources", "Custom resources to reserve.", RESOURCES
     )
     timeout: float = declare(
         0,
-        _ALL,
         "--timeout",
         "Stop it after this long, such as 90 or 5m.",
         DURATION,
@@ -65,26 +61,34 @@ class RunOptions(FlagOptions):
     )
     # A sweep has a flag of its own: its loop retries, since it knows of checkpoints.
     retries: int = declare(
-        0, "remote", "--retries --max-retries", "Run again this often if the worker dies.", COUNT
+        0,
+        "--retries --max-retries",
+        "Run again this often if the worker dies.",
+        COUNT,
+        only="remote",
     )
     node: str = declare(
-        "", "remote actor", "--node", "The node to run on, by name or id.", ValueType(str, "ID")
+        "",
+        "--node",
+        "The node to run on, by name or id.",
+        ValueType(str, "ID"),
+        only="remote actor",
     )
     isolate: bool = declare(
         False,
-        "remote tune",
         "--isolate",
         "Run in a new process.",
+        only="remote tune",
         trial_help="Give each trial a new process.",
     )
     pip: Sequence[str] = declare(
-        [], _ALL, "--pip", "Packages to install for it, in a Ray runtime environment.", _PACKAGES
+        [], "--pip", "Packages to install for it, in a Ray runtime environment.", _PACKAGES
     )
     env: Mapping[str, str] = declare(
-        {}, _ALL, "--env", "An environment variable to set for it.", ValueType(_variables, "K=V")
+        {}, "--env", "An environment variable to set for it.", ValueType(_variables, "K=V")
     )
     files: Sequence[str] = declare(
-        [], _ALL, "--files", "Files, folders or patterns to send where no disk is shared.", _PATHS
+        [], "--files", "Files, folders or patterns to send where no disk is shared.", _PATHS
     )
 
 
@@ -98,22 +102,13 @@ IN_AN_ACTOR = ("timeout", "files")
 class ActorOptions(FlagOptions):
     """The fields of an ActorSpec."""
 
-    replicas: int = declare(
-        0, "actor", "--replicas --num-replicas", "Make a group of this many.", POSITIVE
-    )
+    replicas: int = declare(0, "--replicas --num-replicas", "Make a group of this many.", POSITIVE)
     restarts: int = declare(
-        0,
-        "actor",
-        "--restarts --max-restarts",
-        "Run the cell again this often after a crash.",
-        COUNT,
+        0, "--restarts --max-restarts", "Run the cell again this often after a crash.", COUNT
     )
     concurrency: int = declare(
-        1, "actor", "--concurrency --max-concurrency", "Run this many calls at once.", POSITIVE
+        1, "--concurrency --max-concurrency", "Run this many calls at once.", POSITIVE
     )
     keep_state: bool = declare(
-        False,
-        "actor",
-        "--keep-state",
-        "Give the living actor the new code, and keep its attributes.",
+        False, "--keep-state", "Give the living actor the new code, and keep its attributes."
     )

@@ -14,12 +14,11 @@ from ipyray.cells.results import Results
 from ipyray.handles.job import Job, seconds_of
 from ipyray.handles.ref import ref_maker
 from ipyray.session import lifetime
-from ipyray.session.connection import Connection
+from ipyray.session.connection import Connection, in_thread
 from ipyray.text import quantities
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Events
 from ipyray_runtime.errors import IpyrayError, ObjectLost, RemoteTimeout
-from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -183,13 +182,9 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
             if self._unread:
                 self._unread = False
                 # Not waited for: a result that has arrived can be read without the cluster.
-                threading.Thread(target=self._mark_read, daemon=True).start()
+                in_thread(lambda: watcher.connection.client.act(actions.mark_read(job=self._key)))
             joined = session.current().joined(self._cluster)
             yield Results(joined or watcher.connection, watcher.progress, output, self._items)
-
-    def _mark_read(self) -> None:
-        with suppress(IpyrayError):
-            self._watcher.connection.client.act(actions.mark_read(job=self._key))
 
     def _wait(self, output: CellOutput, timeout: float | None) -> None:
         watcher, began = self._watcher, time.monotonic()
@@ -209,8 +204,7 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
     def _open(self, results: Results, part: int) -> shipping.Detached:
         if part not in self._opened:
             ending = self._watcher.progress.endings[part]
-            payload, make_ref = results.open(ending.result), ref_maker(self._cluster)
-            self._opened[part] = shipping.open_detached(payload, results.namespace, make_ref)
+            self._opened[part] = results.open_detached(ending, ref_maker(self._cluster))
             results.show_notes([*self._opened[part].notes, *ending.notes])
         return self._opened[part]
 

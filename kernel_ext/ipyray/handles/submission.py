@@ -7,7 +7,7 @@ from typing import Any
 
 from ipyray import session
 from ipyray.cells.progress import Progress
-from ipyray.cells.request import Code, Request
+from ipyray.cells.request import Code, Request, derive_seed
 from ipyray.cells.results import Cancelled, Results
 from ipyray.cells.waiting import wait_for
 from ipyray.flags.run import RunOptions
@@ -16,7 +16,7 @@ from ipyray.handles.job import Job
 from ipyray.handles.ref import ref_maker
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
-from ipyray_runtime import process_state, shipping
+from ipyray_runtime import process_state
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
@@ -88,10 +88,12 @@ class Submission:
         if target.item_name:
             self._items = request.add_items(target.item_name, target.items)
         else:
-            request.add_part(seeded=not target.on and (background or not alone))
+            seeded = not target.on and (background or not alone)
+            spec.parts.add(seed=derive_seed() if seeded else None)
         if target.many:
             request.note_shared_generators()
-        if not (code.call and (code.call.attribute or code.call.operation)):  # an actor's method
+        is_method_call = code.call and (code.call.attribute or code.call.operation)
+        if not is_method_call:
             request.add_process_state(random=alone and not background)
         returns = spec.work.returns
         returns.variables = alone or bool(only)
@@ -151,11 +153,10 @@ class Submission:
     def _apply(self, results: Results, ending: pb.Ending) -> Any:
         value, make_ref = None, ref_maker(self.request.connection.cluster.id)
         if ending.result.pieces:
-            payload = results.open(ending.result)
             if self.request.spec.work.returns.detached:
-                applied = shipping.open_detached(payload, results.namespace, make_ref).bind()
+                applied = results.open_detached(ending, make_ref).bind()
             else:
-                applied = self.request.sent.apply(payload, make_ref)
+                applied = self.request.sent.apply(results.open(ending.result), make_ref)
             results.show_notes(applied.notes)
             value = applied.value
         if ending.process_state.pieces:

@@ -1,6 +1,7 @@
 """The one session of this process: its shell, its settings, and the cluster that it chose."""
 
 import copy
+import functools
 import os
 import re
 import sys
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 class Session:
     def __init__(self) -> None:
+        log_file.start()
         self.kernel = uuid.uuid4().hex
         self.settings = Ipyray()
         self.cell_id = ""
@@ -40,14 +42,11 @@ class Session:
     @property
     def shell(self) -> "InteractiveShell | None":
         ipython = sys.modules.get("IPython")
-        shell: InteractiveShell | None = ipython and ipython.get_ipython()  # type: ignore[assignment]
-        return shell
+        return ipython.get_ipython() if ipython else None
 
     @property
     def namespace(self) -> dict[str, Any]:
-        shell = self.shell
-        namespace: dict[str, Any] = shell.user_ns if shell else vars(sys.modules["__main__"])
-        return namespace
+        return self.shell.user_ns if self.shell else vars(sys.modules["__main__"])
 
     @property
     def identity(self) -> str:
@@ -171,24 +170,14 @@ def is_worker() -> bool:
     return "RAY_RAYLET_PID" in os.environ and "ray" in sys.modules
 
 
-_session: Session | None = None
+_session = functools.cache(Session)
+# gRPC's connections do not survive a fork.
+os.register_at_fork(after_in_child=_session.cache_clear)
 
 
 def current() -> Session:
-    global _session
     if is_worker():
         raise IpyrayError(
             "remote code cannot start or steer ipyray's work. Call an actor, or use Ray itself."
         )
-    if _session is None:
-        log_file.start()
-        _session = Session()
-    return _session
-
-
-def _forget_in_child() -> None:
-    global _session
-    _session = None  # gRPC's connections do not survive a fork
-
-
-os.register_at_fork(after_in_child=_forget_in_child)
+    return _session()

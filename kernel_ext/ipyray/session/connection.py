@@ -1,6 +1,7 @@
 """This process's place on one cluster."""
 
 import threading
+from collections.abc import Callable
 
 from ipyray.session.node_survey import NodeSurvey
 from ipyray_runtime.client.gateway import Client
@@ -17,6 +18,18 @@ _KINDS = {
     pb.Holding.VALUE: "kept value",
     pb.Holding.SWEEP: "sweep",
 }
+
+
+def in_thread(call: Callable[[], object]) -> threading.Thread:
+    """For a call to the gateway whose failure changes nothing in the notebook."""
+
+    def send() -> None:
+        with suppress(IpyrayError):
+            call()
+
+    sender = threading.Thread(target=send, name="ipyray-send", daemon=True)
+    sender.start()
+    return sender
 
 
 class Connection:
@@ -65,14 +78,10 @@ class Connection:
 
     def release(self, keys: list[str]) -> None:
         """Waits only briefly, so that a frozen cluster cannot hold up a local cell."""
-
-        def send() -> None:
-            with suppress(IpyrayError):
-                self.client.call("Gateway/Release", pb.Lookup(keys=keys), pb.Empty, timeout=60)
-
-        sender = threading.Thread(target=send, name="ipyray-release", daemon=True)
-        sender.start()
-        sender.join(0.2)
+        lookup = pb.Lookup(keys=keys)
+        in_thread(lambda: self.client.call("Gateway/Release", lookup, pb.Empty, timeout=60)).join(
+            0.2
+        )
 
     def close(self) -> None:
         self.presence.close()

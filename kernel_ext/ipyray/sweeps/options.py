@@ -68,15 +68,6 @@ def _stop(value: object) -> dict[str, float]:
     return limits
 
 
-def _at_most(most: int) -> ValueType:
-    def check(value: object) -> int:
-        if (count := quantities.positive_count(value)) > most:
-            raise ValueError(f"it can be {most:,} at most")
-        return count
-
-    return ValueType(check, "N")
-
-
 def _of_optuna(value: object, module: str, base: str) -> object:
     # Whoever has made one has imported Optuna.
     if isinstance(value, getattr(sys.modules.get(f"optuna.{module}"), base, ())):
@@ -87,7 +78,8 @@ def _of_optuna(value: object, module: str, base: str) -> object:
 
 
 _MODE = ValueType(_mode, "min|max")
-_SAMPLES = _at_most(MOST_SAMPLES)
+_SAMPLES = ValueType(quantities.at_most(MOST_SAMPLES), "N")
+_SEEDS = ValueType(quantities.at_most(MOST_SEEDS), "N")
 _SPACE = ValueType(_space, "DICT", "variable", "variables")
 _SEARCH = ValueType(_search, "random|tpe")
 _SCHEDULER = ValueType(_scheduler, "asha|hyperband|median")
@@ -104,54 +96,48 @@ class Options(FlagOptions):
 
     name: str
     metric: str | None = declare(
-        None, "tune", "--metric", "The reported key that scores a trial.", ValueType(_metric, "KEY")
+        None, "--metric", "The reported key that scores a trial.", ValueType(_metric, "KEY")
     )
     mode: Literal["min", "max"] | None = declare(
-        None, "tune", "--mode", "Whether a lower or a higher score is better.", _MODE
+        None, "--mode", "Whether a lower or a higher score is better.", _MODE
     )
     samples: int | None = declare(
-        None, "tune", "--samples --num-samples", "Configs to draw, or repeats of a grid.", _SAMPLES
+        None, "--samples --num-samples", "Configs to draw, or repeats of a grid.", _SAMPLES
     )
     space: Mapping[str, Any] | None = declare(
-        None, "tune", "--space --param-space", "A Ray Tune dict; the cell gets `config`.", _SPACE
+        None, "--space --param-space", "A Ray Tune dict; the cell gets `config`.", _SPACE
     )
-    search: object = declare(
-        "random", "tune", "--search --search-alg", "Or an Optuna $sampler.", _SEARCH
-    )
-    scheduler: object = declare("", "tune", "--scheduler", "Or an Optuna $pruner.", _SCHEDULER)
+    search: object = declare("random", "--search --search-alg", "Or an Optuna $sampler.", _SEARCH)
+    scheduler: object = declare("", "--scheduler", "Or an Optuna $pruner.", _SCHEDULER)
     concurrency: int | None = declare(
         None,
-        "tune",
         "--concurrency --max-concurrent-trials",
         "Most trials at once; by default as many as fit.",
         POSITIVE,
     )
     seed: int | None = declare(
-        None, "tune", "--seed", "Makes the search repeatable.", ValueType(_seed, "N")
+        None, "--seed", "Makes the search repeatable.", ValueType(_seed, "N")
     )
-    seeds: int = declare(
-        0, "tune", "--seeds", "Run each config with `seed` = 0 to N-1.", _at_most(MOST_SEEDS)
-    )
+    seeds: int = declare(0, "--seeds", "Run each config with `seed` = 0 to N-1.", _SEEDS)
     budget: float | None = declare(
-        None, "tune", "--budget --time-budget-s", "Stop the sweep after this long.", DURATION
+        None, "--budget --time-budget-s", "Stop the sweep after this long.", DURATION
     )
     retries: int | None = declare(
         None,
-        "tune",
         "--retries --max-failures",
         "Further attempts at a trial that raises or dies. By default 2, after a death only.",
         COUNT,
     )
     stop: Mapping[str, float] = declare(
-        {}, "tune", "--stop", "A trial is done once it reports this.", _STOP
+        {}, "--stop", "A trial is done once it reports this.", _STOP
     )
     keep: Sequence[str] | None = declare(
-        None, "tune", "--keep", "Variables to store from the best trials.", _KEPT
+        None, "--keep", "Variables to store from the best trials.", _KEPT
     )
     tuner: bool = declare(
-        False, "tune", "--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."
+        False, "--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."
     )
     resume: bool = declare(
-        False, "tune", "--resume", "Continue the last run, with the code and inputs that it had."
+        False, "--resume", "Continue the last run, with the code and inputs that it had."
     )
-    fresh: bool = declare(False, "tune", "--fresh", "Start a new run although nothing has changed.")
+    fresh: bool = declare(False, "--fresh", "Start a new run although nothing has changed.")

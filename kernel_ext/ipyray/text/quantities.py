@@ -3,14 +3,13 @@
 import datetime
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import humanfriendly
 
 Size = int | float | str
 Duration = int | float | str | datetime.timedelta
 
-MAX_LOCAL_NODES = 64
 _SMALLEST_STORE = 75 * 1024 * 1024
 _RESERVED = {"cpu": "--cpus", "gpu": "--gpus", "memory": "--memory"}
 
@@ -43,10 +42,15 @@ def positive_count(value: object) -> int:
     return amount
 
 
-def node_count(value: object) -> int:
-    if (amount := positive_count(value)) > MAX_LOCAL_NODES:
-        raise ValueError(f"a local cluster has at most {MAX_LOCAL_NODES} nodes")
-    return amount
+def at_most(most: int, problem: str = "") -> Callable[[object], int]:
+    """Reads a count from 1 to `most`."""
+
+    def read(value: object) -> int:
+        if (amount := positive_count(value)) > most:
+            raise ValueError(problem or f"it can be {most:,} at most")
+        return amount
+
+    return read
 
 
 def share(value: object) -> float:

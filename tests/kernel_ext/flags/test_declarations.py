@@ -10,11 +10,15 @@ from ipyray.sweeps.options import Options
 
 
 @pytest.mark.parametrize(
-    ("magic", "function"),
-    [("remote", ipyray.remote), ("actor", ipyray.actor), ("tune", ipyray.sweep)],
+    ("magic", "function", "kinds"),
+    [
+        ("remote", ipyray.remote, [RunOptions]),
+        ("actor", ipyray.actor, [RunOptions, ActorOptions]),
+        ("tune", ipyray.sweep, [RunOptions, Options]),
+    ],
 )
-def test_each_declared_flag_is_a_keyword_of_the_magics_function(magic, function):
-    keys = {flag.key for kind in (RunOptions, ActorOptions, Options) for flag in kind.flags(magic)}
+def test_each_declared_flag_is_a_keyword_of_the_magics_function(magic, function, kinds):
+    keys = {flag.key for kind in kinds for flag in kind.flags(magic)}
     assert keys - inspect.signature(function).parameters.keys() <= {"tuner"}
 
 
