@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 
-class _Watch:
+class _Finder:
     """The first finder on `sys.meta_path`. It asks the others, and notes what they find."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _Watch:
         return spec
 
 
-watch = _Watch()
+watch = _Finder()
 _thread = threading.local()
 
 

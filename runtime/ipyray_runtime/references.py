@@ -5,7 +5,9 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # Keys of stand-ins that have been collected, for the session to release.
 dropped: collections.deque[str] = collections.deque(maxlen=1_000_000)
@@ -46,20 +48,18 @@ def is_held(key: str) -> bool:
 
 
 @contextlib.contextmanager
-def noting_sent() -> Iterator[dict[str, str]]:
+def meanwhile(variable: ContextVar[Any], value: T) -> Iterator[T]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
+
+
+def noting_sent() -> contextlib.AbstractContextManager[dict[str, str]]:
     """The stand-ins that are pickled meanwhile: their descriptions, by key."""
-    sent: dict[str, str] = {}
-    token = _sent.set(sent)
-    try:
-        yield sent
-    finally:
-        _sent.reset(token)
+    return meanwhile(_sent, {})
 
 
-@contextlib.contextmanager
-def resolving(resolve: Callable[[str], object]) -> Iterator[None]:
-    token = _resolve.set(resolve)
-    try:
-        yield
-    finally:
-        _resolve.reset(token)
+def resolving(resolve: Callable[[str], object]) -> contextlib.AbstractContextManager[object]:
+    return meanwhile(_resolve, resolve)

@@ -1,6 +1,8 @@
 """The one client of a gateway. Every call has a deadline, and every stream a heartbeat."""
 
+import functools
 import json
+import operator
 import os
 import threading
 import time
@@ -109,7 +111,6 @@ class Client:
     def __init__(self, cluster: ClusterRecord) -> None:
         self.cluster = cluster
         self._metadata = ((TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id))
-        self._methods: dict[str, Any] = {}
         self._waiting: set[ReplyStream[Any]] = set()
         self._watchdog: threading.Thread | None = None
         self._closed = threading.Event()
@@ -122,6 +123,7 @@ class Client:
             )
         else:
             self._channel = grpc.insecure_channel(cluster.address, options)
+        self._stub = functools.cache(functools.partial(_stub, self._channel))
 
     @property
     def local(self) -> bool:
@@ -195,13 +197,7 @@ class Client:
     def _method(self, shape: str, method: str, reply: type[Message]) -> Any:
         if self._closed.is_set():
             raise ClusterLost(f"this notebook has left cluster `{self.cluster.name}`")
-        if method not in self._methods:
-            self._methods[method] = getattr(self._channel, shape)(
-                f"/ipyray.{method}",
-                request_serializer=lambda message: message.SerializeToString(),
-                response_deserializer=reply.FromString,
-            )
-        return self._methods[method]
+        return self._stub(shape, method, reply)
 
     def _raise_unless_retryable(self, error: grpc.RpcError, overdue: bool) -> None:
         code, details = error.code(), error.details() or ""
@@ -237,6 +233,11 @@ class Client:
                     stream.silent_ticks = ticks + 1
                     if stream.is_overdue():
                         stream.break_call()
+
+
+def _stub(channel: grpc.Channel, shape: str, method: str, reply: type[Message]) -> Any:
+    serialize = operator.methodcaller("SerializeToString")
+    return getattr(channel, shape)(f"/ipyray.{method}", serialize, reply.FromString)
 
 
 def _refusal(cluster: ClusterRecord, code: grpc.StatusCode, details: str) -> IpyrayError | None:

@@ -15,15 +15,10 @@ _REPEAT_SECONDS = 10.0
 def explain_loss(cluster: ClusterRecord, symptom: str) -> str:
     """The message for `ClusterLost`. It leaves an event, so that `%why` knows too."""
     keep_secret(cluster.token)
-    processes = {
-        "supervisor": cluster.supervisor,
-        "gateway": cluster.gateway,
-        "gcs_server": cluster.gcs,
-    }
     contact = ContactLost(
         cluster=cluster.name,
         symptom=symptom,
-        processes={role: state_of(process) for role, process in processes.items() if process},
+        processes={role: state_of(process) for role, process in cluster.processes.items()},
     )
     notes = EventFile(cluster.record_dir, "notes")
     history = History([*notes, *EventFile(cluster.record_dir, "events")])

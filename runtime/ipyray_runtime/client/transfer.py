@@ -17,7 +17,7 @@ Progress = Callable[[str, int, int], None]
 
 # A chunk may wait for the store to spill, or crawl over a slow network.
 CHUNK_SECONDS = 120.0
-_LANES = 2
+_CHUNKS_AT_ONCE = 2
 
 
 class _Window:
@@ -28,9 +28,6 @@ class _Window:
         os.ftruncate(descriptor, CHUNK_BYTES)
         self.memory = memoryview(mmap.mmap(descriptor, CHUNK_BYTES))
         self.message = pb.Window(pid=os.getpid(), fd=descriptor)
-
-    def close(self) -> None:
-        os.close(self.message.fd)
 
 
 _spare_windows: list[_Window] = []
@@ -48,7 +45,7 @@ def _window(client: Client) -> Iterator[_Window | None]:
     try:
         yield window
     except BaseException:
-        window.close()  # the gateway may still be writing to it
+        os.close(window.message.fd)  # the gateway may still be writing to it
         raise
     _spare_windows.append(window)
 
@@ -111,7 +108,7 @@ def _move(
 ) -> None:
     """Two chunks are under way at once, so that the two ends copy at the same time."""
     total, done = sum(piece.size for piece, _ in moves), 0
-    pool = ThreadPoolExecutor(_LANES, thread_name_prefix="ipyray-transfer")
+    pool = ThreadPoolExecutor(_CHUNKS_AT_ONCE, thread_name_prefix="ipyray-transfer")
 
     def move(piece: pb.Piece, index: int, data: memoryview) -> None:
         move_chunk(pb.Chunk(digest=piece.digest, index=index, size=data.nbytes), data)

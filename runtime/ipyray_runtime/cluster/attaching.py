@@ -59,7 +59,10 @@ def beside_ray(
     same = [record.name for record in running if record.ray_identity == identity]
     name = name or (same[0] if same else _default_name(address))
     if (old := registry.find(name)) and old.ray_identity != identity:
-        if old.is_running() and (old.kind != "attached" or _is_sound(old, address)):
+        # A gateway whose Ray cluster has gone, or has been replaced at its address, gives way.
+        if old.is_running() and (
+            old.kind != "attached" or (old.ray_address != address and control.answers(old))
+        ):
             raise _name_taken(old)
         shut_down(old, "Ray's head was restarted")
     return control.start(
@@ -149,18 +152,6 @@ def _default_name(address: str) -> str:
     endpoint = addresses.parse(address).endpoint
     assert endpoint
     return endpoint.cluster_name
-
-
-def _is_sound(old: ClusterRecord, address: str) -> bool:
-    """Whether a gateway still has its Ray cluster, when another has been found at `address`."""
-    if old.ray_address == address:
-        return False
-    try:
-        with Client(old) as client:
-            client.act(actions.ping())
-    except ClusterLost:
-        return False
-    return True
 
 
 def _name_taken(other: ClusterRecord) -> IpyrayError:

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ipyray_runtime.cluster.addresses import Endpoint
-from ipyray_runtime.cluster.tokens import write_private
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import TLS_NAME
+from ipyray_runtime.registry import write_private
 
 _LIFETIME = datetime.timedelta(days=3650)
 _PASTE = "Paste the whole line that `ipyray serve` printed."

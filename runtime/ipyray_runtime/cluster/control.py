@@ -99,7 +99,8 @@ def stop(
             f"{record.listener.address}. `%cluster detach` leaves it; -f ends it for everyone."
         )
     with _only_one_at_a_time(record.name):
-        if record.kind != "remote" and _can_answer(record):
+        frozen = any(process.is_frozen() for process in record.processes.values())
+        if record.kind != "remote" and record.is_running() and not frozen:
             with suppress(ClusterLost), Client(record) as client:
                 client.act(actions.prepare_stop(force=force, notebook=notebook))
         before()
@@ -114,13 +115,11 @@ def _only_one_at_a_time(name: str) -> Iterator[None]:
     locks.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(locks / registry.check_name(name), timeout=START_SECONDS + 30)
     try:
-        lock.acquire()
+        held = lock.acquire()
     except filelock.Timeout:
         raise IpyrayError(f"another process is still starting or stopping `{name}`") from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def _not_ours(record: ClusterRecord) -> ClusterLost:
@@ -138,25 +137,18 @@ def _short_temp_dir() -> str:
     return preferred if len(preferred) <= 16 else "/tmp"
 
 
-def _can_answer(record: ClusterRecord) -> bool:
-    vital = (record.supervisor, record.gateway, record.gcs)
-    return record.is_running() and not any(process and process.is_frozen() for process in vital)
-
-
-def _answers(record: ClusterRecord) -> bool:
-    try:
-        with Client(record) as client:
-            client.act(actions.ping())
-    except ClusterLost:
-        return False
-    return True
+def answers(record: ClusterRecord) -> bool:
+    with suppress(ClusterLost), Client(record) as client:
+        client.act(actions.ping())
+        return True
+    return False
 
 
 def _revive(record: ClusterRecord) -> bool:
     """Whether the cluster answers, if need be through a new gateway."""
     if not record.is_running():
         return False
-    if _answers(record):
+    if answers(record):
         return True
     latest = record.reloaded()
     if not latest or not latest.gateway or not latest.supervisor or latest.supervisor.is_frozen():
@@ -164,7 +156,7 @@ def _revive(record: ClusterRecord) -> bool:
     if latest.gcs and latest.gcs.is_frozen():
         return False
     latest.gateway.signal(signal.SIGKILL)  # the supervisor starts the next
-    return _answers(latest)
+    return answers(latest)
 
 
 def _launch(record: ClusterRecord) -> ClusterRecord:

@@ -29,8 +29,11 @@ if TYPE_CHECKING:
 GATEWAY_ATTEMPTS = 3
 
 
-class Stop(Exception):
-    """Ends the cluster. The arguments say why, and whether that is no failure."""
+class Stop(BaseException):
+    """Ends the cluster. The arguments say why, and whether that is no failure.
+
+    A signal's handler raises it anywhere, and `logging` would swallow an `Exception`.
+    """
 
 
 class Supervisor:

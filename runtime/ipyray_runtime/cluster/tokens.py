@@ -6,6 +6,7 @@ import secrets
 from pathlib import Path
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry import write_private
 
 VARIABLE = "IPYRAY_TOKEN"
 SHORTEST, LONGEST = 16, 1024
@@ -40,11 +41,3 @@ def kept_in(file: Path) -> str:
     if not file.exists():
         write_private(file, f"{secrets.token_urlsafe(32)}\n".encode())
     return given(file)
-
-
-def write_private(file: Path, data: bytes) -> None:
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = file.with_name(f"{file.name}.{os.getpid()}")
-    draft.touch(mode=0o600)
-    draft.write_bytes(data)
-    draft.replace(file)

@@ -54,20 +54,16 @@ def _end_of(text: str, size: float) -> str:
     return end[end.find("\n", 0, _SAMPLE_BYTES) + 1 :] or end
 
 
+@dataclass
 class Flood:
     """Passes output on while it is little or slow. The caller serializes the calls."""
 
-    def __init__(
-        self,
-        send: Callable[[Item], None],
-        head: int,
-        tail: int,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._send = send
-        self._head = head
-        self._first_tail = tail
-        self._clock = clock
+    _send: Callable[[Item], None]
+    _head: int
+    _first_tail: int
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
         self.restart()
 
     def restart(self) -> None:
@@ -76,7 +72,7 @@ class Flood:
         self._credit = float(self._head)
         self._display_credit = float(_DISPLAY_BURST)
         self._tail = self._first_tail
-        self._refilled = self._sampled = self._clock()
+        self._refilled = self._sampled = self.clock()
         self._held: deque[tuple[Item, int]] = deque()
         self._held_size = self._recent_size = 0
         self._lost_lines = self._lost_characters = self._lost_displays = 0
@@ -99,14 +95,14 @@ class Flood:
 
     def tick(self) -> None:
         """Called regularly while `holding`."""
-        elapsed = self._clock() - self._sampled
+        elapsed = self.clock() - self._sampled
         if not self.holding or elapsed < _SAMPLE_SECONDS:
             return
         if self._recent_size <= elapsed * _SLOW_BYTES_PER_SECOND:
             self.finish()
         else:
             self._release(_SAMPLE_BYTES)
-        self._sampled, self._recent_size = self._clock(), 0
+        self._sampled, self._recent_size = self.clock(), 0
 
     def finish(self) -> None:
         """Send the end of the flood. Each flood's end is half as long as the last one's."""
@@ -117,7 +113,7 @@ class Flood:
             self.holding = False
 
     def _refill(self) -> None:
-        now = self._clock()
+        now = self.clock()
         elapsed, self._refilled = now - self._refilled, now
         self._credit = min(self._head, self._credit + elapsed * _SLOW_BYTES_PER_SECOND)
         self._display_credit = min(
@@ -147,7 +143,7 @@ class Flood:
 
     def _hold(self, item: Item) -> None:
         if not self.holding:
-            self.holding, self._sampled, self._recent_size = True, self._clock(), 0
+            self.holding, self._sampled, self._recent_size = True, self.clock(), 0
         # However large, the last few displays belong to the end.
         size = _size(item.text) if item.kind in STREAMS else min(len(item.text), 5_000) + 200
         self._held.append((item, size))

@@ -3,13 +3,15 @@
 The kernel captures it, a worker enters it, and what the cell changed goes back.
 """
 
-from ipyray_runtime.process_state.applied import AppliedState, enter, sees_notebook_disk
+from ipyray_runtime.process_state.applied import AppliedState, sees_notebook_disk
 from ipyray_runtime.process_state.notebook import (
     apply_changes,
     capture,
     local_sources,
     remember_start,
 )
+
+enter = AppliedState
 
 __all__ = [
     "AppliedState",

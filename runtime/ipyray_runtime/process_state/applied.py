@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self
 
 from ipyray_runtime.engine import private_exports
@@ -19,10 +20,11 @@ from ipyray_runtime.process_state.pieces import Flat, flatten, piece_of, restore
 from ipyray_runtime.process_state.process import working_directory
 from ipyray_runtime.process_state.setting import Setting
 from ipyray_runtime.shipping import Payload, begin_run
+from ipyray_runtime.shipping.context import Call
 from ipyray_runtime.shipping.types.classes import forget_classes
 
 # Ray keeps what is exported in its control store, for as long as the cluster lives.
-_ESCORTED_FILE_BYTES = 4 << 20
+_EXPORTED_FILE_BYTES = 4 << 20
 
 
 class _Worker:
@@ -38,7 +40,7 @@ class _Worker:
         for setting in catalog.SETTINGS:
             when_imported(setting.module, functools.partial(self._adopt, setting))
         watch.around_outermost = self._importing
-        when_imported("ray", lambda _: private_exports.wrap_exports(_escort))
+        when_imported("ray", lambda _: private_exports.wrap_exports(_export_with_state))
 
     def _adopt(self, setting: Setting, _: object) -> None:
         self.own[setting.name] = setting.read()
@@ -61,43 +63,36 @@ class _Worker:
                 applied.entered[setting.name] = setting.patch(applied.entered[setting.name], change)
 
 
-@functools.cache
-def _worker() -> _Worker:
-    return _Worker()
+_worker = functools.cache(_Worker)
 
 
+@dataclass(eq=False, repr=False)
 class AppliedState:
-    """One run's stay in the notebook's process state."""
+    """A context manager that gives this process, for one run, the state that `capture` took."""
 
-    def __init__(
-        self,
-        payload: Payload,
-        namespace: dict[str, Any],
-        cpus: float | None,
-        seed: int | None,
-        lasting: bool,
-    ) -> None:
-        self.payload = payload
+    payload: Payload
+    _namespace: dict[str, Any]
+    cpus: float | None
+    seed: int | None
+    # For an actor: a later entry refreshes only what the notebook has changed.
+    lasting: bool = False
+
+    def __post_init__(self) -> None:
         self.occupied = False
         self.entered: dict[str, Any] = {}  # each loaded setting as the run found it
-        self._snapshot: ProcessState = pickle.loads(payload[0].data)
-        self._namespace = namespace
-        self._cpus = cpus
-        self._seed = seed
-        self._late_seed = seed  # for a generator whose library is imported later
-        self._lasting = lasting
+        self._snapshot: ProcessState = pickle.loads(self.payload[0].data)
+        self._late_seed = self.seed  # for a generator whose library is imported later
         self._directory = ""
 
     def __enter__(self) -> Self:
         worker = _worker()
-        previous = (
-            worker.applied if self._lasting and worker.applied and worker.applied._lasting else None
-        )
+        last = worker.applied
+        previous = last if self.lasting and last and last.lasting else None
         worker.applied = self
         self.occupied = True
-        if previous is None and self._cpus is not None:
-            threads.follow(self._cpus)
-        if previous is not None and self._seed is None:
+        if previous is None and self.cpus is not None:
+            threads.follow(self.cpus)
+        if previous is not None and self.seed is None:
             self._late_seed = previous._late_seed
         self._change_directory(previous)
         for setting in catalog.SETTINGS:
@@ -116,13 +111,13 @@ class AppliedState:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.occupied = self._lasting
+        self.occupied = self.lasting
 
     def changes(self) -> Payload:
         """What the run has changed so far, for `apply_changes` in the kernel."""
         worker = _worker()
         settings = {}
-        draws_return = self._snapshot.random and self._seed is None
+        draws_return = self._snapshot.random and self.seed is None
         for name, before in list(self.entered.items()):
             setting = catalog.BY_NAME[name]
             wanted = draws_return if isinstance(setting, Generator) else setting.returns
@@ -153,7 +148,7 @@ class AppliedState:
         """Make a setting the notebook's, whatever earlier runs did to it."""
         if isinstance(setting, Generator) and self._late_seed is not None:
             setting.seed(self._late_seed)
-            self.entered[setting.name] = setting.read() if self._seed is None else None
+            self.entered[setting.name] = setting.read() if self.seed is None else None
         else:
             own = _worker().own[setting.name]
             self.entered[setting.name] = setting.become(own, self.notebook_value(setting))
@@ -161,8 +156,8 @@ class AppliedState:
     def _refresh(self, setting: Setting, previous: "AppliedState") -> None:
         """Apply only what the notebook has changed since an actor's last cell."""
         data = self._snapshot.settings.get(setting.name)
-        if isinstance(setting, Generator) and self._seed is not None:
-            setting.seed(self._seed)
+        if isinstance(setting, Generator) and self.seed is not None:
+            setting.seed(self.seed)
         elif data is not None and data != previous._snapshot.settings.get(setting.name):
             old, new = previous.notebook_value(setting), self.notebook_value(setting)
             if old is None:
@@ -190,63 +185,38 @@ class AppliedState:
         self._directory = working_directory()
 
 
-def enter(
-    payload: Payload,
-    namespace: dict[str, Any],
-    *,
-    cpus: float,
-    seed: int | None,
-    lasting: bool = False,
-) -> AppliedState:
-    """A context manager that gives this process the process state that `capture` took.
-
-    With `lasting`, for an actor, a later entry refreshes only what the notebook has changed.
-    """
-    return AppliedState(payload, namespace, cpus, seed, lasting)
-
-
 def sees_notebook_disk() -> bool:
     """Whether this worker runs in the notebook's own directory."""
     return _worker().mirror is None
 
 
-class _Escorted:
-    """A plain Ray function or actor class that a run exports. Its worker takes our state first."""
-
-    def __init__(self, applied: AppliedState, pickled: bytes) -> None:
-        self._applied = applied
-        self._pickled = pickled
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        snapshot: ProcessState = pickle.loads(self._applied.payload[0].data)
-        settings = {
-            name: data
-            for name, data in snapshot.settings.items()
-            if not isinstance(catalog.BY_NAME[name], Generator)
-        }
-        files = self._applied.payload[2:]
-        if sum(piece.data.nbytes for piece in files) > _ESCORTED_FILE_BYTES:
-            snapshot, files = snapshot._replace(files=[]), []
-        first = pickle.dumps(snapshot._replace(settings=settings, random=False))
-        process_state = flatten([piece_of(first, "settings"), self._applied.payload[1], *files])
-        # Ray loads equal bytes only once in a worker, which must not miss a return to an old state.
-        worker = _worker()
-        if process_state != worker.exported[0]:
-            worker.exported = process_state, os.urandom(8)
-        return _arrive, (*worker.exported, self._pickled)
+def _export_with_state(pickled: bytes) -> bytes:
+    """Makes the worker of a plain Ray function or actor class take on this run's state first."""
+    worker = _worker()
+    if (applied := worker.applied) is None:
+        return pickled
+    snapshot, modules, files = applied._snapshot, applied.payload[1], applied.payload[2:]
+    settings = {
+        name: data
+        for name, data in snapshot.settings.items()
+        if not isinstance(catalog.BY_NAME[name], Generator)
+    }
+    if sum(piece.data.nbytes for piece in files) > _EXPORTED_FILE_BYTES:
+        snapshot, files = snapshot._replace(files=[]), []
+    first = pickle.dumps(snapshot._replace(settings=settings, random=False))
+    state = flatten([piece_of(first, "settings"), modules, *files])
+    # Ray loads equal bytes only once in a worker, which must not miss a return to an old state.
+    if state != worker.exported[0]:
+        worker.exported = state, os.urandom(8)
+    return pickle.dumps(Call(_load_export, (*worker.exported, pickled)))
 
 
-def _escort(pickled: bytes) -> bytes:
+def _load_export(process_state: Flat, _: bytes, pickled: bytes) -> object:
     applied = _worker().applied
-    return pickled if applied is None else pickle.dumps(_Escorted(applied, pickled))
-
-
-def _arrive(process_state: Flat, _: bytes, pickled: bytes) -> object:
-    applied = _worker().applied
-    # A process that is running a cell, or is one of our actors, has a process state already.
+    # A process that is running a cell, or is one of our actors, has the notebook's state already.
     if applied is None or not applied.occupied:
         namespace = vars(sys.modules["__main__"])
         forget_classes(namespace)
-        with AppliedState(restore(process_state), namespace, cpus=None, seed=None, lasting=False):
+        with AppliedState(restore(process_state), namespace, cpus=None, seed=None):
             pass  # the settings stay until the next run
     return pickle.loads(pickled)

@@ -1,9 +1,9 @@
 """The libraries that this Python has, for comparing a notebook's with a node's."""
 
 import functools
+import os
 import re
 from importlib import metadata
-from pathlib import Path
 
 
 @functools.cache
@@ -29,8 +29,4 @@ def modules_of(library: str) -> frozenset[str]:
 
 def describe(marker: str) -> tuple[bool, dict[str, str]]:
     """On a node: whether it sees this file of the notebook's, and its libraries."""
-    try:
-        sees = bool(marker) and Path(marker).is_file()
-    except OSError:
-        sees = False
-    return sees, versions()
+    return os.path.isfile(marker), versions()  # noqa: PTH113 - `is_file` raises where it may not look

@@ -16,7 +16,7 @@ from ipyray_runtime.import_hooks import watch
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.pieces import digest_of
 from ipyray_runtime.process_state.process import working_directory
-from ipyray_runtime.process_state.sources import LocalModule, is_local
+from ipyray_runtime.process_state.sources import LocalModule, is_local, read_source
 from ipyray_runtime.shipping import Piece
 
 
@@ -112,10 +112,8 @@ class LocalModules:
             return self._spec(name, _Loaded(self._table[name], None))
         if spec is not None and on_disk:
             with suppress(OSError):
-                found_by, path = _found_by(spec.origin), Path(str(spec.origin)).absolute()
-                places = spec.submodule_search_locations
-                module = LocalModule(path.read_bytes(), str(path), (*places,) if places else None)
-                return self._spec(name, _Loaded(module, found_by))
+                found_by = _found_by(spec.origin)
+                return self._spec(name, _Loaded(read_source(spec).module, found_by))
         return spec
 
     def _spec(self, name: str, loaded: _Loaded) -> ModuleSpec:

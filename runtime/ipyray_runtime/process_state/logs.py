@@ -169,15 +169,13 @@ def _build_filter(described: Members) -> Members:
     return action, _build_pattern(message), category, _build_pattern(module), line
 
 
-_last_filters: tuple[list[Any], Members] = ([], ())
+@functools.lru_cache(maxsize=1)
+def _describe_filters(entries: Members) -> Members:
+    return tuple(dict.fromkeys(map(_describe_filter, entries)))
 
 
 def _read_filters() -> Members:
-    global _last_filters
-    if warnings.filters != _last_filters[0]:
-        entries = list(warnings.filters)
-        _last_filters = entries, tuple(dict.fromkeys(map(_describe_filter, entries)))
-    return _last_filters[1]
+    return _describe_filters(tuple(warnings.filters))
 
 
 def _write_filters(filters: Members) -> None:

@@ -21,7 +21,7 @@ from ipyray_runtime.shipping import Payload, Piece
 
 
 class ProcessState(NamedTuple):
-    """A process state's first piece. The table of local modules follows, and then each file."""
+    """A payload's first piece. The table of local modules follows, and then each file."""
 
     settings: dict[str, bytes]
     directory: str
@@ -31,6 +31,8 @@ class ProcessState(NamedTuple):
 
 
 class StateChanges(NamedTuple):
+    """What a run changed: settings, the working directory, and the modules that it reloaded."""
+
     settings: dict[str, bytes]
     directory: str | None
     reloaded: list[str]
@@ -81,9 +83,7 @@ class _Notebook:
             when_imported(setting.module, lambda _: setting.apply(self.pending.pop(setting.name)))
 
 
-@functools.cache
-def _notebook() -> _Notebook:
-    return _Notebook()
+_notebook = functools.cache(_Notebook)
 
 
 def remember_start() -> None:

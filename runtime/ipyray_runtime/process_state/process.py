@@ -29,22 +29,21 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 STDLIB = "<standard library>"
 PACKAGES = "<installed packages>"
 
-_flags = 0
-_last_environment: tuple[dict[bytes, bytes], Values] = ({}, {})
+_future = {"flags": 0}
 
 
 def stays(name: bytes) -> bool:
     return _STAYS.fullmatch(name) is not None
 
 
+@functools.lru_cache(maxsize=1)
+def _travelling(variables: tuple[tuple[bytes, bytes], ...]) -> Values:
+    return {name: value for name, value in variables if not stays(name)}
+
+
 def _read_environment() -> Values:
-    global _last_environment
-    # Comparing the mapping's own dict is a hundred times faster than walking `os.environ`.
-    now: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
-    if now != _last_environment[0]:
-        copy = dict(now)
-        _last_environment = copy, {name: copy[name] for name in copy if not stays(name)}
-    return _last_environment[1]
+    # Reading the mapping's own dict is far faster than walking `os.environ`.
+    return _travelling(tuple(os.environb._data.items()))  # type: ignore[attr-defined]
 
 
 def _put_variable(name: bytes, value: bytes | Absent) -> None:
@@ -105,18 +104,13 @@ def _merge_path(own: Members, notebook: Members) -> Members:
 
 def compiler_flags() -> int:
     """The `__future__` imports that the notebook's cells have made."""
-    return _flags
+    return _future["flags"]
 
 
 def _read_flags() -> Values:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython is not None else None
-    return {"flags": _flags | (0 if shell is None else shell.compile.flags & _FUTURE_FLAGS)}
-
-
-def _put_flags(_: str, flags: int) -> None:
-    global _flags
-    _flags = flags
+    return {"flags": compiler_flags() | (shell.compile.flags & _FUTURE_FLAGS if shell else 0)}
 
 
 ENVIRONMENT = KeyedSetting("environment", "sys", _read_environment, _put_variable)
@@ -127,4 +121,4 @@ RECURSION = KeyedSetting(
     lambda: {"limit": sys.getrecursionlimit()},
     lambda _, limit: sys.setrecursionlimit(limit),
 )
-FUTURE = KeyedSetting("future", "sys", _read_flags, _put_flags, returns=False)
+FUTURE = KeyedSetting("future", "sys", _read_flags, _future.__setitem__, returns=False)

@@ -87,10 +87,8 @@ def pack(specs: Any, namespace: dict[str, Any]) -> bytes:
 
 def unpack(data: bytes, namespace: dict[str, Any]) -> Values:
     named, shipped = pickle.loads(data[1:])
-    specs = dict(named)
-    for name, pieces in shipped.items():
-        specs[name] = shipping.loads(restore(pieces), namespace)
-    return specs
+    loaded = {name: shipping.loads(restore(it), namespace) for name, it in shipped.items()}
+    return {**named, **loaded}
 
 
 def holds_objects(data: bytes) -> bool:

@@ -3,9 +3,10 @@
 import enum
 import pickle
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import ignored, suppress
 
 Values = dict[Any, Any]
 
@@ -69,29 +70,22 @@ def encode(snapshot: object) -> bytes:
     return bytes(cloudpickle.dumps(kept))
 
 
+@dataclass(eq=False)
 class KeyedSetting:
-    """A setting made of independent keys. `put` gets `Absent.KEY` to remove one."""
+    """A setting made of independent keys. `_put` gets `Absent.KEY` to remove one."""
 
-    def __init__(
-        self,
-        name: str,
-        module: str,
-        read: Callable[[], Values],
-        put: Callable[[Any, Any], object],
-        *,
-        returns: bool = True,
-    ) -> None:
-        self.name = name
-        self.module = module
-        self.returns = returns
-        self._read = read
-        self._put = put
-        self._settled: tuple[object, object, object] = (None, None, None)
+    name: str
+    module: str
+    _read: Callable[[], Values]
+    _put: Callable[[Any, Any], object]
+    returns: bool = True
+    _settled: tuple[object, object, object] = (None, None, None)
 
     def read(self) -> Values:
         try:
             return self._read()
         except (AttributeError, KeyError):  # a release of the library that keeps them elsewhere
+            ignored()
             return {}
 
     def diff(self, old: Values, new: Values) -> Values:
@@ -101,11 +95,7 @@ class KeyedSetting:
         return changed | {key: Absent.KEY for key in old if key not in new}
 
     def patch(self, snapshot: Values, change: Values) -> Values:
-        patched = snapshot | change
-        for key, value in change.items():
-            if value is Absent.KEY:
-                del patched[key]
-        return patched
+        return {key: it for key, it in (snapshot | change).items() if it is not Absent.KEY}
 
     def apply(self, change: Values) -> None:
         for key, value in change.items():
@@ -143,26 +133,16 @@ class Edit(NamedTuple):
 Members = tuple[Any, ...]
 
 
+@dataclass(eq=False)
 class OrderedSetting:
     """A setting that is a list in which the first match wins."""
 
-    returns = True
-
-    def __init__(
-        self,
-        name: str,
-        read: Callable[[], Members],
-        write: Callable[[Members], None],
-        merge: Callable[[Members, Members], Members],
-    ) -> None:
-        self.name = name
-        self.module = "sys"
-        self._read = read
-        self._write = write
-        self._merge = merge
-
-    def read(self) -> Members:
-        return self._read()
+    name: str
+    read: Callable[[], Members]
+    _write: Callable[[Members], None]
+    _merge: Callable[[Members, Members], Members]
+    module: str = "sys"
+    returns: bool = True
 
     def diff(self, old: Members, new: Members) -> Edit | None:
         if old == new:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ipyray_runtime.import_hooks import watch
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.process import place_of
+from ipyray_runtime.shipping.analysis.embedded import parse
 
 _OURS = ("ipyray", "ipyray_runtime", "ipyray_lab", "__main__", "__mp_main__")
 
@@ -24,7 +25,7 @@ class LocalModule(NamedTuple):
     compiled: bytes = b""  # in place of a source that was edited before it could be read
 
 
-class _Record(NamedTuple):
+class SourceRecord(NamedTuple):
     spec: ModuleSpec
     module: LocalModule
     modified: float
@@ -45,16 +46,16 @@ def _holds_installed(directory: str) -> bool:
     return place_of(directory) != directory or any(Path(directory).glob("*.dist-info/RECORD"))
 
 
-def _read(spec: ModuleSpec) -> _Record:
+def read_source(spec: ModuleSpec) -> SourceRecord:
     path = Path(str(spec.origin)).absolute()
     locations = spec.submodule_search_locations
     module = LocalModule(path.read_bytes(), str(path), None if locations is None else (*locations,))
-    return _Record(spec, module, path.stat().st_mtime)
+    return SourceRecord(spec, module, path.stat().st_mtime)
 
 
-def _read_late(spec: ModuleSpec) -> _Record:
+def _read_late(spec: ModuleSpec) -> SourceRecord:
     """For an import that nobody watched. If the file has changed since, its bytecode has not."""
-    record = _read(spec)
+    record = read_source(spec)
     with suppress(OSError):
         cached = Path(spec.cached or "").read_bytes()
         stamp = (int(record.modified) & 0xFFFFFFFF, len(record.module.source))
@@ -73,19 +74,11 @@ def _spec_of(module: object) -> ModuleSpec | None:
     return spec if isinstance(spec, ModuleSpec) else None
 
 
-def _compiles(module: LocalModule) -> bool:
-    try:
-        ast.parse(module.source)
-    except (SyntaxError, ValueError):
-        return False
-    return True
-
-
 class Sources:
     """Follows the kernel's imports. The caller serializes the calls of `snapshot`."""
 
     def __init__(self) -> None:
-        self._records: dict[str, _Record] = {}
+        self._records: dict[str, SourceRecord] = {}
         self._seen: set[str] = set()
         self._module_count = 0
         self._table: dict[str, LocalModule] | None = None
@@ -106,7 +99,7 @@ class Sources:
             elif autoreloaded.get(name, 0) > record.modified:
                 # `%autoreload` may patch a module's functions without importing it again.
                 with suppress(OSError):
-                    self._keep(name, _read(record.spec)._replace(modified=autoreloaded[name]))
+                    self._keep(name, read_source(record.spec)._replace(modified=autoreloaded[name]))
         if self._table is None:
             self._table = {name: record.module for name, record in self._records.items()}
             self._table |= dict(_bare_packages(self._table))
@@ -115,7 +108,7 @@ class Sources:
     def _note_source(self, name: str, spec: ModuleSpec | None, _: bool) -> ModuleSpec | None:
         if spec is not None and is_local(spec):
             with suppress(OSError):
-                vars(spec)["_ipyray_record"] = _read(spec)
+                vars(spec)["_ipyray_record"] = read_source(spec)
             self._seen.discard(name)
             self._module_count = 0
         return spec
@@ -129,9 +122,9 @@ class Sources:
             self._seen.discard(name)
             self._table = None
 
-    def _keep(self, name: str, record: _Record) -> None:
+    def _keep(self, name: str, record: SourceRecord) -> None:
         old = self._records.get(name)
-        if old is not None and not _compiles(record.module):
+        if old is not None and parse(record.module.source) is None:
             record = record._replace(module=old.module)  # the reload failed
         self._records[name] = record
         self._table = None
@@ -159,9 +152,7 @@ def _bare_packages(table: dict[str, LocalModule]) -> Iterator[tuple[str, LocalMo
 
 @functools.lru_cache(maxsize=1024)
 def _imports_in(source: bytes, package: str) -> frozenset[str]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
+    if (tree := parse(source)) is None:
         return frozenset()
     names: set[str] = set()
     for node in ast.walk(tree):
@@ -189,13 +180,10 @@ def _find_unimported(name: str, found: dict[str, LocalModule]) -> LocalModule | 
     spec.name = name
     if spec.origin is None:
         places = tuple(spec.submodule_search_locations or ())
-        return (
-            None
-            if _holds_installed(str(Path(places[0]).parent))
-            else LocalModule(b"", None, places)
-        )
+        installed = _holds_installed(str(Path(places[0]).parent))
+        return None if installed else LocalModule(b"", None, places)
     with suppress(OSError):
-        return _read(spec).module if is_local(spec) else None
+        return read_source(spec).module if is_local(spec) else None
     return None
 
 

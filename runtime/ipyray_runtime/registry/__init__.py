@@ -116,6 +116,12 @@ class ClusterRecord:
     def ray_logs(self) -> Path:
         return Path(self.scratch, "session_latest", "logs")
 
+    @property
+    def processes(self) -> dict[str, ProcessId]:
+        """Those that the cluster cannot do without, by their role."""
+        roles = {"supervisor": self.supervisor, "gateway": self.gateway, "gcs_server": self.gcs}
+        return {role: process for role, process in roles.items() if process}
+
     def is_running(self) -> bool:
         """Whether its processes exist. A remote one can only be asked."""
         return self.kind == "remote" or (self.supervisor is not None and self.supervisor.is_alive())
@@ -126,11 +132,8 @@ class ClusterRecord:
         return latest if latest and latest.id == self.id else None
 
     def save(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.folder / f"draft-{os.getpid()}"
-        draft.touch(mode=0o600)
-        draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(self)}))
-        draft.replace(self.folder / "cluster.json")
+        fields = {"version": FORMAT_VERSION, **asdict(self)}
+        write_private(self.folder / "cluster.json", json.dumps(fields).encode())
 
     def remove_files(self) -> None:
         if self.scratch:
@@ -143,6 +146,14 @@ class ClusterRecord:
         by_age = sorted(self.record_dir.parent.iterdir(), key=lambda path: path.stat().st_mtime)
         for old in by_age[:-RECORDS_KEPT]:
             shutil.rmtree(old, ignore_errors=True)
+
+
+def write_private(file: Path, data: bytes) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    draft.touch(mode=0o600)
+    draft.write_bytes(data)
+    draft.replace(file)
 
 
 def check_name(name: str) -> str:

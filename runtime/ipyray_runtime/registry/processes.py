@@ -46,12 +46,9 @@ class ProcessId(NamedTuple):
 
 def processes_of(cluster_id: str) -> list[psutil.Process]:
     """The cluster's live processes, but for the caller."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get(MARKER) == cluster_id:
-                found.append(process)
-    return found
+    # Asked in this way, an environment that may not be read is None.
+    everyone = (it for it in psutil.process_iter(["environ"]) if it.pid != os.getpid())
+    return [it for it in everyone if (it.info["environ"] or {}).get(MARKER) == cluster_id]
 
 
 def end_processes_of(cluster_id: str, seconds: float = 10) -> None:

@@ -6,22 +6,22 @@ The kernel calls `analyse` and `pack`; the worker calls `unpack`, runs the cell 
 
 from ipyray_runtime.shipping.analysis.names import CellNames, analyse
 from ipyray_runtime.shipping.changes.rebinding import rebind_instances
-from ipyray_runtime.shipping.context import Kept
-from ipyray_runtime.shipping.loaded_inputs import Collected, LoadedInputs, begin_run, unpack
-from ipyray_runtime.shipping.outputs import KeptValue
+from ipyray_runtime.shipping.context import KeptHandle
+from ipyray_runtime.shipping.loaded_inputs import LoadedInputs, begin_run, unpack
 from ipyray_runtime.shipping.payload import Payload, Piece
-from ipyray_runtime.shipping.replies import Applied, Detached, open_detached
+from ipyray_runtime.shipping.replies import Detached
 from ipyray_runtime.shipping.sent_inputs import SentInputs, pack
 from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
 
+Kept = KeptHandle
+open_detached = Detached
+
 __all__ = [
-    "Applied",
     "CellNames",
-    "Collected",
     "Detached",
     "Kept",
-    "KeptValue",
+    "KeptHandle",
     "LoadedInputs",
     "Payload",
     "Piece",

@@ -1,23 +1,17 @@
-"""Pauses the garbage collector, whose passes would double the time of a large value's trip."""
+"""Pauses the garbage collector, whose passes would double the time to pickle a large value."""
 
-import functools
+import contextlib
 import gc
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from collections.abc import Iterator
 
 
-def without_collection(work: Callable[P, T]) -> Callable[P, T]:
-    @functools.wraps(work)
-    def paused(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not gc.isenabled():
-            return work(*args, **kwargs)
-        gc.disable()
-        try:
-            return work(*args, **kwargs)
-        finally:
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    try:
+        if was_enabled:
+            gc.disable()
+        yield
+    finally:
+        if was_enabled:
             gc.enable()
-
-    return paused

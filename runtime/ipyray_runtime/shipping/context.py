@@ -12,7 +12,7 @@ Reduction: TypeAlias = tuple[Any, ...]
 Reducers: TypeAlias = Mapping[type, Callable[[Any], Reduction]]
 
 
-class Kept:
+class KeptHandle:
     """The base of handles to values that stay on the cluster. Only the key travels."""
 
     _key: str
@@ -41,7 +41,12 @@ class Call:
         # Pickle checks the arguments of `__newobj__` against the object that it is saving.
         if getattr(make, "__name__", "").startswith("__newobj"):
             make, arguments = operator.call, (make, *arguments)
-        self.reduction = (make, arguments, *rest)
+        self._parts = (make, arguments, *rest)
+
+    def __reduce__(self) -> Reduction:
+        """Items and pairs may be given as lists, for a call that is pickled more than once."""
+        parts = self._parts
+        return (*parts[:3], *(it if it is None else iter(it) for it in parts[3:5]), *parts[5:])
 
 
 def sealed(value: Any) -> Call:

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from ipyray_runtime.shipping import reducing
-from ipyray_runtime.shipping.context import Call, Kept, Marker, Sender
+from ipyray_runtime.shipping.context import Call, KeptHandle, Marker, Sender
 from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
 from ipyray_runtime.shipping.payload import digest_of
@@ -20,10 +20,8 @@ from ipyray_runtime.shipping.writer import is_flat
 _INCIDENTAL = ("__firstlineno__", "_value2member_map_")
 
 
-class _Sink:
-    def __init__(self) -> None:
-        self.state = xxhash.xxh3_128()
-        self.write = self.state.update
+def _hashing_file(state: xxhash.xxh3_128) -> Any:
+    return types.SimpleNamespace(write=state.update)
 
 
 class Hasher(reducing.ValuePickler):
@@ -32,8 +30,8 @@ class Hasher(reducing.ValuePickler):
     def __init__(
         self, sender: Sender, digests: Digests, numbers: Mapping[int, int], *, ranking: bool = False
     ) -> None:
-        self._sink = _Sink()
-        super().__init__(self._sink, sender)
+        self._state = xxhash.xxh3_128()
+        super().__init__(_hashing_file(self._state), sender)
         # With a memo, equal strings would hash by whether they are the same object.
         self.fast = True
         self._digests = digests
@@ -44,12 +42,12 @@ class Hasher(reducing.ValuePickler):
         self.met: list[Any] = []
 
     def digest(self, value: Any) -> bytes:
-        self._sink.state.reset()
+        self._state.reset()
         try:
             self.dump(value)
         finally:
             self._seen = {}
-        return self._sink.state.digest()
+        return self._state.digest()
 
     def persistent_id(self, obj: Any) -> Any:
         cls = type(obj)
@@ -74,16 +72,15 @@ class Hasher(reducing.ValuePickler):
         if cls is pickle.PickleBuffer:
             return self._digests.of(obj.raw())
         if (cls is list or cls is dict) and is_flat(obj):
-            sink = _Sink()
-            pickler = pickle.Pickler(sink, 5)
+            pickler = pickle.Pickler(_hashing_file(state := xxhash.xxh3_128()), 5)
             pickler.fast = True
             pickler.dump(obj)
-            return sink.state.digest()
+            return state.digest()
         if cls is Marker:
             return obj.name
         if obj is self.sender.namespace:
             return "namespace"
-        return f"kept {obj._key}" if issubclass(cls, Kept) else None
+        return f"kept {obj._key}" if issubclass(cls, KeptHandle) else None
 
     def _in_order(self, items: Any) -> Any:
         if ATOMS.issuperset(map(type, items)):

@@ -1,4 +1,4 @@
-"""The worker's side of a trip: load a cell's inputs, and collect what it left."""
+"""The worker's side of a cell: loads its inputs, and collects what it left."""
 
 import importlib
 import types
@@ -32,11 +32,10 @@ _ABSENT = object()
 
 @dataclass
 class Collected:
-    """A reply, and the values that stay on the cluster. The reply carries its notes too."""
+    """A reply, and the values that stay on the cluster."""
 
     payload: Payload
     kept: list[KeptValue]
-    notes: list[str]
 
 
 def begin_run(namespace: Namespace) -> None:
@@ -46,7 +45,7 @@ def begin_run(namespace: Namespace) -> None:
         namespace[_RUN_MARK] = True
 
 
-@without_collection
+@without_collection()
 def unpack(
     payload: Payload,
     namespace: Namespace,
@@ -56,11 +55,11 @@ def unpack(
     track: bool = True,
     reducers: Reducers = NOTHING,
 ) -> "LoadedInputs":
-    """Bind a inputs's inputs in `namespace`, except for the `protected` names."""
+    """Bind a cell's inputs in `namespace`, except for the `protected` names."""
     begin_run(namespace)
     header = read_header(payload)
-    kept_values = KeptValues(namespace, kept)
-    kept_values.arriving = frozenset(name for name, *_ in header["segments"])
+    names = frozenset(name for name, *_ in header["segments"])
+    kept_values = KeptValues(namespace, kept, arriving=names)
     receiver = Receiver(namespace, namespace, refresh_classes=True)
     reader = Reader(
         header, PayloadContents(payload), receiver, kept_values.find, keep_strides=track
@@ -72,43 +71,38 @@ def unpack(
     namespace.update((name, value) for name, value in loaded.items() if name not in protected)
     for name in header["deletable"]:
         namespace.setdefault(name, _ABSENT)  # the cell only deletes it, so any value will do
-    _, nodes, blocks, _ = reader.arrival()
+    objects = reader.objects()
     for number in header["temporary"]:
-        nodes[number] = None
-    tracker = Tracker(nodes, blocks, namespace, kept_values.values.values())
-    result = LoadedInputs(namespace, tracker, kept_values, {piece.digest for piece in payload})
-    if track:
-        result.watch(reader.digests, reducers)
+        objects.nodes[number] = None
+    tracker = Tracker(objects, namespace, kept_values.values.values())
+    received = {piece.digest for piece in payload}
+    result = LoadedInputs(namespace, tracker, kept_values, received, track, reducers)
     for name in header["resizable"]:
         if name in loaded and name not in protected:
             namespace[name] = loaded[name].copy("K")
     return result
 
 
+@dataclass
 class LoadedInputs:
     """A cell's inputs on the worker, and the memory of how they arrived."""
 
-    def __init__(
-        self, namespace: Namespace, tracker: Tracker, kept: KeptValues, digests: set[bytes]
-    ) -> None:
-        self._namespace = namespace
-        self._before = dict(namespace)
-        self._tracker = tracker
-        self._kept = kept
-        self._received = digests
-        self._tracking = False
-        self._reducers: Reducers = NOTHING
-        self._kept_trackers: dict[str, Tracker] = {}
+    _namespace: Namespace
+    _tracker: Tracker
+    _kept: KeptValues
+    _received: set[bytes]  # the digests of the payload's pieces
+    _tracking: bool
+    _reducers: Reducers
 
-    def watch(self, digests: Digests, reducers: Reducers) -> None:
-        self._tracking, self._reducers = True, reducers
-        self._tracker.start(digests, reducers)
-        for key, arrival in self._kept.arrivals.items():
-            tracker = Tracker(arrival.nodes, arrival.blocks, self._namespace)
-            tracker.start(arrival.digests, reducers)
-            self._kept_trackers[key] = tracker
+    def __post_init__(self) -> None:
+        self._before = dict(self._namespace)
+        kept = self._kept.objects.items() if self._tracking else ()
+        self._kept_trackers = {key: Tracker(objects, self._namespace) for key, objects in kept}
+        if self._tracking:
+            for tracker in (self._tracker, *self._kept_trackers.values()):
+                tracker.start(self._reducers)
 
-    @without_collection
+    @without_collection()
     def changed_names(self) -> set[str]:
         """The names that were assigned, deleted or changed in place."""
         digests = Digests()
@@ -116,7 +110,7 @@ class LoadedInputs:
         in_place = self._holders(changes, self._changed_kept(digests))
         return {*self._assigned(), *self._deleted(), *in_place}
 
-    @without_collection
+    @without_collection()
     def collect(
         self,
         value: Any,
@@ -174,7 +168,7 @@ class LoadedInputs:
             header = write([*names, *(n for n in holders if not only or n in only)], None)
             if variables and self._shares_with_inputs(changes, names):
                 header["patching"] = write([*names, *rebound], changes)
-        return Collected(builder.finish(header), kept_writer.kept, header["notes"])
+        return Collected(builder.finish(header), kept_writer.kept)
 
     def _introduce(self, writer: Writer, changes: InputChanges | None, *, detached: bool) -> None:
         """Tell a writer what its reader has. Without `changes`, that is at most the code."""
@@ -261,7 +255,7 @@ class LoadedInputs:
         notes = []
         for key in keys:
             value = self._kept.values[key]
-            name = self._kept.arrivals[key].label
+            name = self._kept.objects[key].label
             del kept_writer.keys[id(value)]
             try:
                 if not detached:
@@ -278,9 +272,8 @@ class LoadedInputs:
                 if value is _ABSENT:
                     notes.append(f"`{name}` was not kept: the cell left no such variable.")
                 else:
-                    kept_writer.by_name[name] = kept_writer.keys.get(id(value)) or kept_writer.keep(
-                        name, value
-                    )
+                    key = kept_writer.keys.get(id(value)) or kept_writer.keep(name, value)
+                    kept_writer.by_name[name] = key
             except Untransportable as error:
                 notes.append(left_behind_note(name, error))
         return notes

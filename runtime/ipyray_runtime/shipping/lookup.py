@@ -1,11 +1,10 @@
 """Questions about classes and libraries, answered without importing anything."""
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-from ipyray_runtime.log import suppress
 
 T = TypeVar("T")
 
@@ -25,7 +24,8 @@ def is_importable(obj: Any) -> bool:
         return False
     found = sys.modules.get(module)
     if found is None and module.partition(".")[0] in sys.modules:
-        with suppress(ImportError):  # a public module that its package loads lazily
+        # A public module that its package loads lazily.
+        with contextlib.suppress(ImportError):  # noqa: TID251 - asked for each object
             found = importlib.import_module(module)
     for part in obj.__qualname__.split("."):
         found = getattr(found, part, None)
@@ -41,6 +41,8 @@ def travels_by_value(cls: type) -> bool:
 
 
 class _Answers(dict[type, Any]):
+    """Asked for each object, so a hit must run no Python; `lru_cache` cannot forget one key."""
+
     def __init__(self, ask: Callable[[type], Any]) -> None:
         self._ask = ask
 
@@ -49,11 +51,11 @@ class _Answers(dict[type, Any]):
             self.clear()
         self[cls] = answer = self._ask(cls)
         if travels_by_value(cls):
-            _passing.append((self, cls))
+            _temporary.append((self, cls))
         return answer
 
 
-_passing: list[tuple[_Answers, type]] = []
+_temporary: list[tuple[_Answers, type]] = []
 
 
 def per_class(ask: Callable[[type], T]) -> Callable[[type], T]:
@@ -63,7 +65,7 @@ def per_class(ask: Callable[[type], T]) -> Callable[[type], T]:
 
 def forget_answers() -> None:
     """A notebook's classes gain methods, and can hold much memory, so their answers must go."""
-    passing = _passing[:]
-    del _passing[: len(passing)]
+    passing = _temporary[:]
+    del _temporary[: len(passing)]
     for answers, cls in passing:
         answers.pop(cls, None)

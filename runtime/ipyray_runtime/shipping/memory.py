@@ -8,7 +8,7 @@ import bisect
 import ctypes
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any, NamedTuple
 
 from ipyray_runtime.shipping.payload import digest_of
@@ -146,23 +146,21 @@ def _windows(region: Region) -> list[Window]:
     return list(windows)
 
 
+@dataclass(eq=False, repr=False)
 class Block:
     """A region on the receiving side. The first array that needs it chooses who owns it."""
 
-    def __init__(
-        self, size: int, windows: Sequence[Window], contents: Sequence[memoryview], adopt: bool
-    ) -> None:
-        self.size = size
-        self.windows = windows
-        self.digests: list[bytes] = []
-        self.storage: Any = None  # torch's handle on this memory, once a tensor uses it
-        self.address = 0
-        self._contents = contents
-        self._owner: Any = None
-        self._memory: memoryview | None = None
-        if adopt:
-            self._memory = contents[0]
-            self.address = address_of(contents[0])
+    size: int
+    windows: Sequence[Window]
+    _contents: Sequence[memoryview]
+    adopt: InitVar[bool]  # whether the one window's contents become the block's memory
+    digests: list[bytes] = field(default_factory=list)
+    storage: Any = None  # torch's handle on this memory, once a tensor uses it
+    _owner: Any = None
+
+    def __post_init__(self, adopt: bool) -> None:
+        self._memory = self._contents[0] if adopt else None
+        self.address = address_of(self._contents[0]) if adopt else 0
 
     @property
     def built(self) -> bool:
@@ -218,21 +216,18 @@ class BlockIndex:
         return (number, block) if high <= address + block.size else None
 
 
-class Digests:
-    """Digests of large buffers at one moment, so that none is hashed twice."""
-
-    def __init__(self) -> None:
-        # Holding each buffer keeps its address from being used again.
-        self._known: dict[tuple[int, int], tuple[bytes, memoryview]] = {}
+class Digests(dict[tuple[int, int], tuple[bytes, memoryview]]):
+    """Digests of large buffers at one moment, by address and size: none is hashed twice."""
 
     def record(self, data: memoryview, digest: bytes) -> None:
         if digest and not data.readonly:
-            self._known[address_of(data), len(data)] = (digest, data)
+            # Holding the buffer keeps its address from being used again.
+            self[address_of(data), len(data)] = (digest, data)
 
     def known(self, data: memoryview) -> bytes:
-        if not self._known or data.readonly or not data:
+        if not self or data.readonly or not data:
             return b""
-        return self._known.get((address_of(data), len(data)), (b"",))[0]
+        return self.get((address_of(data), len(data)), (b"",))[0]
 
     def of(self, data: memoryview) -> bytes:
         if len(data) < _OWNED_BYTES:

@@ -93,6 +93,8 @@ class KeptValueWriter:
 
 
 class ReplyWriter:
+    """Adds values and patches to a reply, or notes why they stay on the cluster."""
+
     def __init__(self, writer: Writer, kept_writer: KeptValueWriter, max_fetch: int) -> None:
         self.writer = writer
         self.notes: list[str] = []
@@ -119,7 +121,7 @@ class ReplyWriter:
         self._send_as_handle(id(value), key)
         self._add_handle(name, key)
         self.notes.append(
-            f"{_capital(describe(name))} {reason}, so it stays on the cluster as a Ref. "
+            f"{describe(name)} {reason}, so it stays on the cluster as a Ref. "
             "Remote cells use it as it is, and .get() fetches it."
         )
 
@@ -172,11 +174,6 @@ class ReplyWriter:
 
 
 def left_behind_note(name: str, error: Untransportable) -> str:
-    part = (
-        f"`{'result' if name == VALUE else name}{error.path}` cannot travel: " if error.path else ""
-    )
-    return f"{_capital(describe(name))} was left behind: {part}{error.reason}"
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
+    label = "result" if name == VALUE else name
+    part = f"`{label}{error.path}` cannot travel: " if error.path else ""
+    return f"{describe(name)} was left behind: {part}{error.reason}"

@@ -6,6 +6,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import ErrorCode, IpyrayError, NotSerializable
@@ -29,15 +30,15 @@ _DECODERS: dict[str, Callable[[memoryview], Any]] = {
 
 
 def describe(name: str) -> str:
-    """How messages speak of a segment."""
+    """How a message about a segment begins."""
     if name == VALUE:
-        return "the result"
+        return "The result"
     if name.startswith(PATCHES):
-        return "a change made in place"
-    return "an argument" if name.startswith("__ipyray") else f"`{name}`"
+        return "A change made in place"
+    return "An argument" if name.startswith("__ipyray") else f"`{name}`"
 
 
-class Arrival(NamedTuple):
+class LoadedObjects(NamedTuple):
     """What a reader loaded, by number. The blocks of sealed objects are left out."""
 
     label: str
@@ -84,32 +85,26 @@ class _SegmentUnpickler(pickle.Unpickler):
         return _DECODERS[kind](data)
 
 
+@dataclass
 class Reader:
     """Loads one graph, a segment at a time and in order."""
 
-    def __init__(
-        self,
-        header: dict[str, Any],
-        contents: PayloadContents,
-        receiver: Receiver,
-        find_kept: Callable[[str], Any],
-        *,
-        keep_strides: bool = False,
-    ) -> None:
-        self.contents = contents
-        self.receiver = receiver
-        self.find_kept = find_kept
-        # What this process sent, when the graph is a reply.
-        self.input_nodes: Sequence[Any] = ()
-        self.input_regions: Sequence[Region] = ()
+    _header: dict[str, Any]
+    contents: PayloadContents
+    receiver: Receiver
+    find_kept: Callable[[str], Any]
+    # What this process sent, when the graph is a reply.
+    input_nodes: Sequence[Any] = ()
+    input_regions: Sequence[Region] = ()
+    keep_strides: bool = False
+
+    def __post_init__(self) -> None:
         self.tables: dict[str, list[Any]] = {}
-        self.blocks: list[Block | None] = [None] * len(header["regions"])
+        self.blocks: list[Block | None] = [None] * len(self._header["regions"])
         self.digests = Digests()
-        self._header = header
-        self._keep_strides = keep_strides
         self._values: dict[str, Any] = {}
         self._input_blocks: dict[int, Block] = {}
-        functions.register_sources(header["sources"])
+        functions.register_sources(self._header["sources"])
 
     def load(self, count: int | None = None) -> dict[str, Any]:
         """The values of the first `count` segments, or of all, by name."""
@@ -128,9 +123,9 @@ class Reader:
         forget_answers()  # some classes were asked about while they were still empty
         return dict(self._values)
 
-    def arrival(self) -> Arrival:
+    def objects(self) -> LoadedObjects:
         pairs = zip(self.blocks, self._header["regions"], strict=True)
-        return Arrival(
+        return LoadedObjects(
             next(iter(self.tables), ""),
             [obj for table in self.tables.values() for obj in table],
             [None if private else block for block, (*_, private) in pairs],
@@ -142,7 +137,7 @@ class Reader:
             return Place(self._input_block(number), offset, strides)
         size, fields, locations, alone, private = self._header["regions"][number]
         windows = [Window(*window) for window in fields]
-        packed = alone and bool(windows[0].shape) and (private or not self._keep_strides)
+        packed = alone and bool(windows[0].shape) and (private or not self.keep_strides)
         if packed:
             size = windows[0].size
             windows = [Window(0, (), (), size)]
@@ -170,7 +165,6 @@ class Reader:
         return self._input_blocks[number]
 
     def _failure(self, name: str, error: Exception) -> NotSerializable:
-        subject = describe(name)
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, RecursionError):
             frames = traceback.walk_tb(error.__traceback__)
@@ -181,6 +175,5 @@ class Reader:
                 reason = instances.runaway_message(owner)
         elif tuple(self._header["python"]) != sys.version_info[:2]:
             reason += " (it was stored by Python {}.{})".format(*self._header["python"])
-        return NotSerializable(
-            f"{subject[0].upper()}{subject[1:]} could not be loaded: {reason}"
-        )._with_code(ErrorCode.NOT_LOADED)
+        message = f"{describe(name)} could not be loaded: {reason}"
+        return NotSerializable(message)._with_code(ErrorCode.NOT_LOADED)

@@ -4,6 +4,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -32,7 +33,9 @@ def _limit(calls: int) -> Iterator[None]:
 
 def guarded(work: Callable[[], T]) -> T:
     """Run `work` so that runaway recursion raises, however high the user has set the limit."""
-    if sys.getrecursionlimit() <= _SAFE_LIMIT or isinstance(threading.current_thread(), _Deep):
+    if sys.getrecursionlimit() <= _SAFE_LIMIT or isinstance(
+        threading.current_thread(), _DeepThread
+    ):
         return work()
     depth, frame = 0, sys._getframe().f_back
     while frame:
@@ -41,7 +44,7 @@ def guarded(work: Callable[[], T]) -> T:
         return work()
 
 
-class _Deep(threading.Thread):
+class _DeepThread(threading.Thread):
     """A thread whose stack holds MAX_DEPTH levels. Its starter has raised the limit."""
 
 
@@ -50,34 +53,27 @@ def deeply(work: Callable[[], T]) -> T:
     try:
         return guarded(work)
     except RecursionError:
-        if isinstance(threading.current_thread(), _Deep):
+        if isinstance(threading.current_thread(), _DeepThread):
             raise
-    results: list[T] = []
-    errors: list[BaseException] = []
+    outcome = Future[T]()
 
     def attempt() -> None:
         try:
-            results.append(work())
+            outcome.set_result(work())
         except BaseException as error:
-            errors.append(error.with_traceback(None))
+            outcome.set_exception(error.with_traceback(None))
 
-    thread = _Deep(target=contextvars.copy_context().run, args=(attempt,), daemon=True)
+    thread = _DeepThread(target=contextvars.copy_context().run, args=(attempt,), daemon=True)
     with _limit(MAX_DEPTH * _CALLS_PER_LEVEL):
         before = threading.stack_size(_DEEP_STACK_BYTES)
         try:
             thread.start()
         finally:
             threading.stack_size(before)
-        _join(thread)
-    if errors:
-        raise errors[0]
-    return results[0]
-
-
-def _join(thread: threading.Thread) -> None:
-    try:
-        thread.join()
-    except KeyboardInterrupt:
-        # Lowering the limit under a thread that is far beyond it aborts the interpreter.
-        thread.join()
-        raise
+        try:
+            thread.join()
+        except KeyboardInterrupt:
+            # Lowering the limit under a thread that is far beyond it aborts the interpreter.
+            thread.join()
+            raise
+    return outcome.result()

@@ -41,13 +41,6 @@ _IMMUTABLE = (
     ("torch", "dtype device Size layout"),
 )
 _IMMUTABLE_NAMES = {(module, name) for module, names in _IMMUTABLE for name in names.split()}
-_GENERATORS = (
-    ("random", "Random"),
-    ("numpy.random", "Generator"),
-    ("numpy.random", "RandomState"),
-    ("numpy.random", "BitGenerator"),
-    ("torch", "Generator"),
-)
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 _LIBRARY_PATHS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -128,9 +121,33 @@ def _refuse_runaway(obj: Any, sender: Sender) -> None:
     raise Refusal(instances.runaway_message(type(obj).__qualname__))
 
 
-def _reduce_exception(error: Any, sender: Sender) -> Reduction | None:
-    registered = type(error) in copyreg.dispatch_table
-    return None if registered else standard.reduce_exception(error, sender)
+# The first row whose class is a base of the object's decides. None leaves the object to pickle.
+_BY_BASE: tuple[tuple[str, str, Reducer | None], ...] = (
+    ("builtins", "type", _reduce_class),
+    ("types", "ModuleType", standard.reduce_module),
+    ("enum", "Enum", classes.reduce_member),
+    ("builtins", "BaseException", standard.reduce_exception),
+    ("decimal", "Context", standard.reduce_decimal_context),
+    ("random", "Random", _note_random_generator),
+    ("numpy.ma.core", "MaskedConstant", None),
+    ("numpy", "ndarray", arrays.reduce_array),
+    ("numpy", "dtype", numpy_objects.reduce_dtype),
+    ("numpy", "void", numpy_objects.reduce_record),
+    ("numpy", "ufunc", numpy_objects.reduce_ufunc),
+    ("numpy", "flatiter", numpy_objects.reduce_flat_iterator),
+    ("numpy", "broadcast", numpy_objects.reduce_broadcast),
+    ("numpy", "busdaycalendar", numpy_objects.reduce_calendar),
+    ("numpy.lib.npyio", "NpzFile", numpy_objects.reduce_archive),
+    ("numpy.random", "Generator", _note_random_generator),
+    ("numpy.random", "RandomState", _note_random_generator),
+    ("numpy.random", "BitGenerator", _note_random_generator),
+    ("torch", "Tensor", tensors.reduce_tensor),
+    ("torch", "UntypedStorage", tensors.reduce_storage),
+    ("torch", "TypedStorage", tensors.reduce_storage),
+    ("torch", "Generator", _note_random_generator),
+    ("pandas._libs.internals", "Block", frames.reduce_block),
+    ("sympy", "Basic", expressions.reduce_expression),
+)
 
 
 @per_class
@@ -139,30 +156,8 @@ def _reducer_for(cls: type) -> Reducer | None:
         return standard.REDUCERS[cls]
     if frames.is_sealed(cls):
         return frames.reduce_sealed
-    by_base: list[tuple[Any, Reducer | None]] = [
-        (type, _reduce_class),
-        (types.ModuleType, standard.reduce_module),
-        (enum.Enum, classes.reduce_member),
-        (BaseException, _reduce_exception),
-        (loaded_type("decimal", "Context"), standard.reduce_decimal_context),
-        (loaded_type("numpy.ma.core", "MaskedConstant"), None),
-        (loaded_type("numpy", "ndarray"), arrays.reduce_array),
-        (loaded_type("numpy", "dtype"), numpy_objects.reduce_dtype),
-        (loaded_type("numpy", "void"), numpy_objects.reduce_record),
-        (loaded_type("numpy", "ufunc"), numpy_objects.reduce_ufunc),
-        (loaded_type("numpy", "flatiter"), numpy_objects.reduce_flat_iterator),
-        (loaded_type("numpy", "broadcast"), numpy_objects.reduce_broadcast),
-        (loaded_type("numpy", "busdaycalendar"), numpy_objects.reduce_calendar),
-        (loaded_type("numpy.lib.npyio", "NpzFile"), numpy_objects.reduce_archive),
-        (loaded_type("torch", "Tensor"), tensors.reduce_tensor),
-        (loaded_type("torch", "UntypedStorage"), tensors.reduce_storage),
-        (loaded_type("torch", "TypedStorage"), tensors.reduce_storage),
-        (loaded_type("pandas._libs.internals", "Block"), frames.reduce_block),
-        (loaded_type("sympy", "Basic"), expressions.reduce_expression),
-        (tuple(loaded_type(*name) for name in _GENERATORS), _note_random_generator),
-    ]
-    for base, reducer in by_base:
-        if issubclass(cls, base):
+    for module, name, reducer in _BY_BASE:
+        if issubclass(cls, loaded_type(module, name)):
             return reducer
     layout = instances.layout_of(cls)
     if layout is None or is_immutable(cls) or cls in cloudpickle.Pickler.dispatch_table:
@@ -177,7 +172,7 @@ def reduce(obj: Any, sender: Sender) -> Reduction | None:
     """How ipyray takes an object apart, or None where that is left to pickle."""
     cls: type = type(obj)
     if cls is Call:
-        return obj.reduction  # type: ignore[no-any-return]
+        return obj.__reduce__()  # type: ignore[no-any-return]
     if cls in sender.reducers:
         return sender.reducers[cls](obj)
     if name := global_name(obj):

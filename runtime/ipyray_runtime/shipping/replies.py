@@ -1,9 +1,12 @@
 """Brings what a cell left on a worker into the notebook."""
 
-from collections import OrderedDict
+import functools
+import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import cachetools
 
 from ipyray_runtime.shipping.context import Namespace, Receiver
 from ipyray_runtime.shipping.memory import Region, scatter
@@ -16,13 +19,14 @@ from ipyray_runtime.shipping.values import MakeRef
 if TYPE_CHECKING:
     from ipyray_runtime.shipping.sent_inputs import SentInputs
 
-_MAX_REMEMBERED = 4096
 # The notebook variables that each kept value's functions use, which go along when it is an input.
-_kept_globals: OrderedDict[str, list[str]] = OrderedDict()
+_kept_globals = cachetools.FIFOCache[str, list[str]](4096)
+_lock = threading.RLock()
 
 
 def globals_of_kept(keys: Iterable[str]) -> list[str]:
-    return [name for key in keys for name in _kept_globals.get(key, ())]
+    with _lock:
+        return [name for key in keys for name in _kept_globals.get(key, ())]
 
 
 @dataclass
@@ -44,43 +48,33 @@ class Applied:
     bound: list[str]
 
 
-class _Refs:
-    """The handles of the kept values that a reply mentions."""
-
-    def __init__(self, header: dict[str, Any], sent: dict[str, Any], make_ref: MakeRef) -> None:
-        self._descriptions = header["refs"]
-        self._found = {key: ref for key, ref in sent.items() if key not in header["updated"]}
-        self._make_ref = make_ref
-
-    def find(self, key: str) -> Any:
-        if key not in self._found:
-            name, kind, size, used = self._descriptions.get(key, ("", "", 0, []))
-            if used:
+def _find_ref(refs: dict[str, Any], described: dict[str, Any], make_ref: MakeRef, key: str) -> Any:
+    """The handle of a kept value that a reply mentions."""
+    if key not in refs:
+        name, kind, size, used = described.get(key, ("", "", 0, []))
+        if used:
+            with _lock:
                 _kept_globals[key] = used
-                if len(_kept_globals) > _MAX_REMEMBERED:
-                    _kept_globals.popitem(last=False)
-            self._found[key] = self._make_ref(key, name, kind, size)
-        return self._found[key]
+        refs[key] = make_ref(key, name, kind, size)
+    return refs[key]
 
 
+@dataclass
 class Reply:
     """One graph of outputs."""
 
-    def __init__(
-        self,
-        header: dict[str, Any],
-        contents: PayloadContents,
-        originals: Originals,
-        make_ref: MakeRef,
-    ) -> None:
-        self._header = header
-        self._originals = originals
-        self._refs = _Refs(header, originals.kept, make_ref)
-        namespace = originals.namespace
-        receiver = Receiver(namespace, namespace, match_classes=header["whole"])
-        self._reader = Reader(header, contents, receiver, self._refs.find)
-        self._reader.input_nodes = originals.nodes
-        self._reader.input_regions = originals.regions
+    _header: dict[str, Any]
+    contents: InitVar[PayloadContents]
+    _originals: Originals
+    _make_ref: MakeRef
+
+    def __post_init__(self, contents: PayloadContents) -> None:
+        header, sent = self._header, self._originals
+        refs = {key: ref for key, ref in sent.kept.items() if key not in header["updated"]}
+        # No method: that cycle would keep the reply's values and handles until a collection.
+        find = functools.partial(_find_ref, refs, header["refs"], self._make_ref)
+        receiver = Receiver(sent.namespace, sent.namespace, match_classes=header["whole"])
+        self._reader = Reader(header, contents, receiver, find, sent.nodes, sent.regions)
 
     def value(self) -> Any:
         names = [name for name, *_ in self._header["segments"]]
@@ -95,7 +89,7 @@ class Reply:
             notes += self._patch([patch for batch in batches for patch in batch])
             instances.rehash(self._reader.receiver.keyed)
         for key in self._header["updated"]:
-            self._refs.find(key)
+            self._reader.find_kept(key)
         namespace = self._originals.namespace
         for name in self._header["deleted"]:
             namespace.pop(name, None)
@@ -173,7 +167,3 @@ class Detached:
         # Two graphs may share pieces, so neither can have them as its own memory.
         contents = PayloadContents(self._payload, reusable="patching" in self._header)
         return Reply(header, contents, originals, self._make_ref)
-
-
-def open_detached(payload: Payload, namespace: Namespace, make_ref: MakeRef) -> Detached:
-    return Detached(payload, namespace, make_ref)

@@ -1,4 +1,4 @@
-"""The kernel's side of a trip: send a cell's inputs, and apply its reply."""
+"""The kernel's side of a cell: sends its inputs, and applies its reply."""
 
 import bisect
 import sys
@@ -46,14 +46,14 @@ class SentInputs:
                 "sent. Add others with -i."
             )
 
-    @without_collection
+    @without_collection()
     def apply(self, payload: Payload, make_ref: MakeRef) -> Applied:
         """Bring a reply into the notebook. Nothing changes unless all of it can be loaded."""
         contents = PayloadContents(payload, self.payload)
         return replies.Reply(read_header(payload), contents, self.originals, make_ref).apply()
 
 
-@without_collection
+@without_collection()
 def pack(
     names: Iterable[str],
     namespace: Namespace,

@@ -20,6 +20,8 @@ from ipyray_runtime.shipping.writer import Writer
 
 
 class _ValueHasher(Hasher):
+    """Stored sweeps are found by these digests, so nothing that goes into one may change."""
+
     def digest(self, value: Any) -> bytes:
         with contextlib.ExitStack() as self._renamed:
             return super().digest(value)

@@ -1,6 +1,7 @@
 """Single, self-contained values: kept values, mapped items, exceptions and stored results."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
 from ipyray_runtime.shipping.paths import Untransportable, type_name
 from ipyray_runtime.shipping.payload import Payload, PayloadBuilder, PayloadContents, read_header
-from ipyray_runtime.shipping.reader import Arrival, Reader
+from ipyray_runtime.shipping.reader import LoadedObjects, Reader
 from ipyray_runtime.shipping.types.functions import Scope
 from ipyray_runtime.shipping.writer import Writer
 
@@ -51,26 +52,24 @@ def write_value(value: Any, writer: Writer, label: str, *, with_globals: bool = 
     return builder.finish(header)
 
 
+@dataclass
 class KeptValues:
     """Loads each kept value once, or stands a handle in for it."""
 
-    def __init__(
-        self, namespace: Namespace, payloads: Mapping[str, Payload], make_ref: MakeRef | None = None
-    ) -> None:
-        self.values: dict[str, Any] = {}
-        self.arrivals: dict[str, Arrival] = {}
-        self._namespace = namespace
-        self._payloads = payloads
-        self._make_ref = make_ref
-        # The notebook's variables that are about to be bound, which stored functions should see.
-        self.arriving: frozenset[str] = frozenset()
+    _namespace: Namespace
+    _payloads: Mapping[str, Payload]
+    _make_ref: MakeRef | None = None
+    # The notebook's variables that are about to be bound, which stored functions should see.
+    arriving: frozenset[str] = frozenset()
+    values: dict[str, Any] = field(default_factory=dict)
+    objects: dict[str, LoadedObjects] = field(default_factory=dict)
 
     def find(self, key: str) -> Any:
         if key in self.values:
             return self.values[key]
         if key in self._payloads:
             self.values[key], reader = self.read(self._payloads[key])
-            self.arrivals[key] = reader.arrival()
+            self.objects[key] = reader.objects()
             return self.values[key]
         if self._make_ref is None:
             raise ObjectLost(f"The kept value {key} was not sent with the value that holds it.")

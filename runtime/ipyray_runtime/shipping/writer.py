@@ -1,5 +1,6 @@
 """Pickles values one by one, numbering the objects in them, and lays them out in a payload."""
 
+import collections
 import io
 import pickle
 import sys
@@ -15,7 +16,7 @@ from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
     Call,
-    Kept,
+    KeptHandle,
     Marker,
     Namespace,
     Reducers,
@@ -129,7 +130,7 @@ class _SegmentPickler(reducing.ValuePickler):
             return "span", len(self._segment.spans) - 1
         if cls in (Bytes, pickle.PickleBuffer, str, bytes, bytearray):
             return self._buffer(obj, cls)
-        if issubclass(cls, Kept):
+        if issubclass(cls, KeptHandle):
             self._segment.kept[obj._key] = obj
             return "kept", obj._key
         if cls is Call or reducing.is_immutable(cls) or self._is_shared(obj, cls):
@@ -313,18 +314,17 @@ class Writer:
         so one pass frees them all.
         """
         nodes = []
-        owners: dict[int, int] = {}
+        owners = collections.Counter[int]()
         for segment in self.segments:
             nodes += segment.nodes
             segment.nodes = []
-            for span in segment.spans:
-                owners[id(span.owner)] = owners.get(id(span.owner), 0) + 1
+            owners.update(id(span.owner) for span in segment.spans)
         nodes.append(object())
         alone = sys.getrefcount(nodes[-1])
         nodes.pop()
         for number in range(len(nodes)):
             count = sys.getrefcount(nodes[number])
             # An array is also held by each of its spans.
-            if count <= alone + owners.get(id(nodes[number]), 0):
+            if count <= alone + owners[id(nodes[number])]:
                 nodes[number] = None
         return nodes

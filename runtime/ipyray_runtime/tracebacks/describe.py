@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from ipyray_runtime import process_state
+from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.pieces import piece_of
 from ipyray_runtime.shipping import Payload
 from ipyray_runtime.tracebacks import frames, values
@@ -32,23 +33,25 @@ def describe(exc: BaseException, namespace: dict[str, Any], *, variables: bool =
     errors = frames.related(exc, MAX_EXCEPTIONS)
     index = {id(error): number for number, error in enumerate(errors)}
     packer = Packer(namespace)
-    links = []
+    chained = []
     for error in errors:
         entries = frames.users_entries(error.__traceback__)
         if len(entries) > MAX_FRAMES:
             del entries[MAX_FRAMES // 2 : -MAX_FRAMES // 2]
         BaseException.with_traceback(error, frames.chain(entries))  # also a frozen one
-        links.append(_link(error, _frames(entries, packer if variables else None), index, packer))
+        chained.append(
+            _chained_error(error, _frames(entries, packer if variables else None), index, packer)
+        )
     text = safely(lambda error: "".join(traceback.format_exception(error)), exc)
     return Described(
-        links[0].type_name.rpartition(".")[2],
-        _clipped(links[0].message),
+        chained[0].type_name.rpartition(".")[2],
+        _clipped(chained[0].message),
         _clipped(text),
-        [piece_of(pickle.dumps(links), "the exception"), *packer.pieces],
+        [piece_of(pickle.dumps(chained), "the exception"), *packer.pieces],
     )
 
 
-def _link(
+def _chained_error(
     error: BaseException, frames: list[TracebackFrame], index: dict[int, int], packer: Packer
 ) -> ChainedError:
     notes = [safely(str, note) for note in getattr(error, "__notes__", None) or ()]
@@ -61,10 +64,8 @@ def _link(
     cls = type(shown)
     pieces = None
     if cls.__module__.partition(".")[0] != "ray":
-        try:
+        with suppress(Exception):  # it comes back as a class of the same name
             pieces = packer.add(values.take_apart(shown), cls.__name__)
-        except Exception:  # it comes back as a class of the same name
-            pieces = None
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     return ChainedError(
         module=cls.__module__,

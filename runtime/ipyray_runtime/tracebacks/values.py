@@ -1,15 +1,16 @@
 """Takes an exception apart, and packs the variables of its frames for `%debug`."""
 
+import builtins
 import copy
-import io
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ipyray_runtime import shipping
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import ignored, suppress
 from ipyray_runtime.process_state.pieces import flatten, restore
 from ipyray_runtime.tracebacks.frames import Local, Unsent
 
@@ -37,28 +38,23 @@ class ExceptionParts(NamedTuple):
 
 def builtin_base(cls: type[BaseException]) -> type[BaseException]:
     """The built-in class that gives `cls` its C fields, and else the nearest one."""
-    bases = [it for it in cls.__mro__ if it.__module__ == "builtins" and _is_builtin(it)]
+    bases = [it for it in cls.__mro__ if it.__module__ == "builtins"]
+    bases = [it for it in bases if getattr(builtins, it.__name__, None) is it]
     return max(bases, key=lambda base: base.__basicsize__)
-
-
-def _is_builtin(cls: type) -> bool:
-    return getattr(sys.modules["builtins"], cls.__name__, None) is cls
 
 
 class _TooLarge(Exception):
     pass
 
 
-class _Scale(io.RawIOBase):
-    def __init__(self, limit: int) -> None:
-        self.left = limit
+@dataclass
+class _LimitedFile:
+    left: int  # bytes
 
-    def write(self, data: Any) -> int:
-        size = memoryview(data).nbytes
-        self.left -= size
+    def write(self, data: Any) -> None:
+        self.left -= memoryview(data).nbytes
         if self.left < 0:
             raise _TooLarge
-        return size
 
 
 def obstacle(value: object, limit: int) -> str | None:
@@ -69,42 +65,36 @@ def obstacle(value: object, limit: int) -> str | None:
 
     class Probe(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, part: Any) -> Any:
-            home = (
-                part.__module__ if isinstance(part, type | FunctionType) else type(part).__module__
-            )
+            is_code = isinstance(part, type | FunctionType)
+            home = (part if is_code else type(part)).__module__
             if str(home).partition(".")[0] == "ray":
                 raise TypeError  # loading it would import Ray into the kernel
-            if home == "torch.storage" and not isinstance(part, type | FunctionType):
-                # Its pickle begins with a whole copy.
-                storage = getattr(part, "_untyped_storage", part)
-                if storage.nbytes() > limit:
-                    raise _TooLarge
-            if (
-                home == "numpy"
-                and isinstance(size := getattr(part, "nbytes", 0), int)
-                and size > limit
-            ):
+            # The pickles of these two begin with a whole copy.
+            size = getattr(part, "nbytes", 0) if home == "numpy" else 0
+            if home == "torch.storage" and not is_code:
+                size = getattr(part, "_untyped_storage", part).nbytes()
+            if isinstance(size, int) and size > limit:
                 raise _TooLarge
-            if isinstance(part, type | FunctionType):
+            if is_code:
                 return str, ()  # shipping has its own way with these
             return super().reducer_override(part)
 
     try:
         if isinstance(value, str) and len(value) > limit:
             raise _TooLarge
-        Probe(_Scale(limit), protocol=5).dump(value)
+        Probe(_LimitedFile(limit), protocol=5).dump(value)
     except _TooLarge:
         return "too large to bring back"
     except Exception:
+        ignored()
         return "it cannot be pickled"
     return None
 
 
 def safely(show: Callable[[Any], str], value: object) -> str:
-    try:
+    with suppress(Exception):
         return show(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
+    return f"<{type(value).__name__}>"
 
 
 def take_apart(error: BaseException) -> object:
@@ -162,6 +152,7 @@ class Packer:
         try:
             payload = shipping.dumps(value, self._namespace, label=label, with_globals=False)
         except Exception:
+            ignored()
             return None
         # Copied, because the frame's arrays may be changed before the payload has left.
         self.pieces += restore(flatten(payload))

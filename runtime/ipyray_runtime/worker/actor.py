@@ -14,13 +14,15 @@ from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
 from ipyray_runtime.worker import actor_target, calls, shell
-from ipyray_runtime.worker.attachments import Beside
+from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture.routing import set_idle_sink
 from ipyray_runtime.worker.link import current_link
 from ipyray_runtime.worker.runner import CellRun, serve
 
 
 class ActorHost:
+    """What each of ipyray's Ray actors holds."""
+
     def __init__(self) -> None:
         self._target: object = None
         # Names that the actor's cells assigned or changed, which the notebook's never replace.
@@ -29,88 +31,87 @@ class ActorHost:
         self._name = ""
         self._unpacking = threading.Lock()
 
-    def run(self, assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]:
-        yield from serve(pb.Assignment.FromString(assignment), work, beside, self._dispatch)
+    def run(self, assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
+        yield from serve(pb.Assignment.FromString(assignment), work, attached, self._dispatch)
 
-    def call(self, run: str, work: bytes, beside: Beside) -> tuple[bytes, Beside]:
+    def call(self, run_id: str, work: bytes, attached: Attached) -> tuple[bytes, Attached]:
         """Serve another worker, which gets the output with the ending."""
         link = current_link()
         assert link, "the gateway's run of the cell comes before any call"
         outputs: list[pb.Output] = []
-        with link.line(run) as line:
-            if line is None:
+        with link.channel(run_id) as channel:
+            if channel is None:
                 return never_began().SerializeToString(), {}
-            trip = CellRun(pb.Assignment(), pb.Work.FromString(work), beside, line)
-            trip.emit = outputs.append
-            ending = trip.take(self._dispatch)
+            run = CellRun(pb.Assignment(), pb.Work.FromString(work), Attachments(attached), channel)
+            ending = run.take(self._dispatch, outputs.append)
         ending.outputs.extend(outputs)
         for output in outputs:
             _log(output)
-        return ending.SerializeToString(), trip.attachments.to_pass()
+        return ending.SerializeToString(), run.attachments.to_pass()
 
-    def _dispatch(self, trip: CellRun) -> None:
-        if trip.assignment.define_actor:
-            self._concurrency, self._name = trip.assignment.concurrency, trip.assignment.ray_name
-        blocked = [*trip.work.call.waiting, calls.OCCUPIED + self._name]
+    def _dispatch(self, run: CellRun) -> None:
+        if run.assignment.define_actor:
+            self._concurrency, self._name = run.assignment.concurrency, run.assignment.ray_name
+        blocked = [*run.work.call.waiting, calls.OCCUPIED + self._name]
         if blocked.count(blocked[-1]) >= self._concurrency:
             blocked.append(self._name)
         with calls.serving(blocked):
-            if trip.assignment.define_actor:
-                self._define(trip)
-            elif trip.work.call.attribute or trip.work.call.operation:
-                self._answer(trip)
+            if run.assignment.define_actor:
+                self._define(run)
+            elif run.work.call.attribute or run.work.call.operation:
+                self._answer(run)
             else:
-                self._run_cell(trip)
+                self._run_cell(run)
 
-    def _define(self, trip: CellRun) -> None:
-        namespace = trip.namespace
-        if not trip.assignment.keep_state:
+    def _define(self, run: CellRun) -> None:
+        namespace = run.namespace
+        if not run.assignment.keep_state:
             shell.reset_namespace()
             set_idle_sink(_log)
         earlier, state = dict(namespace), actor_target.state_of(self._target)
 
         def build() -> object:
-            return actor_target.target_of(trip.work.source, trip.run_cell(), namespace)
+            return actor_target.target_of(run.work.source, run.run_cell(), namespace)
 
-        with trip.enter_process_state(lasting=True):
-            os.environ.update(trip.assignment.environment)
-            loaded = trip.unpack(track=True, protected=self._owned)
-            target = trip.attempt(build)
-        if trip.ending.kind != pb.Ending.DONE:
+        with run.enter_process_state(lasting=True):
+            os.environ.update(run.assignment.environment)
+            loaded = run.unpack(track=True, protected=self._owned)
+            target = run.attempt(build)
+        if run.ending.kind != pb.Ending.DONE:
             namespace.clear()
             namespace.update(earlier)
             return
         self._owned |= loaded.changed_names()
-        if trip.assignment.keep_state:
+        if run.assignment.keep_state:
             actor_target.restore_state(target, state)
             for name in shipping.rebind_instances(state, namespace):
-                trip.ending.notes.append(f"Instances of `{name}` keep their old class.")
+                run.ending.notes.append(f"Instances of `{name}` keep their old class.")
         self._target = target
-        trip.ending.interface = actor_target.interface_of(target, self._owned)
+        run.ending.interface = actor_target.interface_of(target, self._owned)
 
-    def _run_cell(self, trip: CellRun) -> None:
-        with trip.enter_process_state(lasting=True):
+    def _run_cell(self, run: CellRun) -> None:
+        with run.enter_process_state(lasting=True):
             with self._unpacking:
-                loaded = trip.unpack(track=True, protected=self._owned)
-            value = trip.attempt(trip.run_cell)
+                loaded = run.unpack(track=True, protected=self._owned)
+            value = run.attempt(run.run_cell)
             self._owned |= loaded.changed_names()
-            trip.collect(loaded, value)
-        trip.ending.interface = actor_target.interface_of(self._target, self._owned)
+            run.collect(loaded, value)
+        run.ending.interface = actor_target.interface_of(self._target, self._owned)
 
-    def _answer(self, trip: CellRun) -> None:
-        call = trip.work.call
+    def _answer(self, run: CellRun) -> None:
+        call = run.work.call
         if call.operation == pb.Call.DESCRIBE:
-            trip.ending.interface = actor_target.interface_of(self._target, self._owned)
+            run.ending.interface = actor_target.interface_of(self._target, self._owned)
             return
         with self._unpacking:
-            loaded = trip.unpack(track=False, protected=self._owned)
-            args, kwargs = trip.namespace.pop(CALL_ARGUMENTS)
-        value = trip.attempt(functools.partial(self._operate, call, args, kwargs))
+            loaded = run.unpack(track=False, protected=self._owned)
+            args, kwargs = run.namespace.pop(CALL_ARGUMENTS)
+        value = run.attempt(functools.partial(self._operate, call, args, kwargs))
         shell.flush_figures()
         if call.operation == pb.Call.GET and actor_target.is_method(value):
-            trip.ending.is_method = True
-        elif trip.ending.kind == pb.Ending.DONE:
-            trip.collect(loaded, value)
+            run.ending.is_method = True
+        elif run.ending.kind == pb.Ending.DONE:
+            run.collect(loaded, value)
 
     def _operate(self, call: pb.Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         target = self._target

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.log import suppress
+from ipyray_runtime.log import ignored, suppress
 
 _DOC_CHARACTERS = 4000
 
@@ -35,7 +35,7 @@ def target_of(source: str, value: object, namespace: dict[str, Any]) -> object:
             f"`{name}` needs arguments ({error}): end the cell with a line such as `{name}(...)`"
         ) from None
     except ValueError:
-        pass  # a built-in base has no signature
+        ignored()  # a built-in base has no signature
     return namespace[name]()
 
 

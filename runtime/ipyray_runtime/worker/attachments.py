@@ -1,4 +1,4 @@
-"""What travels beside a message through Ray: chunks of large pieces, and Ray references."""
+"""What travels with a message through Ray: chunks of large pieces, and Ray references."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from ipyray_runtime.shipping.wire import Outgoing, chunks, open_payload
 from ipyray_runtime.worker.spare_memory import SPARE
 
 # Chunks under a piece's digest, and a reference, in a list, under its key.
-Beside = dict[Any, Any]
+Attached = dict[Any, Any]
 
 
 class LostInput(ObjectLost):
@@ -25,8 +25,10 @@ class LostInput(ObjectLost):
 
 
 class Attachments:
-    def __init__(self, beside: Beside) -> None:
-        self.arrived = beside
+    """One run's or call's: those that arrived, and those that leave with its ending."""
+
+    def __init__(self, attached: Attached) -> None:
+        self.arrived = attached
         self.outgoing = Outgoing()
         self._leaving: dict[str, tuple[str, object]] = {}
 
@@ -62,10 +64,10 @@ class Attachments:
         for piece in large_pieces(payloads_of(ending)):
             yield from self._chunks(piece.digest)
 
-    def to_pass(self) -> Beside:
+    def to_pass(self) -> Attached:
         """The same things, as an argument or a result of a call between workers."""
-        beside: Beside = {digest: list(self._chunks(digest)) for digest in self.outgoing.large}
-        return beside | {key: [reference] for key, (_, reference) in self._leaving.items()}
+        attached: Attached = {digest: list(self._chunks(digest)) for digest in self.outgoing.large}
+        return attached | {key: [reference] for key, (_, reference) in self._leaving.items()}
 
     def _chunks(self, digest: bytes) -> Iterator[pickle.PickleBuffer]:
         # A generator, since Ray resumes a task with `send`, which `yield from` passes on.

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,15 +26,10 @@ _blocked: ContextVar[Sequence[str]] = ContextVar("ipyray_blocked_actors", defaul
 _handles: dict[tuple[str, str], Any] = {}
 
 
-@contextlib.contextmanager
-def serving(blocked: Sequence[str] = ()) -> Iterator[None]:
+def serving(blocked: Sequence[str] = ()) -> contextlib.AbstractContextManager[object]:
     """Around each run. An actor is looked up once a run, as it may have been replaced since."""
     _handles.clear()
-    token = _blocked.set(blocked)
-    try:
-        yield
-    finally:
-        _blocked.reset(token)
+    return references.meanwhile(_blocked, blocked)
 
 
 class ActorCall:

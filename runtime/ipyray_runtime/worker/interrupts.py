@@ -21,7 +21,7 @@ class Interruptible:
         self._lock = threading.Lock()
         self._armed = False
         self._held_back = False
-        self._sheltered = 0
+        self._uninterruptible = 0
         self.requested = False
 
     def __enter__(self) -> Self:
@@ -62,7 +62,7 @@ class Interruptible:
     def _take_signal(self) -> None:
         if not self._armed:
             self.requested = True
-        elif self._sheltered:
+        elif self._uninterruptible:
             self._held_back = True
         else:
             # Disarmed here too, in case this lands in `run` itself.
@@ -76,12 +76,12 @@ def uninterrupted(step: Callable[[], None]) -> None:
     if current is None or threading.get_ident() != _MAIN:
         step()
         return
-    current._sheltered += 1
+    current._uninterruptible += 1
     try:
         step()
     finally:
-        current._sheltered -= 1
-    if current._held_back and not current._sheltered:
+        current._uninterruptible -= 1
+    if current._held_back and not current._uninterruptible:
         current._held_back = False
         current._take_signal()
 

@@ -37,6 +37,8 @@ class RunChannel:
 
 
 class GatewayLink:
+    """The socket to the gateway, which all runs of this process share."""
+
     def __init__(self, address: str, secret: str, replica: str) -> None:
         self.address = address
         self.open = True
@@ -50,7 +52,7 @@ class GatewayLink:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sending = threading.RLock()
         self._state = threading.Lock()
-        self._lines: dict[str, RunChannel] = {}
+        self._channels: dict[str, RunChannel] = {}
         self._cancelled: collections.deque[str] = collections.deque(maxlen=1000)
         self.send(pb.FromWorker(secret=secret, actor=replica))
         threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
@@ -67,30 +69,30 @@ class GatewayLink:
             uninterrupted(write)
 
     @contextlib.contextmanager
-    def line(self, run: str) -> Iterator[RunChannel | None]:
+    def channel(self, run: str) -> Iterator[RunChannel | None]:
         """None if the run was cancelled before it got here."""
-        line = RunChannel(self, run)
+        channel = RunChannel(self, run)
         with self._state:
             cancelled = run in self._cancelled
-            self._lines[run] = line
+            self._channels[run] = channel
         try:
-            yield None if cancelled else line
+            yield None if cancelled else channel
         finally:
-            del self._lines[run]
+            del self._channels[run]
 
     def ask(self, question: pb.FromWorker, timeout: float) -> bytes:
         question.run = uuid.uuid4().hex
-        with self.line(question.run) as line, suppress(queue.Empty):
-            assert line
+        with self.channel(question.run) as channel, suppress(queue.Empty):
+            assert channel
             self.send(question)
-            return line.inbox.get(timeout=timeout).body
+            return channel.inbox.get(timeout=timeout).body
         return b""
 
     def leave_to_parent(self) -> None:
         """In a forked child, which must not hold the link open after the worker's death."""
         self.open = False
-        with suppress(OSError):
-            os.close(self._socket.detach())
+        if (descriptor := self._socket.detach()) >= 0:
+            os.close(descriptor)
 
     def _listen(self) -> None:
         with suppress(OSError, EOFError):
@@ -101,13 +103,13 @@ class GatewayLink:
 
     def _take(self, message: pb.ToWorker) -> None:
         with self._state:
-            line = self._lines.get(message.run)
-            if line is None and message.interrupt:
+            channel = self._channels.get(message.run)
+            if channel is None and message.interrupt:
                 self._cancelled.append(message.run)
-        if line and message.interrupt:
-            line.interrupts.request()
-        elif line:
-            line.inbox.put(message.message)
+        if channel and message.interrupt:
+            channel.interrupts.request()
+        elif channel:
+            channel.inbox.put(message.message)
         elif message.interrupt:
             self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=never_began())))
 

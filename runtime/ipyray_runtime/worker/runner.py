@@ -7,17 +7,22 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Container, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from ipyray_runtime import process_state, references, shipping
+from ipyray_runtime import references, shipping
 from ipyray_runtime.engine import inside
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import logger
+from ipyray_runtime.process_state import AppliedState
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
+from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
 from ipyray_runtime.worker import calls, shell
-from ipyray_runtime.worker.attachments import Attachments, Beside, LostInput
-from ipyray_runtime.worker.capture.routing import Emit, capture_output
+from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
+from ipyray_runtime.worker.capture.routing import Capture, Emit
 from ipyray_runtime.worker.context import RunContext
 from ipyray_runtime.worker.link import RunChannel, link_for
 
@@ -26,31 +31,28 @@ from ipyray_runtime.worker.link import RunChannel, link_for
 _LINGER_SECONDS = 10.0
 
 
+@dataclass
 class CellRun:
     """One run on this worker, step by step. Its `ending` grows as the steps are taken."""
 
-    def __init__(
-        self, assignment: pb.Assignment, work: pb.Work, beside: Beside, line: RunChannel
-    ) -> None:
-        self.assignment = assignment
-        self.work = work
-        self.line = line
-        self.emit: Emit = line.emit
-        self.attachments = Attachments(beside)
-        self.namespace = shell.main_namespace()
-        self.ending = pb.Ending()
-        self.visit: process_state.AppliedState | None = None
+    assignment: pb.Assignment
+    work: pb.Work
+    attachments: Attachments
+    channel: RunChannel
+    namespace: dict[str, Any] = field(default_factory=shell.main_namespace)
+    ending: pb.Ending = field(default_factory=pb.Ending)
+    applied: AppliedState | None = None
 
-    def enter_process_state(self, *, lasting: bool) -> process_state.AppliedState:
+    def enter_process_state(self, *, lasting: bool) -> AppliedState:
         part = self.assignment.part
-        self.visit = process_state.enter(
+        self.applied = AppliedState(
             self.attachments.open(self.work.process_state),
             self.namespace,
             cpus=self.assignment.cpus,
             seed=part.seed if part.HasField("seed") else None,
             lasting=lasting,
         )
-        return self.visit
+        return self.applied
 
     def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.LoadedInputs:
         attachments, part = self.attachments, self.assignment.part
@@ -71,31 +73,32 @@ class CellRun:
 
     def attempt(self, users_code: Callable[[], object]) -> object:
         """Run it; if it raises or is interrupted, note that in the ending and return None."""
-        interrupts, began, value = self.line.interrupts, time.perf_counter(), None
+        interrupts, began, value = self.channel.interrupts, time.perf_counter(), None
         try:
             value = interrupts.run(users_code)
         except BaseException as error:
             _leave_if_forked(error)
             if interrupts.requested:
-                self.line.announce_unwinding()
+                self.channel.announce_unwinding()
             stopped = interrupts.requested and isinstance(error, KeyboardInterrupt)
             self.ending.kind = pb.Ending.CANCELLED if stopped else pb.Ending.RAISED
             described = describe.describe(error, self.namespace, variables=not stopped)
-            self.ending.raised.type_name = described.type_name
-            self.ending.raised.message = described.message
-            self.ending.raised.traceback = described.traceback
-            self.ending.raised.payload.CopyFrom(self.attachments.outgoing.add(described.payload))
+            payload = self.attachments.outgoing.add(described.payload)
+            self.ending.raised.CopyFrom(pb.Raised(**described._asdict() | {"payload": payload}))
         else:
             _leave_if_forked(None)
             if interrupts.requested:
-                self.line.announce_unwinding()
+                self.channel.announce_unwinding()
         self.ending.seconds = time.perf_counter() - began
         return value
 
     def run_cell(self) -> object:
         if self.work.HasField("call"):
             return self._call_function()
-        context = RunContext(self.work, self.assignment.part, self.namespace, self.line, self.visit)
+        work, part = self.work, self.assignment.part
+        context = RunContext(
+            work.source, work.filename, part, self.namespace, self.channel, self.applied
+        )
         if self.work.harness:
             return importlib.import_module(self.work.harness).run(context)
         return context.execute()
@@ -121,12 +124,7 @@ class CellRun:
         )
         self.ending.result.CopyFrom(outgoing.add(collected.payload))
         for kept in collected.kept:
-            self.ending.kept.add(
-                key=kept.key,
-                name=kept.name,
-                type_name=kept.type_name,
-                payload=outgoing.add(kept.payload),
-            )
+            self._add_kept(kept)
         self.attachments.declare(self.ending)
 
     def _call_function(self) -> object:
@@ -146,28 +144,28 @@ class CellRun:
             payload = shipping.dumps(
                 value, self.namespace, label=name, reducers=self.attachments.reducers
             )
-            self.ending.kept.add(
-                key=uuid.uuid4().hex,
-                name=name,
-                type_name=type(value).__name__,
-                payload=self.attachments.outgoing.add(payload),
-            )
+            self._add_kept(KeptValue(uuid.uuid4().hex, name, type(value).__name__, payload))
 
-    def take(self, steps: Callable[["CellRun"], None]) -> pb.Ending:
+    def _add_kept(self, kept: KeptValue) -> None:
+        payload = self.attachments.outgoing.add(kept.payload)
+        self.ending.kept.add(**vars(kept) | {"payload": payload})
+
+    def take(self, steps: Callable[["CellRun"], None], emit: Emit) -> pb.Ending:
         """Take the steps with the output captured. A failure of ipyray's own is a fault."""
         try:
-            with self.line.interrupts, capture_output(self.emit):
+            with self.channel.interrupts, Capture(emit):
                 steps(self)
         except Exception as error:
+            logger.exception("a run failed outside the user's code")
             self.ending = pb.Ending(kind=pb.Ending.FAULT, fault=_fault(error))
             if isinstance(error, LostInput):
                 self.ending.lost_input = error.label
         return self.ending
 
 
-def run_task(assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]:
+def run_task(assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
     try:
-        ending = yield from serve(pb.Assignment.FromString(assignment), work, beside, _cell)
+        ending = yield from serve(pb.Assignment.FromString(assignment), work, attached, _cell)
     finally:
         shell.reset_namespace()
     if ending and ending.kind == pb.Ending.CANCELLED:
@@ -177,30 +175,30 @@ def run_task(assignment: bytes, work: bytes, beside: Beside) -> Iterator[object]
 
 
 def serve(
-    assignment: pb.Assignment, work: bytes, beside: Beside, steps: Callable[[CellRun], None]
+    assignment: pb.Assignment, work: bytes, attached: Attached, steps: Callable[[CellRun], None]
 ) -> Generator[object, None, pb.Ending | None]:
     """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
-    with link_for(assignment).line(assignment.run) as line:
-        if line is None:
+    with link_for(assignment).channel(assignment.run) as channel:
+        if channel is None:
             return None
-        line.send(pb.Event(started=inside.identity()))
-        trip = CellRun(assignment, pb.Work.FromString(work), beside, line)
-        ending = trip.take(steps)
+        channel.send(pb.Event(started=inside.identity()))
+        run = CellRun(assignment, pb.Work.FromString(work), Attachments(attached), channel)
+        ending = run.take(steps, channel.emit)
         # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.
-        for thing in trip.attachments.to_yield(ending):  # noqa: UP028
+        for thing in run.attachments.to_yield(ending):  # noqa: UP028
             yield thing
-        line.send(pb.Event(ending=ending))
+        channel.send(pb.Event(ending=ending))
         return ending
 
 
-def _cell(trip: CellRun) -> None:
+def _cell(run: CellRun) -> None:
     shell.reset_namespace()
-    returns = trip.work.returns
-    with calls.serving(), trip.enter_process_state(lasting=False) as visit:
-        loaded = trip.unpack(track=returns.variables)
-        trip.collect(loaded, trip.attempt(trip.run_cell))
+    returns = run.work.returns
+    with calls.serving(), run.enter_process_state(lasting=False) as applied:
+        loaded = run.unpack(track=returns.variables)
+        run.collect(loaded, run.attempt(run.run_cell))
         if returns.variables and not returns.detached:
-            trip.ending.process_state.CopyFrom(trip.attachments.outgoing.add(visit.changes()))
+            run.ending.process_state.CopyFrom(run.attachments.outgoing.add(applied.changes()))
 
 
 def _fault(error: Exception) -> pb.Fault:

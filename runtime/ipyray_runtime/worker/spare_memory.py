@@ -21,23 +21,18 @@ class SpareMemory:
         """Writable, with any contents. It comes back when its last view has gone."""
         if not (_SMALLEST_BYTES <= size <= self._limit and hasattr(mmap, "MADV_FREE")):
             return fresh_memory(size)
-        memory = self._find(size) or fresh_memory(size).obj
+        fitting = (it for it in list(self._spare) if len(it) == size and self._claim(it))
+        memory = next(fitting, None) or fresh_memory(size).obj
         assert isinstance(memory, mmap.mmap)
         lent = (ctypes.c_ubyte * size).from_buffer(memory)
         weakref.finalize(lent, self._give_back, memory).atexit = False
         return memoryview(lent).cast("B")
 
-    def _find(self, size: int) -> mmap.mmap | None:
-        for memory in list(self._spare):
-            if len(memory) == size and self._claim(memory):
-                return memory
-        return None
-
     def _give_back(self, memory: mmap.mmap) -> None:
         try:
             memory.madvise(mmap.MADV_FREE)  # the system takes the pages when it needs them
         except OSError:
-            return  # the cell has locked them
+            return  # the cell has locked them; a finalizer must not log
         self._spare.append(memory)
         excess = sum(map(len, list(self._spare))) - self._limit
         for oldest in list(self._spare):

@@ -14,7 +14,7 @@ _EVALUATORS = frozenset({"eval", "exec", "globals", "evaluate", "bmat", "from_fo
 _RUN_PYTHON = frozenset({"time", "timeit", "prun", "capture", "debug", "remote", "memit", "lprun"})
 # The others run their code in a scope of its own, or may not run it.
 _RUN_IN_PLACE = frozenset({"time", "capture"})
-_LIST_VARIABLES = frozenset({"who", "whos", "who_ls"})
+LIST_VARIABLES = frozenset({"who", "whos", "who_ls"})
 _NAME_VARIABLES = frozenset({"pinfo", "pinfo2", "pdoc", "pdef", "psource", "xdel", "store", "page"})
 
 
@@ -31,7 +31,7 @@ def names_in_strings(strings: Iterable[str], called: Collection[str]) -> set[str
     return set()
 
 
-def parse(source: str) -> ast.Module | None:
+def parse(source: str | bytes) -> ast.Module | None:
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):
@@ -60,10 +60,6 @@ def magic_code(name: str, line: str, body: str = "") -> tuple[list[ast.Module], 
 
         trees += filter(None, [parse(TransformerManager().transform_cell(body))])
     return trees, name in _RUN_IN_PLACE
-
-
-def lists_variables(name: str) -> bool:
-    return name in _LIST_VARIABLES
 
 
 def _after_options(line: str) -> list[ast.Module]:

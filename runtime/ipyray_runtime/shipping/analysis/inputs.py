@@ -47,7 +47,9 @@ def visit_inputs(
     seen = set(values)
     while pending:
         name, value, way = pending.popleft()
-        shown = _hidden_label(value) if name.startswith(HIDDEN_PREFIX) else name
+        shown = name
+        if name.startswith(HIDDEN_PREFIX):
+            shown = value.__name__ if isinstance(value, types.FunctionType) else "arguments"
         try:
             used = visit(name, value)
         except Untransportable as error:
@@ -59,10 +61,6 @@ def visit_inputs(
                 seen.add(found)
                 if not belongs_to_process(found, namespace[found]):
                     pending.append((found, namespace[found], f"{way}{shown} -> "))
-
-
-def _hidden_label(value: Any) -> str:
-    return value.__name__ if isinstance(value, types.FunctionType) else "arguments"
 
 
 def refusal(way: str, error: Untransportable) -> NotSerializable:

@@ -178,10 +178,8 @@ class _Flow(ast.NodeVisitor):
         self.run([node.value, node.target])
 
     def visit_alias(self, node: ast.alias) -> None:
-        if node.name == "*":
-            return
-        name = node.asname or node.name.partition(".")[0]
-        self.bind(name)
+        if node.name != "*":
+            self.bind(node.asname or node.name.partition(".")[0])
 
     def visit_BoolOp(self, node: ast.BoolOp) -> None:
         self.visit(node.values[0])
@@ -302,7 +300,7 @@ class _Flow(ast.NodeVisitor):
             trees, in_place = embedded.magic_code(*texts)
             self.embedded += trees
             (self.run if in_place and top_level else self.maybe)(trees)
-            if embedded.lists_variables(texts[0]):
+            if texts[0] in embedded.LIST_VARIABLES:
                 self.looks_up = "globals"
 
 

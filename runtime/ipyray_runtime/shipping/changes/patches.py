@@ -38,10 +38,6 @@ def set_special_attributes(obj: Any, changed: dict[str, Any]) -> None:
         setattr(obj, name, value)
 
 
-def set_bytes(target: Any, source: Any) -> None:
-    target[:] = source
-
-
 def close(file: Any) -> None:
     file.close()
 
@@ -72,18 +68,18 @@ def refill(obj: Any, items: list[Any] | None, pairs: list[Any] | None) -> None:
         obj[key] = value
 
 
-def become(obj: Any, twin: Any) -> None:
+def become(obj: Any, rebuilt: Any) -> None:
     """Give an object all that a rebuilt copy of it holds."""
-    layout = instances.layout_of(type(twin))
-    if twin is obj or layout is None:
+    layout = instances.layout_of(type(rebuilt))
+    if rebuilt is obj or layout is None:
         return
-    if type(obj) is not type(twin):
-        set_class(obj, type(twin))
-    attributes = instances.attributes_of(twin, layout)
+    if type(obj) is not type(rebuilt):
+        set_class(obj, type(rebuilt))
+    attributes = instances.attributes_of(rebuilt, layout)
     removed = instances.attributes_of(obj, layout).keys() - attributes.keys()
     instances.set_attributes(obj, attributes, removed)
     if layout.base in instances.CONTAINERS:
-        instances.set_items(obj, layout.base, instances.items_of(twin, layout.base))
+        instances.set_items(obj, layout.base, instances.items_of(rebuilt, layout.base))
 
 
 def set_array_layout(array: Any, dtype: Any, shape: Any, strides: Any) -> None:
@@ -104,9 +100,9 @@ def set_writeable(array: Any, writeable: bool) -> None:
     array.flags.writeable = writeable
 
 
-def resize_array(array: Any, twin: Any) -> None:
-    array.resize(twin.shape, refcheck=False)
-    arrays.plain(array)[...] = twin
+def resize_array(array: Any, rebuilt: Any) -> None:
+    array.resize(rebuilt.shape, refcheck=False)
+    arrays.plain(array)[...] = rebuilt
 
 
 def set_tensor_data(tensor: Any, data: Any) -> None:

@@ -1,17 +1,19 @@
 """Finds what a cell changed in place, among the objects and memory that it was sent."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.shipping.changes.patches import Patch
 from ipyray_runtime.shipping.changes.watchers import watcher_for
 from ipyray_runtime.shipping.changes.watchers.direct import Change, Snapshot, Watcher
 from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
-from ipyray_runtime.shipping.memory import Block, BlockIndex, Digests, gather
+from ipyray_runtime.shipping.memory import BlockIndex, Digests, gather
+from ipyray_runtime.shipping.reader import LoadedObjects
 from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.types import arrays, tensors
 from ipyray_runtime.shipping.writer import Bytes
@@ -35,24 +37,23 @@ class InputChanges:
         return bool(self.patches or self.replaced or self.unreadable or self.blocks)
 
 
+@dataclass
 class Tracker:
     """Remembers loaded objects as they were before the cell ran."""
 
-    def __init__(
-        self,
-        nodes: Sequence[Any],
-        blocks: Sequence[Block | None],
-        namespace: Namespace,
-        opaque: Iterable[Any] = (),
-    ) -> None:
-        self.nodes = nodes
-        self.blocks = blocks
-        self.numbers = {id(obj): n for n, obj in enumerate(nodes) if obj is not None}
-        self._opaque = {id(obj): -1 - n for n, obj in enumerate(opaque)}
-        self._namespace = namespace
+    loaded: LoadedObjects
+    namespace: Namespace
+    # Objects that have trackers of their own, and count here by identity alone.
+    opaque: Iterable[Any] = ()
+
+    def __post_init__(self) -> None:
+        self.nodes, self.blocks = self.loaded.nodes, self.loaded.blocks
+        self.numbers = {id(obj): n for n, obj in enumerate(self.nodes) if obj is not None}
+        self._opaque = {id(obj): -1 - n for n, obj in enumerate(self.opaque)}
         self._watched: dict[int, tuple[Watcher, Snapshot]] = {}
 
-    def start(self, digests: Digests, reducers: Reducers) -> None:
+    def start(self, reducers: Reducers) -> None:
+        digests = self.loaded.digests
         hasher = self._hasher(digests, reducers)
         for number in self.numbers.values():
             obj = self.nodes[number]
@@ -66,6 +67,7 @@ class Tracker:
                     known or digests.of(gather(block.memory(), window))
                     for window, known in zip(block.windows, block.digests, strict=True)
                 ]
+        digests.clear()  # it holds copies of strided windows
 
     def changes(self, digests: Digests, reducers: Reducers) -> InputChanges:
         found = InputChanges(blocks=self._changed_blocks(digests))
@@ -137,16 +139,15 @@ class Tracker:
 
     def _hasher(self, digests: Digests, reducers: Reducers) -> Hasher:
         numbers = {**self.numbers, **self._opaque} if self._opaque else self.numbers
-        return Hasher(Sender(self._namespace, reducers), digests, numbers)
+        return Hasher(Sender(self.namespace, reducers), digests, numbers)
 
 
 def _snapshot(watcher: Watcher, obj: Any, hasher: Hasher) -> Snapshot | None:
-    try:
+    with suppress(Exception):
         if type(watcher) is Watcher:
             return watcher.snapshot(obj, hasher)
         return deeply(lambda: watcher.snapshot(obj, hasher))
-    except Exception:
-        return None
+    return None
 
 
 def _difference(before: Snapshot, after: Snapshot, stale: set[int]) -> Change | None:

@@ -3,19 +3,15 @@
 import abc
 import contextlib
 import os
+import threading
 import types
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from ipyray_runtime.shipping.context import (
-    READER,
-    Namespace,
-    Receiver,
-    Reduction,
-    Sender,
-)
+import cachetools
+
+from ipyray_runtime.shipping.context import READER, Namespace, Receiver, Reduction, Sender
 from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.payload import digest_of
 from ipyray_runtime.shipping.types.functions import code_signature
@@ -32,7 +28,8 @@ _MEMBER_TYPES = (int, float, str, bytes, tuple)
 class Registry:
     """The tokens of the classes that one namespace has sent or received."""
 
-    def __init__(self) -> None:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace  # so that no other takes its id, by which this is found
         self.classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
         self._tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
         # On a worker: each class's attributes as they last arrived, with copies of containers.
@@ -46,21 +43,18 @@ class Registry:
         return self._tokens.setdefault(cls, token)
 
 
-_registries: OrderedDict[int, tuple[Namespace, Registry]] = OrderedDict()
+_registries = cachetools.LRUCache[int, Registry](_MAX_NAMESPACES)
+_lock = threading.RLock()
 
 
+@cachetools.cached(_registries, key=id, lock=_lock)
 def registry(namespace: Namespace) -> Registry:
-    entry = _registries.get(id(namespace))
-    if entry is None:
-        entry = _registries.setdefault(id(namespace), (namespace, Registry()))
-    _registries.move_to_end(id(namespace))
-    if len(_registries) > _MAX_NAMESPACES:
-        _registries.popitem(last=False)
-    return entry[1]
+    return Registry(namespace)
 
 
 def forget_classes(namespace: Namespace) -> None:
-    _registries.pop(id(namespace), None)
+    with _lock:
+        _registries.pop(id(namespace), None)
 
 
 def body_of(cls: type) -> dict[str, Any]:
@@ -95,13 +89,11 @@ def _code_digest(cls: type) -> bytes:
     return digest_of(repr(parts).encode())
 
 
-_code_digests: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+_digest_as_sent = cachetools.cached(weakref.WeakKeyDictionary(), key=lambda cls: cls)(_code_digest)
 
 
 def reduce_class(cls: type, sender: Sender) -> Reduction:
-    if cls not in _code_digests:
-        _code_digests[cls] = _code_digest(cls)
-    identity = (registry(sender.namespace).token(cls), _code_digests[cls])
+    identity = (registry(sender.namespace).token(cls), _digest_as_sent(cls))
     skeleton = {name: vars(cls)[name] for name in _SKELETON if name in vars(cls)}
     skeleton["__qualname__"] = cls.__qualname__
     arguments = (READER, identity, type(cls), cls.__name__, cls.__bases__, skeleton)

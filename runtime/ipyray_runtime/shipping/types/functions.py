@@ -11,14 +11,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ipyray_runtime.shipping.context import (
-    READER,
-    Call,
-    Namespace,
-    Receiver,
-    Reduction,
-    Sender,
-)
+from ipyray_runtime.shipping.analysis.embedded import names_in_strings
+from ipyray_runtime.shipping.context import READER, Call, Namespace, Receiver, Reduction, Sender
 from ipyray_runtime.shipping.lookup import is_importable
 
 _ATTRIBUTES = (
@@ -66,8 +60,6 @@ def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
         mentioned.update(part.co_names)
         reads.update((op.argval, None) for op in dis.get_instructions(part) if op.opname in _READS)
         if {"eval", "exec", "globals", "query"}.intersection(part.co_names):
-            from ipyray_runtime.shipping.analysis.embedded import names_in_strings
-
             strings = [text for text in part.co_consts if isinstance(text, str)]
             reads.update(dict.fromkeys(sorted(names_in_strings(strings, part.co_names))))
     return tuple(reads), frozenset(mentioned)

@@ -1,6 +1,7 @@
 """Instances of classes written in Python, read and written without running their own methods."""
 
 import collections
+import contextlib
 import itertools
 import struct
 import sys
@@ -80,7 +81,7 @@ def attributes_of(obj: Any, layout: Layout) -> dict[str, Any]:
     own = instance_dict(obj) if layout.has_dict else {}
     attributes = {} if own is obj else dict(own)
     for name, slot in layout.slots.items():
-        with suppress(AttributeError):
+        with contextlib.suppress(AttributeError):  # noqa: TID251 - empty slots are common
             attributes[name] = slot.__get__(obj)
     return attributes
 
@@ -150,7 +151,7 @@ def _fill(obj: Any, state: tuple[Receiver, Any, dict[str, Any], list[Any], bool]
     if (base is set or base in MAPPINGS) and has_stateful_keys(_keys(base, items)):
         # In a cycle a key has no attributes yet, and in a reply it may be about to be patched.
         receiver.keyed.append((obj, base, items))
-        with suppress(Exception):
+        with contextlib.suppress(Exception):  # noqa: TID251 - expected, for each such container
             set_items(obj, base, items)
     elif items:
         set_items(obj, base, items)
@@ -172,20 +173,20 @@ def rehash(keyed: Iterable[tuple[Any, Any, list[Any]]]) -> None:
             set_items(obj, base, items)
 
 
+def reduces_itself(cls: type) -> bool:
+    return any(isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__))
+
+
 def runs_away(cls: type) -> bool:
     """Whether pickle recurses without end when it looks for a new instance's `__setstate__`."""
-    layout = layout_of(cls)
-    if any(isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)):
-        return False
+    layout = None if reduces_itself(cls) else layout_of(cls)
     hooks = (getattr(cls, name, None) for name in ("__getattr__", "__getattribute__"))
     if layout is None or not any(isinstance(hook, types.FunctionType) for hook in hooks):
         return False
     try:
         guarded(lambda: layout.base.__new__(cls).__setstate__)
-    except RecursionError:
-        return True
-    except Exception:
-        return False
+    except Exception as error:
+        return isinstance(error, RecursionError)
     return False
 
 

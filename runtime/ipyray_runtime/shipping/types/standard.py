@@ -1,5 +1,6 @@
 """Standard-library objects that pickle refuses, or copies so that they behave differently."""
 
+import copyreg
 import functools
 import gc
 import importlib
@@ -19,7 +20,7 @@ from typing import Any
 from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
 from ipyray_runtime.shipping.lookup import is_importable
 from ipyray_runtime.shipping.memory import address_of
-from ipyray_runtime.shipping.types import functions, generators
+from ipyray_runtime.shipping.types import functions, generators, instances
 
 Reducer = Callable[[Any, Sender], Reduction | None]
 
@@ -47,14 +48,13 @@ def _make_proxy(mapping: Any) -> Any:
 def _method(method: Any, sender: Sender) -> Reduction:
     owner, function = method.__self__, method.__func__
     name = getattr(function, "__name__", "")
-    if isinstance(function, types.FunctionType) and not is_importable(function):
+    if isinstance(function, types.FunctionType):
         holder = owner if isinstance(owner, type) else type(owner)
-        found = getattr(holder, name, None)
         # A class that travels by value may still be empty when its method is loaded.
-        if not is_importable(holder) or getattr(found, "__func__", found) is not function:
+        by_name = is_importable(holder) and not is_importable(function)
+        found = getattr(holder, name, None) if by_name else None
+        if getattr(found, "__func__", found) is not function:
             return _make_method, (function, owner)
-    elif isinstance(function, types.FunctionType):
-        return _make_method, (function, owner)
     return getattr, (owner, name)
 
 
@@ -143,11 +143,9 @@ def _new_type(alias: Any, sender: Sender) -> Reduction | None:
 
 
 def _type_parameter(parameter: Any, sender: Sender) -> Reduction | None:
-    return (
-        None
-        if parameter.__module__ != "__main__"
-        else (_make_parameter, (type(parameter), parameter.__name__))
-    )
+    if parameter.__module__ != "__main__":
+        return None
+    return _make_parameter, (type(parameter), parameter.__name__)
 
 
 def _make_parameter(kind: Any, name: str) -> Any:
@@ -159,7 +157,7 @@ def _make_parameter(kind: Any, name: str) -> Any:
 def reduce_exception(error: BaseException, sender: Sender) -> Reduction | None:
     """Pickle calls `cls(*error.args)`, which fails when `__init__` takes other arguments."""
     cls = type(error)
-    if any(isinstance(hook, types.FunctionType) for hook in (cls.__reduce__, cls.__reduce_ex__)):
+    if cls in copyreg.dispatch_table or instances.reduces_itself(cls):
         return None
     reduction: Any = error.__reduce__()
     make, arguments, *state = reduction

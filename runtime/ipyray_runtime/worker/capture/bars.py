@@ -36,7 +36,7 @@ def _replace_in_auto(module: ModuleType) -> None:
     vars(module)["tqdm"] = type("tqdm", bases, {"__module__": module.__name__})
 
 
-class _Nowhere(io.TextIOBase):
+class _NullFile(io.TextIOBase):
     encoding = "utf-8"  # so that tqdm draws smooth blocks
 
     def write(self, text: str) -> int:
@@ -53,14 +53,14 @@ def _bar_class() -> type:
             self._capture = routing.current_capture()
             kwargs.pop("display", None)
             if self._capture is not None and kwargs.get("file") in (None, sys.stdout, sys.stderr):
-                kwargs["file"] = _Nowhere()
+                kwargs["file"] = _NullFile()
                 kwargs["disable"] = bool(kwargs.get("disable"))
                 # In a notebook `ncols` is a width in pixels or CSS.
                 kwargs.update(ncols=None, dynamic_ncols=False)
             super().__init__(*args, **kwargs)
 
         def display(self, msg: str | None = None, pos: int | None = None, **_: Any) -> Any:
-            if self._capture is None or not isinstance(self.fp._wrapped, _Nowhere):
+            if self._capture is None or not isinstance(self.fp._wrapped, _NullFile):
                 return super().display(msg, pos)
             capture = routing.current_capture()
             if capture is not self._capture and capture is not None:

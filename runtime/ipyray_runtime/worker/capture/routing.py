@@ -10,8 +10,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
+from ipyray_runtime import log
 from ipyray_runtime.log import suppress
 from ipyray_runtime.output.flood import Item
 from ipyray_runtime.output.outbox import Outbox
@@ -28,7 +30,7 @@ _RAY_MARKERS = (":task_name:", ":actor_name:", ":job_id:")
 
 
 class Capture:
-    """One run's output. As a context manager it takes what this thread or task writes."""
+    """A context manager that gives `emit` a run's output, in order, before its exit returns."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -47,7 +49,9 @@ class Capture:
     def __enter__(self) -> None:
         try:
             _own.set(self)
-            _router().begin(self)
+            with _creating:
+                router = _router()
+            router.begin(self)
         except BaseException:
             self.__exit__()
             raise
@@ -82,8 +86,10 @@ class _Router:
         self._draining = False
         self._stdout = OutputStream(pb.Output.STDOUT, self.write, self.hurry)
         self._stderr = OutputStream(pb.Output.STDERR, self.write, self.hurry)
-        log = os.fdopen(self._descriptors.stdout_log, "w", 1, errors="replace", closefd=False)
-        logging.getLogger("ray").handlers = [logging.StreamHandler(log)]
+        # Ray's log file of this worker. Unbuffered, since a fork may copy a buffer's held lock.
+        log_file = SimpleNamespace(write=functools.partial(write_to, self._descriptors.stdout_log))
+        logging.getLogger("ray").handlers = [logging.StreamHandler(log_file)]
+        log.send_to(logging.StreamHandler(log_file))
         os.register_at_fork(after_in_child=self._after_fork)
         threading.Thread(target=self._pump, name="ipyray-output", daemon=True).start()
 
@@ -175,27 +181,14 @@ class _Router:
                         capture.outbox.flush()
 
     def _after_fork(self) -> None:
-        self.forked = True
+        self.forked = log.logger.disabled = True
         self.lock = threading.RLock()
         self._stdout.after_fork()
         self._stderr.after_fork()
 
 
-_the_router: _Router | None = None
-_creation = threading.Lock()
-
-
-def _router() -> _Router:
-    global _the_router
-    if _the_router is None:
-        with _creation:
-            _the_router = _the_router or _Router()
-    return _the_router
-
-
-def capture_output(emit: Emit) -> Capture:
-    """A context manager that gives `emit` all output, in order, before its exit returns."""
-    return Capture(emit)
+_router = functools.cache(_Router)
+_creating = threading.Lock()  # two first runs must not both take the descriptors
 
 
 def set_idle_sink(emit: Emit | None) -> None:

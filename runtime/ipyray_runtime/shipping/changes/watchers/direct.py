@@ -100,7 +100,7 @@ class BytesWatcher(Watcher):
         return Snapshot([], facts=digest_of(obj))
 
     def patches(self, obj: Any, change: Change, hasher: Hasher) -> list[Patch]:
-        return [Patch(ATTRIBUTES, patches.set_bytes, (obj[:],))]
+        return [Patch(ATTRIBUTES, operator.setitem, (slice(None), obj[:]))]
 
 
 class ArrayWatcher(Watcher):

@@ -7,7 +7,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ipyray_runtime.log import suppress
 from ipyray_runtime.shipping.changes import patches
 from ipyray_runtime.shipping.changes.patches import STATE, Patch
 from ipyray_runtime.shipping.changes.watchers.direct import Change, Snapshot, Watcher
@@ -64,12 +63,9 @@ def _count_position(counter: Any) -> int:
 
 
 def iterator_watchers() -> dict[type, Watcher]:
-    samples: list[Any] = [(), "", "é", b"", range(0), range(1 << 64), set(), {}]
-    samples += [{}.values(), {}.items()]
-    iterators = [*map(iter, samples), itertools.repeat(None)]
-    for sample in [*samples, [None]]:
-        with suppress(TypeError):
-            iterators.append(reversed(sample))
+    samples: list[Any] = [(), "", "é", b"", range(0), range(1 << 64), {}, {}.values(), {}.items()]
+    iterators = [*map(iter, [*samples, set()]), *map(reversed, [*samples, [None]])]
+    iterators.append(itertools.repeat(None))
     return {
         **dict.fromkeys(map(type, iterators), IteratorWatcher(_countdown_position)),
         type(iter([])): IteratorWatcher(_sequence_position),

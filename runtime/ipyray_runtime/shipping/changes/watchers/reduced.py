@@ -1,5 +1,6 @@
 """Watchers for objects that are known only through their own pickling methods."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from ipyray_runtime.shipping.changes import patches
@@ -24,8 +25,8 @@ class ReducedWatcher(Watcher):
         else:
             state_digest = hasher.digest(state)
         contents = None if items is None and pairs is None else hasher.digest((items, pairs))
-        facts = (hasher.digest((make, arguments)), state_digest, contents)
-        return Snapshot(hasher.met, facts=_Facts(facts, list(instances.instance_dict(obj))))
+        call, names = hasher.digest((make, arguments)), list(instances.instance_dict(obj))
+        return Snapshot(hasher.met, facts=_Facts(call, state_digest, contents, names))
 
     def patches(self, obj: Any, change: Change, hasher: Hasher) -> list[Patch] | None:
         make, arguments, state, items, pairs, setter = _reduction(obj, hasher)
@@ -33,32 +34,31 @@ class ReducedWatcher(Watcher):
         removed = _removed(change)
         if getattr(make, "__name__", "").startswith("__pyx_unpickle") and state is None:
             return [Patch(STATE, patches.set_state, (arguments[2], None, removed))]
-        if before[0] != after[0]:
+        if before.call != after.call:
             layout = instances.layout_of(type(obj))
             if layout is None or layout.base not in (object, *instances.CONTAINERS):
                 return None
-            twin = Call(make, arguments, state, _lazily(items), _lazily(pairs), setter)
-            return [Patch(STATE, patches.become, (twin,))]
+            rebuilt = Call(make, arguments, state, items, pairs, setter)
+            return [Patch(STATE, patches.become, (rebuilt,))]
         if type(type(obj)).__name__.startswith(("pybind11", "nb_type")):
             return None  # their __setstate__ does nothing to an object that is already built
         found = []
-        if before[2] != after[2]:
+        if before.contents != after.contents:
             found.append(Patch(STATE, patches.refill, (items, pairs)))
-        if before != after and type(before[1]) is type(after[1]) is dict:
+        if before != after and type(before.state) is type(after.state) is dict:
             # An entry that the cell left alone may be a placeholder, such as None for a connection.
-            state = {k: value for k, value in state.items() if before[1].get(k) != after[1][k]}
+            state = {k: it for k, it in state.items() if before.state.get(k) != after.state[k]}
         return [*found, Patch(STATE, patches.set_state, (state, setter, removed))]
 
 
-class _Facts(tuple[Any, ...]):
-    """Digests, with the attribute names of the moment, which are no part of a comparison."""
+@dataclass
+class _Facts:
+    """Digests of a reduction's parts, and the attribute names of the moment."""
 
-    names: list[str]
-
-    def __new__(cls, digests: tuple[Any, ...], names: list[str]) -> "_Facts":
-        facts = super().__new__(cls, digests)
-        facts.names = names
-        return facts
+    call: bytes
+    state: Any
+    contents: bytes | None
+    names: list[str] = field(compare=False)
 
 
 def _removed(change: Change) -> list[str]:
@@ -69,28 +69,6 @@ def _reduction(obj: Any, hasher: Hasher) -> tuple[Any, ...]:
     make, arguments, state, items, pairs, setter = full_reduction(obj, hasher.sender)
     items, pairs = (None if part is None else list(part) for part in (items, pairs))
     return make, arguments, state, items, pairs, setter
-
-
-def _lazily(items: list[Any] | None) -> Any:
-    return None if items is None else _Repeatable(items)
-
-
-class _Repeatable:
-    """An iterator that starts again when it ends, since a patch may be pickled more than once."""
-
-    def __init__(self, items: list[Any]) -> None:
-        self._items = items
-        self._position = 0
-
-    def __iter__(self) -> "_Repeatable":
-        return self
-
-    def __next__(self) -> Any:
-        self._position += 1
-        if self._position > len(self._items):
-            self._position = 0
-            raise StopIteration
-        return self._items[self._position - 1]
 
 
 class MemoryFileWatcher(ReducedWatcher):
