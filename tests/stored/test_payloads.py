@@ -76,11 +76,12 @@ def test_a_worker_takes_on_a_stored_process_state(sample, tmp_path):
         "ipyray.sweeps.handle:_reopen",
         "ipyray.sweeps.trial:Trial",
         "ipyray_runtime.references:arrive",
+        "ipyray_runtime.world.setting:Absent",
         "ipyray_runtime.shipping.outputs:LeftBehind",
         "ipyray_runtime.shipping.tensors:_on_device",
     ],
 )
-def test_what_rebuilds_a_value_that_needs_a_cluster_or_a_gpu_keeps_its_name(name):
+def test_a_name_in_stored_data_that_no_sample_has_still_resolves(name):
     assert callable(pkgutil.resolve_name(name))
 
 

@@ -123,7 +123,7 @@ class Client:
             )
         else:
             self._channel = grpc.insecure_channel(cluster.address, options)
-        self._stub = functools.cache(functools.partial(_stub, self._channel))
+        self._stub: Callable[..., Any] = functools.cache(functools.partial(_stub, self._channel))
 
     @property
     def local(self) -> bool:

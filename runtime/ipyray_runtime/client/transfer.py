@@ -109,16 +109,12 @@ def _move(
     """Two chunks are under way at once, so that the two ends copy at the same time."""
     total, done = sum(piece.size for piece, _ in moves), 0
     pool = ThreadPoolExecutor(_CHUNKS_AT_ONCE, thread_name_prefix="ipyray-transfer")
-
-    def move(piece: pb.Piece, index: int, data: memoryview) -> None:
-        move_chunk(pb.Chunk(digest=piece.digest, index=index, size=data.nbytes), data)
-
     try:
-        pending = [
-            (piece.label, data.nbytes, pool.submit(move, piece, index, data))
-            for piece, whole in moves
-            for index, data in enumerate(chunks(whole))
-        ]
+        pending = []
+        for piece, whole in moves:
+            for index, data in enumerate(chunks(whole)):
+                chunk = pb.Chunk(digest=piece.digest, index=index, size=data.nbytes)
+                pending.append((piece.label, data.nbytes, pool.submit(move_chunk, chunk, data)))
         for label, size, future in pending:
             # A chunk's own deadline is long, so a lost cluster is noticed by asking beside it.
             while wait([future], timeout=2).not_done:

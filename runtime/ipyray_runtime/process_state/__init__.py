@@ -1,4 +1,4 @@
-"""The notebook's process state: all that a cell depends on besides its variables.
+"""The state of the notebook's process: all that a cell depends on besides its variables.
 
 The kernel captures it, a worker enters it, and what the cell changed goes back.
 """

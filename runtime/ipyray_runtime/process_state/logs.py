@@ -98,12 +98,9 @@ def _read_logging() -> Values:
 def _describe_loggers(loggers: list[logging.Logger]) -> Values:
     values: Values = {("root", "disable"): logging.root.manager.disable}
     for logger in loggers:
-        if logger.level:
-            values[logger.name, "level"] = logger.level
-        if not logger.propagate:
-            values[logger.name, "propagate"] = False
-        if logger.disabled:
-            values[logger.name, "disabled"] = True
+        for attribute in ("level", "propagate", "disabled"):
+            if (value := getattr(logger, attribute)) != _DEFAULTS[attribute]:
+                values[logger.name, attribute] = value
         if logger.handlers:
             described = [_describe(it, loosely=logger is logging.root) for it in logger.handlers]
             if any(described):
@@ -175,7 +172,7 @@ def _describe_filters(entries: Members) -> Members:
 
 
 def _read_filters() -> Members:
-    return _describe_filters(tuple(warnings.filters))
+    return _describe_filters(tuple[Any, ...](warnings.filters))
 
 
 def _write_filters(filters: Members) -> None:

@@ -1,4 +1,4 @@
-"""The kernel's side: takes a snapshot of its process state, and takes on what a cell changed."""
+"""The kernel's side: captures its process state, and takes on what a cell changed."""
 
 import functools
 import importlib

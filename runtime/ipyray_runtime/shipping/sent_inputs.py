@@ -26,9 +26,7 @@ class SentInputs:
         builder = PayloadBuilder()
         header = writer.finish(builder)
         header["submodules"] = inputs.used_submodules(senders, cell.attributes if cell else ())
-        header["deletable"] = (
-            [n for n in cell.only_deleted if n in writer.namespace] if cell else []
-        )
+        header["deletable"] = list(cell.only_deleted & writer.namespace.keys()) if cell else []
         header["resizable"] = resizable
         nodes = writer.take_lasting_nodes()
         header["temporary"] = [number for number, obj in enumerate(nodes) if obj is None]

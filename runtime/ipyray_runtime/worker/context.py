@@ -13,16 +13,15 @@ from ipyray_runtime.worker.shell import run_cell
 
 @dataclass
 class RunContext:
-    source: str
-    filename: str
+    _work: pb.Work
     part: pb.Part
     namespace: dict[str, Any]
     _channel: RunChannel
     process_state: AppliedState | None
 
-    @property
-    def visit(self) -> AppliedState | None:
-        return self.process_state
+    def __post_init__(self) -> None:
+        self.source, self.filename = self._work.source, self._work.filename
+        self.visit = self.process_state
 
     @property
     def interrupted(self) -> bool:

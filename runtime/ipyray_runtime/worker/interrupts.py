@@ -1,7 +1,6 @@
 """Raising KeyboardInterrupt in the user's code, and never in the runner's own."""
 
 import ctypes
-import functools
 import signal
 import threading
 from collections.abc import Callable
@@ -28,7 +27,7 @@ class Interruptible:
         global _on_main
         if self._thread == _MAIN:
             signal.signal(signal.SIGINT, _on_signal)  # the last cell may have set its own
-            _unblock_signal()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray starts it blocked
             _on_main = self
         return self
 
@@ -84,12 +83,6 @@ def uninterrupted(step: Callable[[], None]) -> None:
     if current._held_back and not current._uninterruptible:
         current._held_back = False
         current._take_signal()
-
-
-@functools.cache
-def _unblock_signal() -> None:
-    """Ray starts its workers with SIGINT blocked."""
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def _on_signal(_number: int, _frame: object) -> None:

@@ -83,8 +83,9 @@ class CellRun:
             stopped = interrupts.requested and isinstance(error, KeyboardInterrupt)
             self.ending.kind = pb.Ending.CANCELLED if stopped else pb.Ending.RAISED
             described = describe.describe(error, self.namespace, variables=not stopped)
-            payload = self.attachments.outgoing.add(described.payload)
-            self.ending.raised.CopyFrom(pb.Raised(**described._asdict() | {"payload": payload}))
+            fields = described._asdict()
+            fields["payload"] = self.attachments.outgoing.add(described.payload)
+            self.ending.raised.CopyFrom(pb.Raised(**fields))
         else:
             _leave_if_forked(None)
             if interrupts.requested:
@@ -95,10 +96,8 @@ class CellRun:
     def run_cell(self) -> object:
         if self.work.HasField("call"):
             return self._call_function()
-        work, part = self.work, self.assignment.part
-        context = RunContext(
-            work.source, work.filename, part, self.namespace, self.channel, self.applied
-        )
+        part = self.assignment.part
+        context = RunContext(self.work, part, self.namespace, self.channel, self.applied)
         if self.work.harness:
             return importlib.import_module(self.work.harness).run(context)
         return context.execute()

@@ -180,12 +180,12 @@ def test_a_job_can_be_pulled_in_place_or_by_a_new_kernel():
     notebook = Notebook("import numpy as np\ngrid = np.zeros(50000); box = [grid]; same = [1]")
     reply = notebook.send("grid[0] = same[0]; new = grid[:2]; 'done'", detached=True)
     later = {}
-    job = shipping.open_detached(reply, later, Ref)
+    job = shipping.Detached(reply, later, Ref)
     assert (job.value, later) == ("done", {})
     assert sorted(job.bind().bound) == ["grid", "new"]
     later["new"][1] = 7
     assert list(later["grid"][:2]) == [1, 7]
-    shipping.open_detached(reply, notebook.names, Ref).bind(notebook.inputs)
+    shipping.Detached(reply, notebook.names, Ref).bind(notebook.inputs)
     assert list(notebook["box"][0][:2]) == [1, 0]
     assert notebook["new"].base is notebook["grid"]
 

@@ -32,7 +32,7 @@ def execute(source, namespace):
     return eval(compile(ast.Expression(last.value), "<cell>", "eval"), namespace) if last else None
 
 
-class Ref(shipping.Kept):
+class Ref(shipping.KeptHandle):
     def __init__(self, key, name, type_name, size):
         self._key, self.name, self.type_name, self.size = key, name, type_name, size
 

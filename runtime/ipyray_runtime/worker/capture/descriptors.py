@@ -4,6 +4,7 @@ import codecs
 import ctypes
 import faulthandler
 import fcntl
+import functools
 import os
 import re
 import select
@@ -24,8 +25,7 @@ _RAY_LINE = re.compile(
 )
 
 
-def new_decoder() -> codecs.IncrementalDecoder:
-    return codecs.getincrementaldecoder("utf-8")("replace")
+new_decoder = functools.partial(codecs.getincrementaldecoder("utf-8"), "replace")
 
 
 class _Pipe:
