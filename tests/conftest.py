@@ -90,17 +90,27 @@ def open_notebook(tmp_path, home):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes for `make test`. Unit tests go to the one that ends first.
+    """Groups for xdist's two lanes. Each lane takes a large group, and then whatever is left.
 
-    An idle cluster costs CPU, so one lane has the shared one, and starts it after the browser's
-    tests. The other's tests have clusters of their own, and may take much of the machine's memory.
+    A folder's tests stay together, in random order too, so that its fixtures are set up once. An
+    idle cluster costs CPU, so the shared one starts after the browser's tests.
     """
-    items.sort(key=lambda item: _folder_of(item) != "browser")
+    folders = list(dict.fromkeys(item.path.parent for item in items))
+    items.sort(key=lambda item: (_folder_of(item) != "browser", folders.index(item.path.parent)))
     for item in items:
-        if _folder_of(item) == "browser" or "shared_home" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("shared"))
-        elif item.path.is_relative_to(ROOT / "tests/end_to_end") or _folder_of(item) == "stored":
-            item.add_marker(pytest.mark.xdist_group("own"))
+        if not item.get_closest_marker("xdist_group") and (group := _group_of(item)):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _group_of(item):
+    folder = _folder_of(item)
+    if folder == "browser" or "shared_home" in item.fixturenames:
+        return "shared"
+    if folder in ("faults", "network"):
+        return "heavy"  # They take much of the machine's memory, so they never run side by side.
+    if folder == "stored" or item.path.is_relative_to(ROOT / "tests/end_to_end"):
+        return folder
+    return None
 
 
 def _folder_of(item):

@@ -1,5 +1,6 @@
 """A real kernel, driven as a front end drives it, and the clusters that it starts."""
 
+import importlib.util
 import json
 import os
 import queue
@@ -161,6 +162,10 @@ class Notebook:
             assert time.monotonic() < deadline, f"{expression} is still false after {timeout} s"
             time.sleep(0.1)
 
+    def own(self, table):
+        """An expression for this notebook's rows of a table, which has other tests' rows too."""
+        return f"ipyray.cluster().{table}().loc[lambda rows: rows.notebook == {self.path!r}]"
+
     def interrupt(self):
         self.manager.interrupt_kernel()
 
@@ -222,6 +227,16 @@ def stop_clusters(home):
     for folder in Path(home, "clusters").glob("*"):
         if record := registry.read(folder):
             shut_down(record, "its test has ended")
+
+
+def packages_in(traceback, names=("ipyray", "ipyray_runtime", "IPython")):
+    """Those of the packages that have a frame in the traceback, wherever they are installed."""
+
+    def shows(name):
+        folder = importlib.util.find_spec(name).submodule_search_locations[0] + os.sep
+        return folder in traceback or folder.replace(str(Path.home()), "~", 1) in traceback
+
+    return list(filter(shows, names))
 
 
 def wait_for(condition, timeout=60):

@@ -135,7 +135,10 @@ class Bench:
             victim.signal(signal.SIGKILL)
             wait_for(lambda: not victim.is_alive())
             self.node = ""
-        elif role == "gcs" or "spilling" in fault.words:  # a node warns once for each spell
+        elif "spilling" in fault.words:  # a node warns once for each spell
+            notebook.run(f"%cluster kill-node {self.node}")
+            self.node = ""
+        elif role == "gcs":
             stop_clusters(self._home)
             return
         elif role == "gateway":

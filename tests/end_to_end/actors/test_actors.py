@@ -35,16 +35,31 @@ def test_a_handle_calls_reads_and_sets(notebook):
     assert notebook.value(calls) == [2, 5, 5, 9]
     notebook.run("counter.total = 10\ncounter.notes = []\ncounter.notes.append('only on a copy')")
     assert notebook.value("[counter.add(), counter.notes]") == [11, []]
+
+
+def test_a_handle_raises_the_actors_errors(notebook):
+    counter(notebook)
     assert "self.total += n" in notebook.fails("counter.add('x')", "TypeError").traceback
     notebook.fails("counter.absent", "AttributeError")
+
+
+def test_an_actor_is_listed_and_its_prints_are_shown_and_logged(notebook):
+    counter(notebook)
     assert notebook.run("counter.nap(0)").stdout == "napping\n"
     assert notebook.run("%actor logs counter").stdout == "napping\n"
-    assert notebook.run("%actor").stdout.splitlines()[1].split()[:2] == ["counter", "alive"]
+    assert ["counter", "alive"] in [
+        row.split()[:2] for row in notebook.run("%actor").stdout.splitlines()
+    ]
 
+
+def test_calls_run_in_the_order_sent(notebook):
+    counter(notebook)
     notebook.run("jobs = [counter.add.remote() for _ in range(50)]")
-    assert notebook.value("[job.result() for job in jobs]") == list(range(12, 62))
+    assert notebook.value("[job.result() for job in jobs]") == list(range(1, 51))
 
-    # Completion and help do not wait for a busy actor.
+
+def test_completion_and_help_do_not_wait_for_a_busy_actor(notebook):
+    counter(notebook)
     notebook.run("busy = counter.nap.remote(900)")
     assert [match.rpartition(".")[2] for match in notebook.complete("counter.to")] == ["total"]
     assert "Add n to the total" in notebook.value(
@@ -80,16 +95,21 @@ def test_an_actor_with_an_unpicklable_thing_is_called_from_everywhere(notebook):
         ).message
     )
 
-    notebook.run("%%remote --on relay\ndef bounce(other, me): return other.bounce(me, other)")
-    notebook.run("%%remote --on store\ndef bounce(other, me): return other.bounce(me, other)")
+
+def test_actors_that_wait_for_each_other_are_named(notebook):
+    for name in ("store", "relay"):
+        notebook.run(f"%%actor {name}\ndef bounce(other, me): return other.bounce(me, other)")
     cell = notebook.fails("store.bounce(relay, store)", "IpyrayError")
     assert "`store` -> `relay` -> `store`" in cell.message
 
+
+def test_a_cell_that_calls_a_killed_actor_is_told_so(notebook):
+    notebook.run("%%actor store\ndef everyone(): return []")
     notebook.run("%actor kill store")
     assert "killed on request" in notebook.fails("%%remote\nstore.everyone()", "ActorDied").message
 
 
-def test_an_interrupt_keeps_the_state_and_a_queued_call_never_runs(notebook):
+def test_an_interrupt_keeps_the_state(notebook):
     counter(notebook)
     notebook.run("counter.add(4)")
     for call in ("counter.nap(900)", "%%remote\ncounter.nap(900)"):
@@ -99,6 +119,9 @@ def test_an_interrupt_keeps_the_state_and_a_queued_call_never_runs(notebook):
         assert notebook.finish(cell).error == "KeyboardInterrupt"
         assert notebook.value("counter.total") == 4
 
+
+def test_a_queued_call_that_is_given_up_never_runs(notebook):
+    counter(notebook)
     notebook.run("napping, queued = counter.nap.remote(900), counter.add.remote(100)")
     cell = notebook.submit("counter.add(1000)")
     notebook.wait_until(
@@ -106,8 +129,12 @@ def test_an_interrupt_keeps_the_state_and_a_queued_call_never_runs(notebook):
     )
     notebook.interrupt()
     notebook.finish(cell)
-    assert notebook.value("[queued.cancel(), napping.cancel(), counter.total]") == [True, True, 4]
+    assert notebook.value("[queued.cancel(), napping.cancel(), counter.total]") == [True, True, 0]
 
+
+def test_a_call_that_ignores_an_interrupt_ends_with_a_restart(notebook):
+    counter(notebook)
+    notebook.run("counter.add(4)")
     cell = notebook.submit("counter.crunch()")
     notebook.wait_until(lambda: cell.displays)
     notebook.interrupt()
@@ -184,7 +211,7 @@ def test_running_the_cell_again_replaces_the_actor_unless_its_state_is_kept(note
         assert notebook.value("tally.n") == 0
         notebook.run("tally.n = 7")
     notebook.eventually(
-        "ipyray.cluster().actors().query('state == \"alive\"').name.tolist() == ['tally']"
+        f"{notebook.own('actors')}.query('state == \"alive\"').name.tolist() == ['tally']"
     )
     notebook.run(cell.format("--cpus 1 --keep-state", "; self.fresh = 1", 3))
     assert notebook.value("[tally.version(), tally.n, tally.fresh]") == [3, 7, 1]
@@ -204,4 +231,4 @@ def test_a_cell_that_fails_leaves_no_actor(notebook):
     assert "`Needy(...)`" in cell.message
     notebook.fails("%%actor huge --cpus 1 --replicas 3\nx = 1", "Unschedulable")
     assert notebook.value("{'needy', 'huge'} & globals().keys() == set()")
-    notebook.eventually("ipyray.cluster().actors().query('state != \"dead\"').empty")
+    notebook.eventually(f"{notebook.own('actors')}.query('state != \"dead\"').empty")

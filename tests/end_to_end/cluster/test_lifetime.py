@@ -12,54 +12,7 @@ import psutil
 import pytest
 
 from ipyray_runtime.registry.processes import processes_of
-from tests.harness import command, wait_for
-
-
-def test_two_kernels_that_start_at_once_get_one_cluster(open_notebook, home):
-    first, second = open_notebook(), open_notebook()
-    cells = [
-        notebook.submit("%cluster start --cpus 1 --nodes 2 --object-store 100 mib")
-        for notebook in (first, second)
-    ]
-    said = sorted(
-        notebook.finish(cell).stdout for notebook, cell in zip((first, second), cells, strict=True)
-    )
-    described = " cluster `default`: 2 nodes, 2 CPUs, 209.72 MB object store.\n"
-    assert said == ["Rejoined" + described, "Started" + described]
-
-    differing = second.run("%cluster start --cpus 2").stdout
-    assert "--cpus is 1, not 2" in differing
-    assert "%cluster restart" in differing
-    assert re.search(r"default \* +local +running", first.run("%cluster list").stdout)
-    assert "raylet" in first.run("%cluster logs worker-1").stdout
-    assert "worker-1" in command(home, "status").stdout
-
-    where = "import ray\nray.get_runtime_context().get_node_id()"
-    cell = first.run(f"%%remote ids --each-node\nprint('here')\n{where}")
-    assert sorted(cell.stdout.splitlines()) == ["[head] here", "[worker-1] here"]
-    first.run(f"%%remote pinned --node worker-1\n{where}")
-    assert first.value("[len(set(ids)), pinned == ids[1]]") == [2, True]
-    assert (
-        "the live nodes are head, worker-1"
-        in first.fails("%%remote --node worker-9\n1", "IpyrayError").message
-    )
-
-    first.run("big = bytearray(150_000_000)")
-    refusal = first.fails("%%remote\nlen(big)", "NotSerializable").message
-    assert "`big` takes 150 MB" in refusal
-    assert "the limit is the size of the object store, 104.86 MB" in refusal
-
-    first.run("%cluster add-node --resources extra=1")
-    first.run("%%remote --resources extra=1 --keep far\nfar = bytearray(1_000_000)")
-    first.run("%cluster kill-node worker-2")
-    assert "`far`" in first.fails("%%remote\nlen(far)", "ObjectLost").message
-    first.fails("%%remote --resources extra=1\n1", "Unschedulable")
-
-    first.run("%%actor box\nx = 1")
-    first.run("%cluster restart --nodes 1")
-    assert first.cluster().options.cpus == 1
-    first.fails("box.x", "ClusterLost")
-    second.fails("%%remote\nx = 1", "ClusterLost")
+from tests.harness import command, packages_in, wait_for
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -122,6 +75,7 @@ def test_a_dead_kernels_cell_is_cancelled_and_its_cluster_idles_out(open_noteboo
     assert "Running" in command(shared_home, "status").stdout
 
 
+@pytest.mark.long
 def test_a_killed_or_frozen_cluster_is_lost_and_the_kernel_is_not(open_notebook):
     notebook = open_notebook()
     assert "Started cluster `default`" in notebook.run("%%remote\nnotes = ['work']").stdout
@@ -132,31 +86,22 @@ def test_a_killed_or_frozen_cluster_is_lost_and_the_kernel_is_not(open_notebook)
         for process in processes_of(cluster.id):
             process.send_signal(blow)
         assert notebook.finish(cell).error == "ClusterLost"
-        assert "ipyray_runtime" not in cell.traceback
+        assert packages_in(cell.traceback) == []
         notebook.fails("%%remote\nx = 1", "ClusterLost")
         assert "Started" in notebook.run("%cluster start --cpus 1").stdout
         assert not processes_of(cluster.id)
         assert notebook.run("%%remote\nnotes").result == "['work']"
 
 
-def test_actors_survive_their_gateway(open_notebook):
-    notebook = open_notebook()
-    notebook.run("%%actor box\nx = 1")
-    notebook.run("box.x = 2")
-    notebook.run("%%remote --keep value\nvalue = 1")
-    old = notebook.cluster().gateway
-    old.signal(signal.SIGKILL)
-    wait_for(lambda: notebook.cluster().gateway != old)
-    assert "was replaced" in notebook.run("%cluster start").stdout
-    assert notebook.value("box.x") == 2
-    assert "`value`" in notebook.fails("%%remote\nvalue + 1", "ObjectLost").message
-
-
-def test_the_command_has_the_same_verbs(home):
+def test_the_command_says_what_it_cannot_do(home):
     assert command(home, "list").stdout == "No cluster is running.\n"
     assert "no cluster named `default`" in command(home, "status", check=False).stderr
     assert "not a number" in command(home, "start", "--memory", "lots", check=False).stderr
     assert "cannot name a cluster" in command(home, "start", "--name", "../up", check=False).stderr
+
+
+@pytest.mark.long
+def test_the_command_has_the_same_verbs(home):
     assert command(home, "start", "--name", "lab", "--cpus", "1").stdout.startswith(
         "Started cluster `lab`"
     )

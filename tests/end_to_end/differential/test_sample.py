@@ -2,19 +2,32 @@
 
 import random
 
+import pytest
+
 from tests.end_to_end.differential.comparison import SILENT, TOLD, Shown, classify, compare
 from tests.end_to_end.differential.corpus import Example, examples
+from tests.harness import Notebook
 
 
-def test_a_sample_of_docstrings_shows_the_same_remotely(notebook, open_notebook):
-    sample = random.Random(0).sample(list(examples()), 70)
-    report = compare(sample, notebook, open_notebook())
-    assert report.repeatable > 300
+@pytest.fixture(scope="module")
+def control(shared_home, tmp_path_factory):
+    notebook = Notebook(shared_home, tmp_path_factory.mktemp("control"))
+    yield notebook
+    notebook.close()
+
+
+@pytest.mark.parametrize(
+    ("size", "least"), [(10, 25), pytest.param(70, 300, marks=pytest.mark.long)]
+)
+def test_a_sample_of_docstrings_shows_the_same_remotely(notebook, control, size, least):
+    sample = random.Random(0).sample(list(examples()), size)
+    report = compare(sample, notebook, control)
+    assert report.repeatable > least
     assert report.count(SILENT) == 0, str(report)
     assert report.agreement >= 0.99, str(report)
 
 
-def test_the_comparison_notices_each_kind_of_difference(notebook, open_notebook):
+def test_the_comparison_notices_each_kind_of_difference(notebook, control):
     statements = (
         "import os",
         "os.getpid()",
@@ -22,7 +35,7 @@ def test_the_comparison_notices_each_kind_of_difference(notebook, open_notebook)
         "g = __import__('threading').Lock()",
         "g.locked()",
     )
-    report = compare([Example("planted", "pass", statements)], notebook, open_notebook())
+    report = compare([Example("planted", "pass", statements)], notebook, control)
     assert (report.repeatable, report.unrepeatable) == (4, 1)
     assert [difference.kind for difference in report.differences] == [SILENT, TOLD]
 

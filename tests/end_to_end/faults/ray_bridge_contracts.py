@@ -92,7 +92,7 @@ def test_a_node_starts_with_no_dashboard_and_no_agent(local):
     assert (listed["NodeID"], listed["NodeName"], listed["Resources"]["token"]) == (node, "head", 1)
     assert raylet.poll() is None and local.gcs.poll() is None and log.stat().st_size
     programs = [" ".join(one.cmdline()[:3]) for one in psutil.Process().children(recursive=True)]
-    assert not [program for program in programs if "dashboard" in program]
+    assert not [program for program in programs if "/ray/dashboard/" in program]
 
 
 def test_the_gcs_tells_who_it_is_and_which_versions_it_runs(local, monkeypatch):

@@ -1,5 +1,7 @@
 """What happens when a private API of Ray's stops doing what a probe relies on."""
 
+import pytest
+
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.files import read_record
@@ -17,6 +19,7 @@ Raylet.stats = LocalMachine.usage = LocalMachine.stacks = changed
 """
 
 
+@pytest.mark.long
 def test_failing_probes_empty_their_figures_and_touch_no_run(open_with_patched_gateway):
     notebook = open_with_patched_gateway(BREAK_THE_GATEWAYS_PROBES)
     notebook.run("%cluster start --cpus 1")

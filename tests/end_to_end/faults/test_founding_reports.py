@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from benchmarks.faults.ours import ON_TARGET, shown
 from tests.harness import run_notebook_file, wait_for
 
@@ -75,13 +77,15 @@ def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(b
     assert "SIGSEGV" in notebook.fails("%%remote\nlen(replay)", "ObjectLost").message
 
     def casualties():
-        [incident] = [row for row in bench.rows("incidents") if not row["normal"]]
-        return sorted(one["name"] for one in incident["casualties"])
+        faults = (row["casualties"] for row in bench.rows("incidents") if not row["normal"])
+        names = [sorted(one["name"] for one in lost) for lost in faults]
+        [lost] = [lost for lost in names if {node, "Runner", "simulator"} & set(lost)]
+        return lost
 
     wait_for(lambda: len(casualties()) >= 5)  # The table follows the record.
     assert casualties() == ["Runner", "Runner", "replay", "simulator", node]
-    [dead] = [row for row in bench.rows("nodes") if row["state"] == "dead"]
-    assert (dead["name"], dead["cause"]) == (node, "its raylet crashed with SIGSEGV")
+    [dead] = [row for row in bench.rows("nodes") if row["name"] == node]
+    assert (dead["state"], dead["cause"]) == ("dead", "its raylet crashed with SIGSEGV")
 
 
 def test_21419_pauses_are_bridged_while_handles_are_collected_and_kill_no_node(bench):
@@ -114,8 +118,9 @@ def test_21419_pauses_are_bridged_while_handles_are_collected_and_kill_no_node(b
     assert [row["id"] for row in bench.rows("nodes") if row["state"] != "dead"] == alive
 
 
-def test_the_notebook_causes_all_five_and_explains_each(module_bench, home, tmp_path):
-    module_bench.rest()
+@pytest.mark.long
+def test_the_notebook_causes_all_five_and_explains_each(shared_bench, home, tmp_path):
+    shared_bench.rest()
     document = run_notebook_file("05-failures.ipynb", home, tmp_path)
 
     def output(start):

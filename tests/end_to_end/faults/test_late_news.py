@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.files import read_record
@@ -19,6 +21,7 @@ driver._survey = all_alive
 """
 
 
+@pytest.mark.long
 def test_a_value_is_known_to_be_lost_as_soon_as_its_node_is(open_with_patched_gateway):
     notebook = open_with_patched_gateway(NEVER_TELL_THE_GATEWAY)
     notebook.run("%cluster start --nodes 2 --cpus 1")

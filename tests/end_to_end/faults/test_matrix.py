@@ -23,14 +23,17 @@ CASES = {
     "GCS killed": "sweep",
     "out of memory": "cell",
 }
+# These wait out a time limit. A frozen gateway stands for them in `make test`.
+LONG = {"raylet frozen", "GCS frozen"}
 
 
-def test_a_second_loss_of_the_gateway_is_not_taken_for_a_repeat_of_the_first(module_bench):
+@pytest.mark.long
+def test_a_second_loss_of_the_gateway_is_not_taken_for_a_repeat_of_the_first(shared_bench):
     fault = BY_NAME["gateway killed"]
     for _ in range(2):
-        module_bench.ready()
-        gateway = module_bench.notebook.cluster().gateway
-        answer = module_bench.inject(fault, "cell")
+        shared_bench.ready()
+        gateway = shared_bench.notebook.cluster().gateway
+        answer = shared_bench.inject(fault, "cell")
         assert not answer.problems(fault) and f"process {gateway.pid} " in answer.why
 
 
@@ -38,9 +41,15 @@ def test_no_fault_is_left_out():
     assert CASES.keys() == BY_NAME.keys()
 
 
-@pytest.mark.parametrize(("name", "context"), CASES.items())
-def test_the_answer_names_the_root_cause_and_the_kernel_lives(module_bench, name, context):
-    answer = module_bench.inject(BY_NAME[name], context)
+@pytest.mark.parametrize(
+    ("name", "context"),
+    [
+        pytest.param(name, context, marks=[pytest.mark.long] * (name in LONG))
+        for name, context in CASES.items()
+    ],
+)
+def test_the_answer_names_the_root_cause_and_the_kernel_lives(shared_bench, name, context):
+    answer = shared_bench.inject(BY_NAME[name], context)
     assert not answer.problems(BY_NAME[name]), f"{answer.text}\n{answer.why}"
     if name == "SIGKILL":
         assert "memory" not in answer.text.lower()

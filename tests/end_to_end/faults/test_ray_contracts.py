@@ -7,6 +7,7 @@ import pytest
 from benchmarks.faults.stock_cluster import stock_environment
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["ray_contracts.py", "ray_bridge_contracts.py"])
 def test_rays_private_apis_do_what_ipyray_relies_on(name, tmp_path):
     """In a process of its own, since Ray ends a driver whose cluster has gone."""

@@ -99,7 +99,7 @@ def test_plain_rays_actors_and_objects_are_shown_and_normal_exits_folded(bench):
 
     wait_for(lambda: len(helpers("alive")) == 2)
     assert all(row["owner"]["notebook"] == notebook.path for row in helpers("alive"))
-    wait_for(lambda: [row["size"] // 10**6 for row in bench.rows("ray_objects")] == [3])
+    wait_for(lambda: [row["size"] // 10**6 for row in bench.rows("ray_objects")].count(3) == 1)
     notebook.run("host.dismiss()")
     wait_for(lambda: len(helpers("dead")) == 2)
     keys = {row["incident"] for row in helpers("dead")}
@@ -108,12 +108,18 @@ def test_plain_rays_actors_and_objects_are_shown_and_normal_exits_folded(bench):
     notebook.run("%actor kill host")
 
 
+@pytest.mark.long
 def test_a_fully_loaded_machine_loses_no_node_and_gets_no_false_warning(bench):
+    def alive():
+        return {row["name"] for row in bench.rows("nodes") if row["state"] == "alive"}
+
+    wait_for(lambda: bench.node in alive())
+    before = {"head", "worker-1", bench.node}
     spin = "import time\nend = time.time() + 6\nwhile time.time() < end: pass"
     spinners = [subprocess.Popen([sys.executable, "-Sc", spin]) for _ in range(4 * os.cpu_count())]
     cell = bench.notebook.run(f"%%remote {ON_TARGET}\n{spin}")
     assert [spinner.wait() for spinner in spinners] == [0] * len(spinners)
-    assert (cell.stderr, {row["state"] for row in bench.rows("nodes")}) == ("", {"alive"})
+    assert cell.stderr == "" and alive() >= before
 
 
 def test_a_value_goes_with_its_node_and_is_no_longer_listed(bench):
@@ -127,17 +133,20 @@ def test_a_value_goes_with_its_node_and_is_no_longer_listed(bench):
     assert "ended on request" in notebook.run("%why replay").stdout
 
 
-def test_a_value_goes_with_its_gateway_and_says_so(bench):
+def test_an_actor_outlives_its_gateway_and_a_value_says_that_it_did_not(bench):
     notebook = bench.notebook
     notebook.run("%%remote --keep table\ntable = bytes(200_000)")
-    notebook.run("%%actor lasting\ntotal = 5")
+    notebook.run("%%actor lasting\ntotal = 0")
+    notebook.run("lasting.total = 5")
     gateway = notebook.cluster().gateway
     gateway.signal(signal.SIGKILL)
     wait_for(lambda: notebook.cluster().gateway != gateway)
-    notebook.run("%cluster start")
+    assert "was replaced" in notebook.run("%cluster start").stdout
     assert notebook.value("lasting.total") == 5
     assert "the gateway, which held it" in notebook.fails("table.get()", "ObjectLost").message
+    assert "`table`" in notebook.fails("%%remote\nlen(table)", "ObjectLost").message
     assert "killed by SIGKILL" in notebook.run("%why table").stdout
+    notebook.run("%actor kill lasting")
 
 
 def test_the_record_and_a_report_outlive_the_cluster_and_hold_no_secret(bench):
@@ -158,6 +167,7 @@ def test_the_record_and_a_report_outlive_the_cluster_and_hold_no_secret(bench):
         assert not [secret for secret in secrets if secret in html]
 
 
+@pytest.mark.long
 def test_doctor_finds_a_stale_cluster(home):
     command(home, "start", "--cpus", "1")
     processes.end_processes_of(registry.read(home / "clusters/default").id)

@@ -1,5 +1,7 @@
 """`--bg`, and its Job."""
 
+import pytest
+
 GATE = "import os, time\nwhile not os.path.exists({0!r}): time.sleep(0.02)\n"
 
 
@@ -56,13 +58,18 @@ def test_jobs_draw_different_numbers_and_leave_the_notebooks_generator_alone(not
     assert notebook.value("[a.result() != b.result(), random.getstate() == state]") == [True, True]
 
 
-def test_the_notebooks_history_does_not_pin_results(notebook):
-    results = "ipyray.cluster().objects().query('kind == \"result\"').name.tolist()"
-    for _ in range(20):
+@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.long)])
+def test_the_notebooks_history_does_not_pin_results(notebook, rounds):
+    results = f"{notebook.own('objects')}.query('kind == \"result\"').name.tolist()"
+    used, spilled = (
+        f"int(ipyray.cluster().nodes().{of}.sum())" for of in ("store_used", "spilled")
+    )
+    used_before, spilled_before = notebook.value(f"[{used}, {spilled}]")
+    for _ in range(rounds):
         notebook.run("%%remote job --bg\nimport numpy as np\nblock = np.ones(10_000_000)")
         notebook.run("job.pull(); job")
         assert notebook.value(results) == ["job"]
         notebook.run("del job, block")
         notebook.eventually(f"not {results}")
-    notebook.eventually("ipyray.cluster().nodes().store_used.sum() < 40e6")
-    assert notebook.value("int(ipyray.cluster().nodes().spilled.sum())") == 0
+    notebook.eventually(f"{used} < {used_before} + 40e6")
+    assert notebook.value(spilled) <= spilled_before

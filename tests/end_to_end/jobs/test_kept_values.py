@@ -4,7 +4,9 @@ import pytest
 
 from tests.harness import COUNT_CHUNKS
 
-KEPT = "ipyray.cluster().objects().query('kind == \"kept\"').name.tolist()"
+
+def kept(notebook):
+    return f"{notebook.own('objects')}.query('kind == \"kept\"').name.tolist()"
 
 
 def test_a_chain_over_a_kept_value_moves_none_of_its_bytes_through_the_kernel(notebook):
@@ -28,9 +30,9 @@ def test_items_change_private_copies(notebook):
 def test_the_last_variable_frees_it_whatever_out_holds(notebook, shown, ending):
     notebook.run("%%remote --keep data\ndata = bytearray(1_000_000)")
     notebook.run(shown)
-    assert notebook.value(KEPT) == ["data"]
+    assert notebook.value(kept(notebook)) == ["data"]
     notebook.run(ending)
-    notebook.eventually(f"not {KEPT}", timeout=10)
+    notebook.eventually(f"not {kept(notebook)}", timeout=10)
 
 
 def test_a_container_or_a_copy_holds_it(notebook):
@@ -40,7 +42,7 @@ def test_a_container_or_a_copy_holds_it(notebook):
     assert notebook.run("%%remote\nbox['inner'][0]").result.startswith("<Ref `data`")
     assert notebook.value("box['inner'][0].get()") == [1, 2]
     notebook.run("del box")
-    notebook.eventually(f"not {KEPT}", timeout=10)
+    notebook.eventually(f"not {kept(notebook)}", timeout=10)
 
 
 def test_a_value_taken_back_from_out_says_that_it_was_freed(notebook):

@@ -1,6 +1,7 @@
 """`--map`."""
 
 import psutil
+import pytest
 
 from tests.harness import COUNT_CHUNKS
 
@@ -80,6 +81,7 @@ def test_items_draw_different_numbers_and_a_copied_generator_gets_a_note(noteboo
     assert notebook.value("len(set(draws))") == 4
 
 
+@pytest.mark.long
 def test_ten_thousand_items_take_bounded_memory(notebook):
     gateway = psutil.Process(notebook.cluster().gateway.pid)
     before = gateway.memory_info().rss

@@ -9,12 +9,20 @@ while not os.path.exists("seen"): time.sleep(0.05)
 """
 
 
-@pytest.mark.parametrize("kill", [True, False], ids=["SIGKILL", "clean restart"])
-def test_a_new_kernel_finds_the_actor_the_job_and_the_array(shared_home, open_notebook, kill):
+@pytest.mark.parametrize(
+    ("kill", "length"),
+    [
+        pytest.param(True, 1_000_000, id="SIGKILL"),
+        pytest.param(False, 62_500_000, id="clean restart", marks=pytest.mark.long),
+    ],
+)
+def test_a_new_kernel_finds_the_actor_the_job_and_the_array(
+    shared_home, open_notebook, kill, length
+):
     notebook = open_notebook(shared_home)
     notebook.run("%%actor counter\ntotal = 0\ndef add(n):\n    global total\n    total += n")
     notebook.run("counter.add(5)")
-    notebook.run("%%remote --keep block\nimport numpy as np\nblock = np.arange(62_500_000)")
+    notebook.run(f"%%remote --keep block\nimport numpy as np\nblock = np.arange({length})")
     notebook.run(
         "%%remote job --bg\nimport os, time\nprint('before')\n"
         "while not os.path.exists('go'): time.sleep(0.02)\nprint('after')\nmade = 6\nmade * 7"
@@ -32,7 +40,8 @@ def test_a_new_kernel_finds_the_actor_the_job_and_the_array(shared_home, open_no
         6,
         "before\nafter\n",
     ]
-    assert notebook.run("%%remote\nblock.nbytes, int(block[-1])").result == "(500000000, 62499999)"
+    read = notebook.run("%%remote\nblock.nbytes, int(block[-1])")
+    assert read.result == str((8 * length, length - 1))
     assert (
         "Did you mean `counter`?" in notebook.fails("ipyray.get('countr')", "IpyrayError").message
     )
@@ -104,6 +113,16 @@ def test_a_script_with_no_shell_has_it_all(shared_home, run_script):
     assert "`counter` was killed on request" in output
 
 
+def test_a_ray_init_in_the_notebook_shares_references_with_cells(shared_home, open_notebook):
+    notebook = open_notebook(shared_home)
+    notebook.run("%cluster start")
+    assert "Ray driver" in notebook.run("import ray\nray.init();").stdout
+    notebook.run("ref = ray.put([1, 2])")
+    assert notebook.run("%%remote\nray.get(ref)").result == "[1, 2]"
+    notebook.run("ray.shutdown()")
+
+
+@pytest.mark.long
 def test_a_ray_init_in_the_notebook_joins_the_cluster_and_is_disconnected_first(open_notebook):
     notebook = open_notebook()
     for round_ in range(2):

@@ -1,4 +1,4 @@
-"""One site for all of these tests. A test that breaks a part of it mends that part."""
+"""One site for these tests. A test mends what it breaks, or adds it to `site.broken`."""
 
 import pytest
 
@@ -7,33 +7,40 @@ from tests.end_to_end.network.site import Site
 
 
 @pytest.fixture(scope="package")
-def site(tmp_path_factory):
+def get_site(tmp_path_factory):
+    """Gives the running site, or a new one if that lacks any of the named hosts."""
     if reason := hosts.why_not():
         pytest.skip(reason)
-    site = Site(tmp_path_factory.mktemp("site"))
-    try:
-        site.start()
-        yield site
-    finally:
+    sites = []
+
+    def get(needs=("head", "worker1", "worker2")):
+        if sites and sites[0].broken.intersection(needs):
+            sites.pop().close()
+        if not sites:
+            sites.append(Site(tmp_path_factory.mktemp("site")))
+            sites[0].start()
+        return sites[0]
+
+    yield get
+    for site in sites:
         site.close()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture
+def site(get_site):
+    return get_site()
+
+
+@pytest.fixture
 def laptop(site):
-    """A notebook on a machine that is no node, attached through `ipyray serve`."""
-    notebook = site.open_notebook(site.laptop)
-    notebook.greeting = site.attach(notebook)
-    return notebook
+    return site.on_laptop
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture
 def on_head(site):
-    """A notebook on the head node, attached to Ray itself through a gateway of its own."""
-    notebook = site.open_notebook(site.head, home="colleague")
-    notebook.greeting = notebook.run(f"%cluster attach {site.address}")
-    return notebook
+    return site.on_head
 
 
-@pytest.fixture(params=["laptop", "on_head"])
+@pytest.fixture(params=["laptop", pytest.param("on_head", marks=pytest.mark.long)])
 def attached(request):
     return request.getfixturevalue(request.param)

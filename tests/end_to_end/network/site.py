@@ -51,6 +51,7 @@ class Site:
         self.token_file = self.laptop.folder / "token"
         self.serve_log = self.head.folder / "serve.log"
         self.notebooks = []
+        self.broken = set()  # the hosts that a test has left unfit for the next one
         self.ray_token = secrets.token_hex(32)
 
     def start(self):
@@ -104,6 +105,20 @@ class Site:
         self.notebooks.append(notebook)
         return notebook
 
+    @functools.cached_property
+    def on_laptop(self):
+        """A notebook on a machine that is no node, attached through `ipyray serve`."""
+        notebook = self.open_notebook(self.laptop)
+        notebook.greeting = self.attach(notebook)
+        return notebook
+
+    @functools.cached_property
+    def on_head(self):
+        """A notebook on the head node, attached to Ray itself through a gateway of its own."""
+        notebook = self.open_notebook(self.head, home="colleague")
+        notebook.greeting = notebook.run(f"%cluster attach {self.address}")
+        return notebook
+
     def attach(self, notebook):
         return notebook.run(f"{self.line} --token-file {self.token_file}")
 
@@ -121,6 +136,12 @@ class Site:
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
             wheel.writestr(f"{info}/RECORD", "")
         return path
+
+    def close_on_head(self):
+        """Once its gateway has stopped. The next test that needs one gets a new notebook."""
+        self.notebooks.remove(self.on_head)
+        self.on_head.close()
+        del self.on_head
 
     def close(self):
         for notebook in self.notebooks:

@@ -90,6 +90,7 @@ def test_each_node_includes_a_head_with_no_cpus(laptop):
     assert "node head has 0" in refused.message
 
 
+@pytest.mark.long
 def test_an_input_over_the_limit_names_rays_own_flag(laptop):
     laptop.run("huge = __import__('numpy').zeros(1_600_000_000, dtype='uint8')")
     refused = laptop.fails("%remote len(huge)", "NotSerializable")
@@ -160,6 +161,7 @@ def test_gpus_are_placed_and_shared_by_fractions(laptop):
     assert "largest node has 2" in laptop.fails("%%remote --gpus 3\n1", "Unschedulable").message
 
 
+@pytest.mark.long
 def test_cuda_tensors_return_to_a_kernel_with_no_gpu(laptop):
     laptop.run("import torch\nlayer = torch.nn.Linear(2, 1)\nweight = layer.weight")
     # The GPU is a logical one, so these tensors only claim to be on it.
@@ -178,6 +180,13 @@ made.device.type"""
     assert laptop.value("[layer.weight is weight, weight.tolist()]") == [True, [[2, 2]]]
 
 
+def test_env_is_for_one_cell(laptop):
+    look = "__import__('os').getenv('WHO')"
+    assert laptop.run(f'%%remote --env "WHO=the world"\n{look}').result == "'the world'"
+    assert laptop.run(f"%%remote\n{look}").result is None
+
+
+@pytest.mark.long
 def test_pip_and_env(site, laptop):
     wheel = site.build_wheel("greeter", "WORD = 'hello'")
     cell = laptop.run(
@@ -208,6 +217,7 @@ def test_auto_finds_the_same_gateway_and_stop_spares_ray(site, on_head, laptop):
     assert f"`{name}`" in on_head.run("%cluster attach auto").stdout
     assert "Its Ray cluster goes on" in on_head.run("%cluster stop").stdout
     assert on_head.cluster(name) is None
+    site.close_on_head()
     assert laptop.run("%remote 1 + 1").result == "2"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.end_to_end.network.site import shown
 
+pytestmark = pytest.mark.long
+
 _HEAD_ID = "f" * 51 + "00000"  # the provider's name for the head
 _CONFIG = {
     "cluster_name": "growing",
@@ -45,7 +47,8 @@ _CONFIG = {
 
 
 @pytest.fixture(scope="module")
-def growing(site):
+def growing(get_site):
+    site = get_site(needs=())
     host = site.network.boot("spare")
     config = host.folder / "autoscaling.json"
     provider = _CONFIG["provider"] | {"gcs_address": f"{host.ip}:6379", "head_node_id": _HEAD_ID}
@@ -64,9 +67,10 @@ def growing(site):
 
 
 def test_a_request_that_no_node_type_fits_is_refused_at_once(growing):
+    nodes = growing.value("len(ipyray.cluster().nodes())")
     refused = growing.fails("%%remote --gpus 2\n1", "Unschedulable")
     assert "it needs 2 GPUs, and the largest node has 1" in refused.message
-    assert growing.value("len(ipyray.cluster().nodes())") == 1
+    assert growing.value("len(ipyray.cluster().nodes())") == nodes
 
 
 def test_a_request_waits_for_a_node_and_says_so(growing):

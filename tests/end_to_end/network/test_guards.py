@@ -13,7 +13,10 @@ from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
 
 
 @pytest.fixture(scope="module")
-def answers(site, laptop):
+def answers(get_site):
+    site = get_site()
+    laptop = site.on_laptop
+
     def gateway():
         return registry.read(site.head.folder / "ipyray/clusters/served-8790").gateway
 

@@ -3,6 +3,8 @@
 import contextlib
 import time
 
+import pytest
+
 from tests.end_to_end.network.site import WORKERS, shown
 from tests.harness import wait_for
 
@@ -36,6 +38,7 @@ del file"""
     assert (runs.read_text(), laptop.value("line")) == ("x", 69)
 
 
+@pytest.mark.long
 def test_a_long_partition_is_an_error_that_heals_and_a_sweep_goes_on(site, laptop):
     trials = site.network.root / "trials"
     trials.mkdir()
@@ -48,7 +51,9 @@ while not (folder / "go").exists(): time.sleep(0.05)
 (folder / str(x)).touch()
 tune.report(x=x)"""
     )
-    cell = laptop.submit("%%remote --cpus 0\nprint('began', flush=True)\ntime.sleep(900)")
+    cell = laptop.submit(
+        "%%remote --cpus 0\nimport time\nprint('began', flush=True)\ntime.sleep(900)"
+    )
     laptop.wait_until(lambda: "began" in cell.stdout)
     with cut_off(site.laptop) as since:
         (trials / "go").touch()
@@ -62,6 +67,7 @@ tune.report(x=x)"""
     laptop.eventually("'running' not in list(ipyray.cluster().jobs().state)")
 
 
+@pytest.mark.long
 def test_a_gigabyte_shows_progress_can_be_interrupted_and_is_sent_once(site, laptop):
     def sent_by(code):
         before = site.laptop.bytes_sent()
@@ -84,6 +90,7 @@ def test_a_gigabyte_shows_progress_can_be_interrupted_and_is_sent_once(site, lap
     laptop.run("del big")
 
 
+@pytest.mark.long
 def test_a_host_that_is_cut_off_is_explained_and_its_trials_go_on_elsewhere(site, laptop):
     stage = site.network.root / "stage"
     stage.mkdir()
@@ -108,6 +115,7 @@ while x != 100 and not (stage / "second").exists(): time.sleep(0.05)
 tune.report(score=x)"""
     )
     laptop.wait_until(lambda: cell.idle or (stage / "second").exists(), 120)
+    site.broken.add("worker2")
     site.network.hosts["worker2"].cut_off()
     assert laptop.finish(cell).error is None, cell.traceback
     assert laptop.value("list(hardy.trials.state)") == ["done"] * 4
@@ -120,8 +128,11 @@ tune.report(score=x)"""
         assert site.run_script(laptop, offline).split() == ["worker2"]
 
 
-def test_after_a_head_restart_the_same_kernels_attach_again(site, laptop, on_head):
-    on_head.run(f"%cluster attach {site.address}")
+@pytest.mark.long
+def test_after_a_head_restart_the_same_kernels_attach_again(get_site):
+    site = get_site(needs=("head", "worker1"))
+    laptop, on_head = site.on_laptop, site.on_head
+    site.broken.update(("head", *WORKERS))
     laptop.run("%%remote --keep before\nbefore = [1]")
     laptop.run("notes = 'an afternoon'")
     served = laptop.value("ipyray.cluster().name")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import COUNT_CHUNKS, wait_for
+from tests.harness import COUNT_CHUNKS, packages_in, wait_for
 
 
 def started(notebook, code):
@@ -20,8 +20,10 @@ def test_a_cell_runs_elsewhere_and_its_name_gets_the_last_expression(notebook):
     assert notebook.value("[answer, pid != os.getpid()]") == [42, True]
 
 
-def test_the_kernel_never_imports_ray(notebook):
+def test_the_kernel_never_imports_ray(shared_home, open_notebook):
+    notebook = open_notebook(shared_home)
     notebook.run("%%remote\nx = 1")
+    notebook.fails("%%remote\nint('x')", "ValueError")
     assert notebook.value("'ray' in __import__('sys').modules") is False
 
 
@@ -57,7 +59,7 @@ def test_a_bad_flag_is_one_line_and_nothing_runs(notebook):
 def test_a_syntax_error_names_its_line(notebook):
     cell = notebook.fails("%%remote\nx = 1\ny = (", "SyntaxError")
     assert "line 3" in cell.traceback
-    assert "ipyray" not in cell.traceback
+    assert packages_in(cell.traceback) == []
 
 
 def test_an_unchanged_array_is_sent_once_and_a_changed_one_again(notebook):
@@ -72,6 +74,7 @@ def test_an_unchanged_array_is_sent_once_and_a_changed_one_again(notebook):
 
 def test_a_worker_lets_go_of_a_cells_inputs_without_a_collection(notebook):
     notebook.run("import numpy as np\ndata = np.zeros(1_000_000)")
+    notebook.run("%%remote --map n=range(8)\n__import__('gc').collect()")
     count = "sum(type(one).__name__ == 'Attachments' for one in gc.get_objects())"
     for _ in range(4):
         notebook.run(f"%%remote\nimport gc\ngc.disable()\ndata += 1\nheld = {count}")
@@ -79,6 +82,15 @@ def test_a_worker_lets_go_of_a_cells_inputs_without_a_collection(notebook):
     notebook.run("%%remote --map n=range(8)\ngc.enable()")
 
 
+def test_an_array_of_many_chunks_changed_in_place_goes_there_and_back(notebook):
+    notebook.run("import numpy as np\nbig = np.arange(10_000_000)\nview = big[-2:]")
+    notebook.run("%%remote\nbig += 1")
+    assert notebook.value("view.tolist()") == [9_999_999, 10_000_000]
+    assert notebook.value("np.array_equal(big, np.arange(1, 10_000_001))")
+
+
+@pytest.mark.long
+@pytest.mark.xdist_group("heavy")
 def test_three_gigabytes_changed_in_place_go_there_and_back(home, open_notebook):
     notebook = open_notebook()
     notebook.run("%cluster start --cpus 1 --object-store 7GB")
@@ -210,6 +222,7 @@ def test_module_state_stays_with_one_kernel_and_isolate_takes_a_new_process(
     assert open_notebook(shared_home).run(f"%%remote\n{probe}").result == "False"
 
 
+@pytest.mark.long
 def test_the_worker_that_waits_for_a_restarted_kernel_has_run_nothing(shared_home, open_notebook):
     notebook = open_notebook(shared_home)
     for _ in range(3):
@@ -255,6 +268,7 @@ def test_help_has_an_example_and_the_flags(notebook):
         assert flag in text
 
 
+@pytest.mark.long
 def test_none_of_many_ray_references_is_freed_early(notebook):
     # Ray frees what a yielded value refers to if its owner asks before the yield is known.
     for _ in range(5):

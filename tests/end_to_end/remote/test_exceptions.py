@@ -3,9 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import packages_in
+
 
 def frames(cell):
     return re.findall(r"^(?:Cell|File) .*", cell.traceback, re.MULTILINE)
+
+
+def has_ray(notebook):
+    return notebook.value("'ray' in __import__('sys').modules")
 
 
 def test_the_traceback_is_the_cells_own(notebook):
@@ -33,12 +39,14 @@ def test_the_traceback_is_the_cells_own(notebook):
 )
 def test_no_machinery_shows(notebook, code):
     Path(notebook.folder, "broken.py").write_text("int('x')\n")
+    had_ray = has_ray(notebook)
     cell = notebook.fails(f"%%remote\n{code}", "ValueError")
     assert frames(cell)[0].startswith("Cell In[")
-    for frame in frames(cell):
-        assert not re.search("ipyray_runtime|kernel_ext|/ray/|grpc|asyncio|importlib", frame)
+    machinery = ("ipyray", "ipyray_runtime", "ray", "grpc", "asyncio", "importlib")
+    assert packages_in(cell.traceback, machinery) == []
+    assert "<frozen importlib" not in cell.traceback
     assert "run_cell_magic" not in cell.traceback
-    assert not notebook.value("'ray' in __import__('sys').modules") or "import ray" in code
+    assert has_ray(notebook) == had_ray or "import ray" in code
 
 
 def test_a_handles_error_shows_the_calling_line_and_the_actors(notebook):
@@ -138,8 +146,11 @@ def test_a_class_that_only_the_worker_has_keeps_its_name(notebook):
     assert notebook.value("isinstance(__import__('sys').last_value, TimeoutError)")
 
 
-def test_a_syntax_error_and_runaway_recursion_are_reported(notebook):
+def test_a_syntax_error_that_only_compiling_finds_names_its_line(notebook):
     assert "line 3" in notebook.fails("%%remote\nx = 1\nreturn x", "SyntaxError").traceback
+
+
+def test_runaway_recursion_is_reported(notebook):
     cell = notebook.fails("%%remote\ndef down():\n    down()\ndown()", "RecursionError")
     assert "in down()" in cell.traceback
 

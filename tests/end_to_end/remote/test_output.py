@@ -1,13 +1,12 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.harness import ROOT
-
-IPYKERNEL_6 = ROOT / ".venv" / "ipykernel6"
+IPYKERNEL_6 = Path(sys.prefix, "ipykernel6")
 
 
 def sequence(cell):

@@ -139,14 +139,26 @@ warnings.warn("fatal")
         assert (ran.stdout, ran.stderr) == ("INFO! shown\n", "once\n")
 
 
-def test_options_random_state_and_threads_with_the_libraries_loaded(fresh):
-    # A library that only the worker has imported: the notebook gets its state on importing it.
+def test_the_notebook_gets_a_librarys_state_on_importing_it(fresh):
     fresh.run("%remote __import__('numpy').random.seed(4)")
     assert not fresh.value("'numpy.random' in __import__('sys').modules")
     fresh.run("import numpy as np\nassert np.random.rand() == np.random.RandomState(4).rand()")
 
+
+def test_random_state_goes_there_and_back(notebook):
+    notebook.run("""import random, numpy as np
+def seed(): random.seed(1); np.random.seed(2)
+def draw(): return [random.gauss(), np.random.randn()]
+""")
+    expected = notebook.value("[seed(), draw(), draw()][1:]")
+    notebook.run("seed()")
+    assert [remote(notebook, "draw()"), notebook.value("draw()")] == expected
+
+
+@pytest.mark.long
+def test_options_random_state_and_threads_with_the_libraries_loaded(fresh):
     fresh.run("""from __future__ import annotations
-import decimal, random, matplotlib, pandas as pd, threadpoolctl, torch
+import decimal, random, matplotlib, numpy as np, pandas as pd, threadpoolctl, torch
 np.set_printoptions(precision=2, formatter={"int": lambda n: f"#{n}"}); np.seterr(divide="raise")
 pd.options.display.float_format = "{:.1f}".format
 matplotlib.rcParams["font.serif"].insert(0, "Mine")

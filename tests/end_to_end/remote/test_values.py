@@ -42,16 +42,6 @@ def test_a_returned_table_is_whole(notebook):
     assert found == [9000, "000007", "category"]
 
 
-def test_an_exception_with_its_own_arguments_keeps_its_type(notebook):
-    notebook.run(
-        "class BadRow(Exception):\n"
-        '    def __init__(self, row, why): super().__init__(f"row {row}: {why}")'
-    )
-    cell = notebook.fails('%%remote\nraise BadRow(12, "no price")', "BadRow")
-    assert cell.message == "row 12: no price"
-    assert 'raise BadRow(12, "no price")' in cell.traceback
-
-
 def test_a_helper_that_drags_in_a_lock_is_refused(notebook):
     notebook.run(
         'import threading\ncache = {"guard": threading.Lock(), "hits": 0}\n'
@@ -73,6 +63,7 @@ def test_shipped_functions_share_the_cells_globals(notebook):
     assert notebook.value("[first, again()]") == [100, 7]
 
 
+@pytest.mark.long
 def test_an_optimizer_sees_the_gradients_of_a_remote_backward(notebook):
     notebook.run(
         "import torch\nmodel = torch.nn.Linear(1, 1, bias=False); model.weight.data.fill_(1)\n"

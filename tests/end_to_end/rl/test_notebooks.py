@@ -15,6 +15,7 @@ def notebooks_home(tmp_path_factory):
     stop_clusters(home)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", TARGETS)
 def test_notebook_trains_and_plays(name, notebooks_home, tmp_path):
     document = run_notebook_file(name, notebooks_home, tmp_path, env={"RL_QUICK": "1"})

@@ -8,6 +8,7 @@ import re
 import signal
 
 import psutil
+import pytest
 from PIL import Image
 
 from tests.harness import wait_for
@@ -109,6 +110,24 @@ def is_gone(pid):
         return True
 
 
+def test_ppo_trains_until_its_stop_and_leaves_a_checkpoint(notebook):
+    cell = notebook.run(
+        """%%tune brief --stop training_iteration=2
+from ray.rllib.algorithms.ppo import PPOConfig
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
+config.training(num_epochs=1, train_batch_size_per_learner=200, minibatch_size=100)
+config.rl_module(model_config={"fcnet_hiddens": [8]})
+""",
+        timeout=280,
+    )
+    assert cell.stderr == ""
+    assert notebook.value("[trial.error or trial.state for trial in brief]") == ["done"]
+    assert notebook.value("brief.history.env_steps.tolist()") == [200, 400]
+    assert notebook.value("brief.best.score") >= 8  # The pole takes that long to fall.
+    assert notebook.value("__import__('os').listdir(brief.best.checkpoint.path)")
+
+
+@pytest.mark.long
 def test_mistakes_are_refused_with_their_cause(notebook):
     cell = "from ray.rllib.algorithms.ppo import PPOConfig\nPPOConfig().environment('{}')"
     default = cell.format("CartPole-v1")
@@ -120,6 +139,7 @@ def test_mistakes_are_refused_with_their_cause(notebook):
     assert "Did you mean: `CartPole`" in misspelt.message
 
 
+@pytest.mark.long
 def test_three_algorithms_train_and_play_after_a_restart(notebook):
     notebook.run("import matplotlib.pyplot as plt\nplt.plot([1])")
     backend = notebook.value(BACKEND)
@@ -158,6 +178,7 @@ def test_three_algorithms_train_and_play_after_a_restart(notebook):
     assert "image/png" in notebook.run("plt.plot([1]); plt.show()").displays[0]
 
 
+@pytest.mark.long
 def test_an_environment_that_raises_in_its_runner_is_named(notebook):
     notebook.run(
         """
@@ -180,6 +201,7 @@ gym.register("Brittle-v0", entry_point=Brittle)"""
     assert "ValueError: the pole broke at 2 m" in failed.message
 
 
+@pytest.mark.long
 def test_training_outlives_its_runner_and_its_trial(notebook):
     def logged(what=None):
         path = notebook.folder / "weights.jsonl"

@@ -87,6 +87,23 @@ tune.Tuner(
 """
 
 
+def test_a_tuners_trials_become_a_sweep(notebook):
+    notebook.run(
+        """%%tune small --tuner --metric depth --mode min
+from ray import tune
+tune.Tuner(
+    lambda config: {"depth": 10 + config["x"]},
+    param_space={"x": tune.grid_search([2, 1])},
+    tune_config=tune.TuneConfig(max_concurrent_trials=1, reuse_actors=True),
+)
+""",
+        timeout=280,
+    )
+    assert notebook.value("list(small.trials.state)") == ["done", "done"]
+    assert notebook.value("[small.best.config, small.best.score]") == [{"x": 1}, 11]
+
+
+@pytest.mark.long
 def test_two_tuners_at_once_keep_their_own_code(notebook):
     notebook.run("from ipyray import tune\noffset = 10")
     notebook.run(
@@ -114,6 +131,7 @@ def test_two_tuners_at_once_keep_their_own_code(notebook):
     assert 'raise KeyError("no such ledge")' in notebook.value("namesake[3].error")
 
 
+@pytest.mark.long
 def test_a_trainable_class_is_steered_across_a_kernel_restart(notebook):
     notebook.run("import pathlib\nenough = pathlib.Path('enough').absolute()")
     notebook.run(CLASS)
@@ -143,6 +161,7 @@ def test_a_trainable_class_is_steered_across_a_kernel_restart(notebook):
     assert notebook.value("open(counter.best.checkpoint.path + '/count').read()") == str(counts[-1])
 
 
+@pytest.mark.long
 def test_what_tune_cannot_do_is_refused(notebook):
     assert "num_samples" in notebook.attempt("%%tune no --tuner --samples 3\nNone").stderr
     cell = "tune.Tuner(tune.with_resources(lambda config: {'a': 1}, {'cpu': 3}))"

@@ -1,4 +1,4 @@
-"""Sweeps on a cluster of their own, parts of which are killed."""
+"""Sweeps whose kernel, workers or cluster are killed."""
 
 import os
 import random
@@ -6,16 +6,17 @@ import resource
 import signal
 
 import psutil
+import pytest
 
 from ipyray_runtime.registry.processes import processes_of
 from ipyray_runtime.sweeps.store import runs
 from ipyray_runtime.sweeps.store.journal import JournalReader
 from tests.harness import wait_for
 
-SAMPLES, EPOCHS = 40, 5
+EPOCHS = 5
 START = "%cluster start --nodes 2 --cpus 1"
 # Only as many trials pass as there are files in "gate", so the sweep cannot outrun the test.
-CELL = f"""%%tune tough --metric loss --mode min --samples {SAMPLES} --scheduler asha --seed 3
+CELL = f"""%%tune tough --metric loss --mode min --samples SAMPLES --scheduler asha --seed 3
 import os, pathlib, tempfile, time
 x = tune.uniform(0, 1)
 number = int(tune.get_context().get_trial_id())
@@ -72,9 +73,19 @@ def kill_loop(notebook):
     loop_of(notebook).kill()
 
 
-def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
-    chance = random.Random(4)
-    notebook = open_notebook()
+def test_a_killed_kernel_and_worker_lose_and_repeat_nothing(open_notebook, shared_home):
+    sweep_through(open_notebook(shared_home), [kill_kernel, kill_worker])
+
+
+@pytest.mark.long
+def test_kills_of_every_part_lose_and_repeat_nothing(open_notebook):
+    sweep_through(open_notebook(), [kill_kernel, kill_worker, kill_node, kill_gateway, kill_loop])
+
+
+def sweep_through(notebook, blows):
+    """Runs one sweep to its end, with each of the blows at a random moment."""
+    chance, home, samples = random.Random(4), notebook.home, 7 * len(blows) + 5
+    source = CELL.replace("SAMPLES", str(samples))
     notebook.run(START)
     gate, attempts = notebook.folder / "gate", notebook.folder / "attempts"
     gate.mkdir(), attempts.touch()
@@ -87,11 +98,10 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
         return attempts_of(notebook)
 
     def run_cell():
-        cell = notebook.submit(CELL)
+        cell = notebook.submit(source)
         notebook.wait_until(lambda: cell.displays, 120)
         return cell
 
-    blows = [kill_kernel, kill_worker, kill_node, kill_gateway, kill_loop]
     chance.shuffle(blows)
     ended_at = []  # for each blow: how long the log was, and the trials that had ended by then
     for turn, blow in enumerate(blows):
@@ -111,13 +121,13 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(open_notebook, home):
     notebook.wait_until(lambda: any(t.checkpoint for t in ledger().trials[last : last + 1]), 120)
     notebook.interrupt()
     notebook.finish(cell)
-    for number in range(SAMPLES):
+    for number in range(samples):
         (gate / str(number)).touch()
-    notebook.run(CELL)
+    notebook.run(source)
 
     assert len(runs.listed(home, notebook.path)) == 1
     trials = ledger().trials
-    assert len(trials) == SAMPLES and {trial.state for trial in trials} == {"done", "pruned"}
+    assert len(trials) == samples and {trial.state for trial in trials} == {"done", "pruned"}
     for length, ended in ended_at:
         assert not ended.keys() & {number for number, _, _ in log()[length:]}
         assert ended == {n: (trials[n].state, trials[n].values) for n in ended}
@@ -132,7 +142,7 @@ assert [t.state.name for t in study.trials] == list(tough.trials.state.map(
 assert all("completed_rung_0" in t.system_attrs for t in study.trials)
 assert tough.best.config["x"] == tough.trials.x.min()
 """)
-    notebook.run(f"%%tune calm --mode min --samples {SAMPLES} --seed 3\nx = tune.uniform(0, 1)\nx")
+    notebook.run(f"%%tune calm --mode min --samples {samples} --seed 3\nx = tune.uniform(0, 1)\nx")
     notebook.run("assert list(calm.trials.x) == list(tough.trials.x)")
 
 

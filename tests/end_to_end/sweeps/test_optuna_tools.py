@@ -29,6 +29,7 @@ PLOTS = [
 ]
 
 
+@pytest.mark.long
 def test_optunas_plots_show_the_sweep(notebook):
     notebook.run(SWEEP.format(30))
     notebook.run("import optuna.visualization as plots")

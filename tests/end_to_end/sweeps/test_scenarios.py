@@ -1,6 +1,6 @@
 """Sweeps that share an actor, a cluster or a name; the example notebook; a gateway elsewhere."""
 
-import nbconvert
+import pytest
 
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.sweeps.store import mirror
@@ -65,7 +65,10 @@ assert best.get("kept") == int(pathlib.Path(best.checkpoint.path, "state").read_
 """)
 
 
+@pytest.mark.long
 def test_the_notebook_tunes_both_models_and_exports_its_tables(shared_home, tmp_path):
+    import nbconvert
+
     document = run_notebook_file("03-sweeps.ipynb", shared_home, tmp_path)
     outputs = [output for cell in document.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.protocol import actions
+from tests.harness import packages_in
 
 LOSS = "--metric loss --mode min"
 NUMBER = "n = int(tune.get_context().get_trial_id())"
@@ -87,7 +89,8 @@ if how == "infinite":
 """)
     assert states(notebook, "ends") == ["done", "failed", "failed", "failed", "diverged"]
     errors = notebook.value("[trial.error for trial in ends]")
-    assert 'raise KeyError("after its report")' in errors[1] and "ipyray_runtime" not in errors[1]
+    assert 'raise KeyError("after its report")' in errors[1]
+    assert packages_in(errors[1]) == []
     assert "RemoteTimeout" in errors[2] and "exit code 7" in errors[3]
     assert notebook.value("ends.best.number") == 0
 
@@ -250,8 +253,6 @@ os.path.exists("end")
 
 
 def test_buttons_work_while_the_cell_waits(notebook):
-    from ipyray_runtime.client.gateway import Client
-
     cell = notebook.submit(f"""%%tune pressed {LOSS} --samples 9
 import time
 print("hello")
@@ -328,12 +329,8 @@ sampler, pruner = Gated(), optuna.pruners.ThresholdPruner(upper=0.3)
     assert states(notebook, "own")[0] == "done"
 
 
-def test_the_function_from_a_script(shared_home, tmp_path):
-    import os
-    import subprocess
-    import sys
-
-    (tmp_path / "script.py").write_text("""
+def test_the_function_from_a_script(shared_home, run_script):
+    script = """
 from ipyray import sweep, tune
 
 def train(config):
@@ -341,14 +338,7 @@ def train(config):
 
 result = sweep(train, {"x": tune.grid_search([0, 1, 2])}, metric="loss", mode="min", keep=["model"])
 print(result.name, result.best.config, result.best.get("model"), result[0].replay())
-""")
-    done = subprocess.run(
-        [sys.executable, "script.py"],
-        cwd=tmp_path,
-        env={**os.environ, "IPYRAY_HOME": str(shared_home)},
-        capture_output=True,
-        text=True,
-        timeout=120,
+"""
+    assert run_script(shared_home, script).endswith(
+        "train {'x': 1} [1] {'loss': 1, 'model': [0]}\n"
     )
-    assert done.stderr == ""
-    assert done.stdout.endswith("train {'x': 1} [1] {'loss': 1, 'model': [0]}\n")
