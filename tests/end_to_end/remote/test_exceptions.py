@@ -150,6 +150,7 @@ def test_a_syntax_error_that_only_compiling_finds_names_its_line(notebook):
     assert "line 3" in notebook.fails("%%remote\nx = 1\nreturn x", "SyntaxError").traceback
 
 
+@pytest.mark.long
 def test_runaway_recursion_is_reported(notebook):
     cell = notebook.fails("%%remote\ndef down():\n    down()\ndown()", "RecursionError")
     assert "in down()" in cell.traceback

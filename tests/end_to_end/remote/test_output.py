@@ -137,16 +137,17 @@ print(sorted({"IPython", "matplotlib", "pandas", "torch"} & set(sys.modules)))
     assert cell.stdout == "[]\n"
 
 
-def test_a_flood_keeps_its_start_and_end_and_counts_the_rest(notebook):
-    cell = notebook.run("""%%remote
-for row in range(1_000_000): print("skipped row", row)
+@pytest.mark.parametrize("rows", [100_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_a_flood_keeps_its_start_and_end_and_counts_the_rest(notebook, rows):
+    cell = notebook.run(f"""%%remote
+for row in range({rows}): print("skipped row", row)
 finished = True
 """)
     assert cell.stdout.startswith("skipped row 0\n")
-    assert cell.stdout.endswith("skipped row 999999\n")
+    assert cell.stdout.endswith(f"skipped row {rows - 1}\n")
     omitted = re.findall(r"\.\.\. ([\d,]+) lines omitted", cell.stdout)
     counted = sum(int(number.replace(",", "")) for number in omitted)
-    assert counted + cell.stdout.count("skipped row") == 1_000_000
+    assert counted + cell.stdout.count("skipped row") == rows
     assert len(json.dumps(cell.stdout.splitlines(True), indent=6)) < 1_000_000
     assert notebook.value("finished")
 
