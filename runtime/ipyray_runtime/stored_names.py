@@ -24,14 +24,17 @@ MODULES = {
     **_moved("shipping", "shipping.types", "generators instances numpy_objects standard"),
     **_moved("shipping", "shipping.changes", "patches"),
     **_moved("sweeps", "sweeps.search_space", "domains space"),
-    **_moved("sweeps", "sweeps.trials", "current worker_harness"),
+    **_moved("sweeps", "sweeps.trials", "worker_harness"),
+    **_moved("sweeps.rllib", "engine.rllib", "agent environments"),
+    "ipyray_runtime.sweeps.rllib": "ipyray_runtime.engine.rllib",
     **_moved("world", "process_state", "files generators logs notebook options process"),
     **_moved("world", "process_state", "registrations setting sources"),
     "ipyray_runtime.world": "ipyray_runtime.process_state",
     "ipyray_runtime.sweeps.tuner.observer": "ipyray_runtime.sweeps.tuner.callback",
 }
 # Today's class, by its name in format 1. Its module is among those above.
-CLASSES = {"Snapshot": "ProcessState", "Observer": "TunerCallback"}
+CLASSES = {"Snapshot": "ProcessState", "Observer": "TunerCallback", "Policy": "RllibPolicy"}
+_STORED_CLASSES = {new: old for old, new in CLASSES.items()}
 _STORED = {new: old for old, new in MODULES.items()}
 
 
@@ -56,12 +59,12 @@ def install() -> None:
 @contextlib.contextmanager
 def as_stored(definition: Any) -> Iterator[None]:
     """Meanwhile a class or function of a module that has moved pickles under its stored name."""
-    home = definition.__module__
-    definition.__module__ = _STORED[home]
+    home, name = definition.__module__, definition.__qualname__
+    definition.__module__, definition.__qualname__ = _STORED[home], _STORED_CLASSES.get(name, name)
     try:
         yield
     finally:
-        definition.__module__ = home
+        definition.__module__, definition.__qualname__ = home, name
 
 
 def has_moved(definition: Any) -> bool:

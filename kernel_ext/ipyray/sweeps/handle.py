@@ -12,6 +12,7 @@ from ipyray.sweeps.source import Source
 from ipyray.sweeps.trial import Trial
 from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.sweeps import commands
 from ipyray_runtime.sweeps.search_space import entries
 from ipyray_runtime.sweeps.store import tables
 from ipyray_runtime.sweeps.store.run_state import SweepState
@@ -108,7 +109,7 @@ class Sweep:
 
     def resume(self) -> None:
         """Go on, with the code and the inputs that it had. This does not wait."""
-        self._order("resume")
+        self._command("resume")
 
     def stop(self) -> None:
         """End the running trials as `stopped`, and start no more."""
@@ -117,13 +118,13 @@ class Sweep:
 
     def add(self, n: int) -> None:
         """Search `n` more configs. A sweep that had ended runs again; a paused one stays so."""
-        self._order("add", count=entries.unwrap(n))
+        self._command("add", count=entries.unwrap(n))
 
     def enqueue(self, config: Mapping[str, Any]) -> Trial:
         """Run one more trial next, with these values. Dimensions left out are drawn as usual."""
         if not isinstance(config, Mapping):
             raise TypeError(f"enqueue takes a dict of values by dimension, not {config!r}")
-        return Trial(self, self._order("enqueue", config=self._entries(config)))
+        return Trial(self, self._command("enqueue", config=self._entries(config)))
 
     def __len__(self) -> int:
         return len(self._source.run_state().trials)
@@ -170,7 +171,7 @@ class Sweep:
             lambda number: tables.detail(self._source.run, run_state.trials[number]),
         )
 
-    def _order(self, name: str, **arguments: Any) -> Any:
+    def _command(self, name: commands.Name, **arguments: Any) -> int:
         result = remote.command(remote.client(), self._source.id, name, arguments)
         self._source.run_state(changed=True)
         self._source.follow()
@@ -192,11 +193,8 @@ class Sweep:
 
         def visit(name: str, value: Any) -> None:
             nested = any(other.startswith(f"{name}/") for other in (*known, *constants))
-            if (
-                nested
-                and isinstance(value, Mapping | list | tuple)
-                and name not in run_state.dimensions
-            ):
+            nested &= name not in run_state.dimensions
+            if nested and isinstance(value, Mapping | list | tuple):
                 for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
                     visit(f"{name}/{key}", child)
             elif name not in constants:

@@ -1,8 +1,6 @@
 """A sweep's calls to the gateway of the notebook's cluster."""
 
-import json
 import time
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +8,11 @@ from ipyray import session
 from ipyray.cells.output import CellOutput
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.sweeps import commands
 
 _QUIET_SECONDS = 3.0
 
@@ -34,10 +35,9 @@ def namespace() -> dict[str, Any]:
 
 
 def is_shown(client: Client, run: str) -> bool:
-    try:
+    with suppress(IpyrayError):
         return any(row["id"] == run for row in client.rows("sweeps"))
-    except IpyrayError:
-        return False
+    return False
 
 
 def status(client: Client, run: str, wait: float = 0) -> spb.SweepStatus:
@@ -48,20 +48,13 @@ def status(client: Client, run: str, wait: float = 0) -> spb.SweepStatus:
 def command(
     client: Client,
     run: str,
-    name: str,
+    name: commands.Name,
     arguments: Mapping[str, Any],
     job: bytes = b"",
     search: bytes = b"",
-) -> Any:
-    """Returns once the loop has recorded it."""
-    request = spb.SweepCommand(
-        request=uuid.uuid4().hex,
-        run=run,
-        name=name,
-        arguments=json.dumps(arguments),
-        job=job,
-        search=search,
-    )
+) -> int:
+    """Returns once the loop has recorded it, with the number of any trial that it made."""
+    request = commands.make(run, name, **arguments, job=pb.JobSpec.FromString(job), search=search)
     began, output = time.monotonic(), CellOutput()
     doing = "to start and store its inputs" if name == "start" else "to finish drawing a config"
     try:
@@ -71,4 +64,4 @@ def command(
     finally:
         output.clear_status()
         output.close()
-    return json.loads(answer.result)
+    return answer.trial

@@ -2,8 +2,10 @@
 
 import ast
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from ipyray import session
@@ -12,7 +14,8 @@ from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import IpyrayError, ObjectLost
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.generators import GENERATORS
-from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, TrialSpec, config_seed
+from ipyray_runtime.sweeps.store.files import Write
+from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES
 from ipyray_runtime.sweeps.trials import harness
 
 
@@ -33,8 +36,9 @@ class _NoLoop:
             )
         return {"go": True}
 
-    def put(self, file: str, source: IO[bytes]) -> None:
-        pass
+    def put(self, file: str, write: Write) -> None:
+        with Path(os.devnull).open("wb") as nowhere:
+            write(nowhere)  # It checks what it is given.
 
     def get(self, file: str, into: IO[bytes]) -> None:
         with suppress(FileNotFoundError):
@@ -48,18 +52,9 @@ def replay(source: Source, number: int) -> Any:
             "Ray Tune cannot replay a trial in the notebook. Call the trainable yourself, with "
             f"{manifest.name}[{number}].config."
         )
-    config, seed = divmod(number, run_state.size)
-    trial_spec = TrialSpec(
-        sweep=manifest.name,
-        number=number,
-        metric=manifest.metric,
-        mode=manifest.mode,
-        config_seed=config_seed(manifest.seed, config, run_state.configs[config].draw),
-        seed=seed if manifest.seeds else None,
-        stop=manifest.stop,
-        fixed=run_state.trials[number].config,
-        stored=[file.name for file in source.run.files.iterdir()],
-    )
+    spec = run_state.trial_spec(number)
+    spec.fixed = run_state.trials[number].config
+    spec.stored = [file.name for file in source.run.files.iterdir()]
     namespace = current.namespace
     filename = register_cell(current.shell, manifest.source, manifest.source)
 
@@ -70,7 +65,7 @@ def replay(source: Source, number: int) -> Any:
         imports = [each for each in statements if isinstance(each, ast.Import)]
         with suppress(ImportError):
             exec(compile(ast.Module([*imports], []), filename, "exec"), {})
-        with _seeded(trial_spec.run_seed):
+        with _seeded(spec.run_seed):
             exec(compile(ast.Module(statements, []), filename, "exec"), namespace)
             if isinstance(last, ast.Expr):
                 return eval(compile(ast.Expression(last.value), filename, "eval"), namespace)
@@ -79,11 +74,9 @@ def replay(source: Source, number: int) -> Any:
     own_tune = {"tune": namespace["tune"]} if "tune" in namespace else {}
     try:
         for name, file in HIDDEN_FILES.items():
-            if file in trial_spec.stored:
+            if file in spec.stored:
                 namespace[name] = source.load(file)
-        return harness.run_trial(
-            trial_spec, _NoLoop(source, number), manifest.source, namespace, execute
-        )
+        return harness.run_trial(spec, _NoLoop(source, number), manifest.source, namespace, execute)
     finally:
         for name in HIDDEN_FILES:
             namespace.pop(name, None)

@@ -12,8 +12,8 @@ from IPython.display import display
 from ipyray.sweeps.rollout_cells import require_extra
 from ipyray.sweeps.rollout_gif import EpisodeGif
 from ipyray.text import quantities
+from ipyray_runtime.engine.rllib import AGENT_FILE
 from ipyray_runtime.errors import IpyrayError, ObjectLost
-from ipyray_runtime.sweeps.rllib import AGENT_FILE
 from ipyray_runtime.sweeps.store import retention
 
 if TYPE_CHECKING:
@@ -71,21 +71,21 @@ def rollout(
     own = env is None
     env = agent.environment(env_config) if own else env
     try:
-        film = EpisodeGif(env)
-        episode = _play(env, act, film, seed, max_steps)
+        gif = EpisodeGif(env)
+        episode = _play(env, act, gif, seed, max_steps)
     finally:
         if own:
             env.close()
-    episode.gif = film.gif(episode.rewards)
-    caption = f"Trial {trial.number}: {_summary(episode)}. {film.remark}".strip()
-    display(film.bundle(episode.gif, caption), raw=True)
+    episode.gif = gif.encode(episode.rewards)
+    caption = f"Trial {trial.number}: {_summary(episode)}. {gif.remark}".strip()
+    display(gif.bundle(episode.gif, caption), raw=True)
     return episode
 
 
-def _play(env: Any, act: Policy, film: EpisodeGif, seed: int | None, max_steps: int) -> Episode:
+def _play(env: Any, act: Policy, gif: EpisodeGif, seed: int | None, max_steps: int) -> Episode:
     observation, _ = env.reset(seed=seed)
     episode = Episode([deepcopy(observation)])
-    film.shoot(0)
+    gif.add_frame(0)
     reward = 0.0
     while len(episode) < max_steps and not (episode.terminated or episode.truncated):
         action = act(observation, reward)
@@ -94,7 +94,7 @@ def _play(env: Any, act: Policy, film: EpisodeGif, seed: int | None, max_steps: 
         episode.observations.append(deepcopy(observation))
         episode.actions.append(action)
         episode.rewards.append(float(reward))
-        film.shoot(len(episode), last=episode.terminated or episode.truncated)
+        gif.add_frame(len(episode), last=episode.terminated or episode.truncated)
     return episode
 
 

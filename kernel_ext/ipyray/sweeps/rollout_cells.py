@@ -10,8 +10,8 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from ipyray.sweeps.options import Options
+from ipyray_runtime.engine import rllib
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps import rllib
 
 _EXTRA = {"gymnasium": "gymnasium", "torch": "torch", "tree": "dm-tree", "lz4": "lz4"}
 # After one of these, the value is no longer a config.
@@ -71,11 +71,10 @@ class _Cell:
                 if name in self.from_rllib:
                     return name.endswith("Config")
                 if values := list(self._values_of(name)):
-                    inputs = self._holds_config(self._namespace.get(name))
                     rebuilt = all(_root(value) == name for value in values)
-                    return (inputs and rebuilt) or any(
-                        self._gives(v, seen | {name}) for v in values
-                    )
+                    if rebuilt and self._holds_config(self._namespace.get(name)):
+                        return True
+                    return any(self._gives(value, seen | {name}) for value in values)
                 return self._holds_config(self._namespace.get(name))
         return False
 
@@ -108,19 +107,19 @@ class _Cell:
                     yield from (each.value for each in returns if each.value)
 
     def _holds_config(self, value: object) -> bool:
-        base = rllib.config_class()
         if isinstance(value, FunctionType):
             return _makes_config(value.__code__, value.__globals__)
-        return base is not None and issubclass(
-            value if isinstance(value, type) else type(value), base
-        )
+        return _is_config_or_class(value)
+
+
+def _is_config_or_class(value: object) -> bool:
+    return issubclass(value if isinstance(value, type) else type(value), rllib.config_class() or ())
 
 
 def _makes_config(code: CodeType, scope: Mapping[str, Any]) -> bool:
     """A helper of the notebook's that uses a config and builds no algorithm from it."""
-    base, names = rllib.config_class() or (), set(code.co_names)
-    values = (scope.get(name) for name in names)
-    uses = any(issubclass(v if isinstance(v, type) else type(v), base) for v in values)
+    names = set(code.co_names)
+    uses = any(_is_config_or_class(scope.get(name)) for name in names)
     imports = any(name.startswith("ray.rllib.algorithms") for name in names)
     return (uses or imports) and not names & {"build", "build_algo", "report"}
 

@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from ipyray_runtime.log import ignored
+
 MOST_FRAMES = 250
 _LONGEST_SIDE = 400
 # Browsers slow down a GIF whose frames are shorter.
@@ -32,7 +34,7 @@ class EpisodeGif:
         # RLlib's own examples draw without declaring it. Any other mode would open a window.
         self._draws = bool(self._mode) or not modes
 
-    def shoot(self, step: int, *, last: bool = False) -> None:
+    def add_frame(self, step: int, *, last: bool = False) -> None:
         if not self._draws or (step % self._stride and not last):
             return
         try:
@@ -41,6 +43,7 @@ class EpisodeGif:
             self._draws = drawn is not None
             self._frames += [_picture(drawn)] if self._draws else []
         except NotImplementedError:
+            ignored()
             self._draws = False
         except Exception as error:
             self._draws = False
@@ -49,7 +52,7 @@ class EpisodeGif:
             del self._frames[1::2]
             self._stride *= 2
 
-    def gif(self, rewards: list[float]) -> bytes:
+    def encode(self, rewards: list[float]) -> bytes:
         if not self._frames:
             lack = self.remark or "The environment draws nothing"
             self.remark = f"{lack.rstrip('.')}. This is its return, step by step."

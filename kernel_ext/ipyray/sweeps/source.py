@@ -8,6 +8,7 @@ from ipyray.sweeps import remote
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError, ObjectLost
+from ipyray_runtime.log import ignored
 from ipyray_runtime.registry import home
 from ipyray_runtime.sweeps.store import mirror, payload_files, runs
 from ipyray_runtime.sweeps.store.journal import JournalReader
@@ -70,6 +71,7 @@ class Source:
         try:
             self.live = client is not None and mirror.pull(client, home(), self.id)[1]
         except IpyrayError:
+            ignored()
             self.live, self._next_pull = False, time.monotonic() + _OFFLINE_SECONDS
             return False
         self._next_pull = time.monotonic() + _FRESH_SECONDS

@@ -71,7 +71,7 @@ def listing(name: str | None = None) -> "pd.DataFrame":
                 manifest.name,
                 counts[manifest.name],
                 tables.sweep_state(run_state, source.live or run.has_writer()),
-                f"{run_state.total - tables.unfinished(run_state)}/{run_state.total}",
+                f"{run_state.ended}/{run_state.total}",
                 f"{run_state.manifest.mode} {run_state.manifest.metric}",
                 run_state.mean(ranking[0]) if ranking else None,
                 datetime.datetime.fromtimestamp(int(manifest.created)),

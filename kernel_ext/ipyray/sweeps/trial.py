@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.scratch import scratch_directory
@@ -91,6 +92,7 @@ class Trial:
                     draft = checkpoints.extract(file, folder.with_suffix(".draft"))
                 return Checkpoint(Path(draft.path).replace(folder))
             except FileNotFoundError:
+                ignored()
                 self._source.run_state(changed=True)
         raise ObjectLost(f"the checkpoint of trial {self._number} has been deleted")
 
@@ -151,7 +153,7 @@ class Trial:
 
     def stop(self) -> None:
         """End it as `stopped`. The sweep goes on."""
-        self._sweep._order("stop_trial", trial=self._number)
+        self._sweep._command("stop_trial", trial=self._number)
         self._sweep._await_trial(self._number)
 
     def __eq__(self, other: object) -> bool:

@@ -1,18 +1,18 @@
-"""Waiting for a run to come to rest, and raising what brought it there."""
+"""Waiting until a run is no longer running, and raising what ended it."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
+from typing import Literal
 
 from ipyray.cells import raised
 from ipyray.cells.output import CellOutput
 from ipyray.sweeps import remote
 from ipyray.sweeps.source import Source
-from ipyray_runtime.errors import BY_NAME, ClusterLost, IpyrayError, RemoteTimeout
+from ipyray_runtime.errors import ClusterLost, IpyrayError, RemoteTimeout
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import sweeps_pb2 as spb
-from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.protocol.faults import to_error
 
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
@@ -24,13 +24,16 @@ def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False)
     output = CellOutput()
     try:
         with pausing_on_interrupt(source):
-            status = _until_at_rest(source, output, timeout, as_cell)
+            status = _while_running(source, output, timeout, as_cell)
     finally:
         output.clear_status()
         output.close()
     run_state = source.run_state()
-    if fault := list(status.fault) or run_state.status.fault:
-        raise BY_NAME.get(fault[0], IpyrayError)(fault[1] + _missing_file_advice(fault[1]))
+    if not status.fault.error and (stored := run_state.status.fault):
+        status.fault.error, status.fault.message = stored
+    if status.fault.error:
+        status.fault.message = "\n".join([status.fault.message, *_missing_file_advice(status)])
+        raise to_error(status.fault)
     if run_state.status.state == "running" and not source.live:
         raise ClusterLost(
             f"sweep `{source.name}` was cut off when its cluster stopped. "
@@ -38,7 +41,7 @@ def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False)
         )
 
 
-def halt(source: Source, how: str, detail: str = "") -> None:
+def halt(source: Source, how: Literal["pause", "stop"], detail: str = "") -> None:
     """Pause or stop it, and wait until its trials have ended."""
     client = remote.client()
     remote.command(client, source.id, how, {"detail": detail})
@@ -65,7 +68,7 @@ def pausing_on_interrupt(source: Source) -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
-def _until_at_rest(
+def _while_running(
     source: Source, output: CellOutput, timeout: float | None, as_cell: bool
 ) -> spb.SweepStatus:
     began = time.monotonic()
@@ -83,10 +86,9 @@ def _until_at_rest(
         run_state = source.run_state(changed=True)
         state = run_state.status
         held = as_cell and state.state == "paused" and not (state.fault or state.detail)
-        if not (status.live or source.live or (held and not status.fault)):
+        if not (status.live or source.live or (held and not status.fault.error)):
             return status
-        ended = run_state.total - tables.unfinished(run_state)
-        done = f"{ended} of {run_state.total} trials have ended"
+        done = f"{run_state.ended} of {run_state.total} trials have ended"
         if timeout is not None and time.monotonic() - began >= timeout:
             raise RemoteTimeout(
                 f"sweep `{source.name}` is still running after {timeout:g} s: {done}"
@@ -96,16 +98,13 @@ def _until_at_rest(
         elif as_cell:
             output.clear_status()
         elif waited > _QUIET_SECONDS:
-            output.status(
-                f"{source.name}: {done}", 1 - tables.unfinished(run_state) / run_state.total
-            )
+            output.status(f"{source.name}: {done}", run_state.ended / run_state.total)
         if not status.live:  # It is held, or another cluster runs it.
             time.sleep(0.1)
 
 
-def _missing_file_advice(message: str) -> str:
-    found = re.search(r"FileNotFoundError: (.*)", message)
+def _missing_file_advice(status: spb.SweepStatus) -> list[str]:
     client = remote.existing_client()
-    if not found or client is None or client.cluster.kind == "local":
-        return ""
-    return "".join(f"\n{note}" for note in raised.missing_file_notes(FileNotFoundError(found[1])))
+    if not status.missing_file or client is None or client.cluster.kind == "local":
+        return []
+    return raised.missing_file_notes(FileNotFoundError(status.missing_file))

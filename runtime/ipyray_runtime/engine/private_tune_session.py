@@ -18,6 +18,14 @@ def installed() -> Any:
     return getattr(sys.modules.get(_MODULE), "_session", None)
 
 
+def current() -> Any:
+    """The trial that this process runs, if any: ours, or one of Ray Tune's own controller.
+
+    One per process, not per thread: a training library may report from a thread of its own.
+    """
+    return _standing_in[-1] if _standing_in else installed()
+
+
 @contextlib.contextmanager
 def standing_in(session: object) -> Iterator[None]:
     """`session` needs `report`, `loaded_checkpoint`, the `trial_*` names and no `world_rank`."""

@@ -5,9 +5,12 @@ Only a process that exists to run one Tuner imports this, so what it replaces st
 
 import importlib
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from types import ModuleType
+from typing import Any, NamedTuple, cast
 
+from ray import tune
 from ray.train import constants
 from ray.tune import ResumeConfig, Tuner, utils
 from ray.tune.execution.experiment_state import _find_newest_experiment_checkpoint
@@ -92,10 +95,18 @@ class Controls:
         return most is None or bool(reached < most)
 
 
-class ControllerWatcher(Protocol):
+class ControllerWatcher(tune.Callback):  # type: ignore[misc]
+    """A callback that is also given the controller, and is called after each of its steps."""
+
     def began(self, controls: Controls) -> None: ...
 
     def stepped(self) -> None: ...
+
+
+def replace_fit(replacement: Callable[[Any], Any]) -> ModuleType:
+    """Existing code ends in `results = tuner.fit()`. Returns the `ray.tune` that it is to use."""
+    Tuner.fit = replacement
+    return cast(ModuleType, tune)
 
 
 def fit(tuner: Any, watcher: ControllerWatcher) -> Any:

@@ -9,6 +9,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import ipyray_runtime.protocol.gateway_pb2
 import sys
 import typing
 
@@ -49,7 +50,7 @@ class SweepRequest(google.protobuf.message.Message):
     CHOICE_FIELD_NUMBER: builtins.int
     request: builtins.str
     manifest: builtins.str
-    """JSON: see sweeps/runs.py"""
+    """JSON: see sweeps/store/runs.py"""
     choice: global___SweepRequest.Choice.ValueType
     def __init__(
         self,
@@ -106,32 +107,78 @@ global___SweepPlan = SweepPlan
 class SweepCommand(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    class _Kind:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[SweepCommand._Kind.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        RECOVER: SweepCommand._Kind.ValueType  # 0
+        """from a new gateway: go on if it was running"""
+        START: SweepCommand._Kind.ValueType  # 1
+        RESUME: SweepCommand._Kind.ValueType  # 2
+        PAUSE: SweepCommand._Kind.ValueType  # 3
+        STOP: SweepCommand._Kind.ValueType  # 4
+        ADD: SweepCommand._Kind.ValueType  # 5
+        ENQUEUE: SweepCommand._Kind.ValueType  # 6
+        STOP_TRIAL: SweepCommand._Kind.ValueType  # 7
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    RECOVER: SweepCommand.Kind.ValueType  # 0
+    """from a new gateway: go on if it was running"""
+    START: SweepCommand.Kind.ValueType  # 1
+    RESUME: SweepCommand.Kind.ValueType  # 2
+    PAUSE: SweepCommand.Kind.ValueType  # 3
+    STOP: SweepCommand.Kind.ValueType  # 4
+    ADD: SweepCommand.Kind.ValueType  # 5
+    ENQUEUE: SweepCommand.Kind.ValueType  # 6
+    STOP_TRIAL: SweepCommand.Kind.ValueType  # 7
+
     REQUEST_FIELD_NUMBER: builtins.int
     RUN_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    ARGUMENTS_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
     SEARCH_FIELD_NUMBER: builtins.int
+    DETAIL_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    CONFIG_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
     request: builtins.str
     run: builtins.str
-    name: builtins.str
-    arguments: builtins.str
-    """a JSON object"""
-    job: builtins.bytes
-    """with "start": a JobSpec whose large pieces have been uploaded"""
+    kind: global___SweepCommand.Kind.ValueType
+    settings: builtins.str
+    """START: JSON, some fields of sweeps/store/run_state.py's Status"""
     search: builtins.bytes
-    """with "start": the user's sampler and pruner"""
+    """START: the user's sampler and pruner"""
+    detail: builtins.str
+    """PAUSE: why"""
+    count: builtins.int
+    """ADD"""
+    config: builtins.str
+    """ENQUEUE: JSON, entries by dimension"""
+    trial: builtins.int
+    """STOP_TRIAL"""
+    @property
+    def job(self) -> ipyray_runtime.protocol.gateway_pb2.JobSpec:
+        """START: its large pieces have been uploaded"""
+
     def __init__(
         self,
         *,
         request: builtins.str = ...,
         run: builtins.str = ...,
-        name: builtins.str = ...,
-        arguments: builtins.str = ...,
-        job: builtins.bytes = ...,
+        kind: global___SweepCommand.Kind.ValueType = ...,
+        settings: builtins.str = ...,
+        job: ipyray_runtime.protocol.gateway_pb2.JobSpec | None = ...,
         search: builtins.bytes = ...,
+        detail: builtins.str = ...,
+        count: builtins.int = ...,
+        config: builtins.str = ...,
+        trial: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "job", b"job", "name", b"name", "request", b"request", "run", b"run", "search", b"search"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "count", b"count", "detail", b"detail", "job", b"job", "kind", b"kind", "request", b"request", "run", b"run", "search", b"search", "settings", b"settings", "trial", b"trial"]) -> None: ...
 
 global___SweepCommand = SweepCommand
 
@@ -140,19 +187,63 @@ class SweepAnswer(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PENDING_FIELD_NUMBER: builtins.int
-    RESULT_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
     pending: builtins.bool
-    result: builtins.str
-    """JSON"""
+    trial: builtins.int
+    """the one that ENQUEUE made"""
     def __init__(
         self,
         *,
         pending: builtins.bool = ...,
-        result: builtins.str = ...,
+        trial: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["pending", b"pending", "result", b"result"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["pending", b"pending", "trial", b"trial"]) -> None: ...
 
 global___SweepAnswer = SweepAnswer
+
+@typing.final
+class LoopMessage(google.protobuf.message.Message):
+    """From a loop's process to the gateway, which sends it SweepCommands."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ANSWERS_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    NOTICE_FIELD_NUMBER: builtins.int
+    MISSING_FILE_FIELD_NUMBER: builtins.int
+    CLOSED_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
+    FAULT_FIELD_NUMBER: builtins.int
+    REUSABLE_FIELD_NUMBER: builtins.int
+    answers: builtins.str
+    """a command's request, with `trial` or `fault`"""
+    rows: builtins.str
+    """JSON: {sweep?, trials}"""
+    notice: builtins.str
+    missing_file: builtins.str
+    closed: builtins.bool
+    """the run's journal is free again; with `reusable`, and any `fault`"""
+    trial: builtins.int
+    reusable: builtins.bool
+    @property
+    def fault(self) -> ipyray_runtime.protocol.gateway_pb2.Fault: ...
+    def __init__(
+        self,
+        *,
+        answers: builtins.str = ...,
+        rows: builtins.str = ...,
+        notice: builtins.str = ...,
+        missing_file: builtins.str = ...,
+        closed: builtins.bool = ...,
+        trial: builtins.int = ...,
+        fault: ipyray_runtime.protocol.gateway_pb2.Fault | None = ...,
+        reusable: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answers", b"answers", "closed", b"closed", "fault", b"fault", "missing_file", b"missing_file", "notice", b"notice", "rows", b"rows", "what", b"what"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answers", b"answers", "closed", b"closed", "fault", b"fault", "missing_file", b"missing_file", "notice", b"notice", "reusable", b"reusable", "rows", b"rows", "trial", b"trial", "what", b"what"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["what", b"what"]) -> typing.Literal["answers", "rows", "notice", "missing_file", "closed"] | None: ...
+
+global___LoopMessage = LoopMessage
 
 @typing.final
 class SweepQuery(google.protobuf.message.Message):
@@ -179,10 +270,13 @@ class SweepStatus(google.protobuf.message.Message):
     LIVE_FIELD_NUMBER: builtins.int
     FAULT_FIELD_NUMBER: builtins.int
     NOTICES_FIELD_NUMBER: builtins.int
+    MISSING_FILE_FIELD_NUMBER: builtins.int
     live: builtins.bool
+    missing_file: builtins.str
+    """the message of the last FileNotFoundError in its code"""
     @property
-    def fault(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """an error's class and message, if its loop could not record them"""
+    def fault(self) -> ipyray_runtime.protocol.gateway_pb2.Fault:
+        """if its loop could not record it"""
 
     @property
     def notices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
@@ -190,10 +284,12 @@ class SweepStatus(google.protobuf.message.Message):
         self,
         *,
         live: builtins.bool = ...,
-        fault: collections.abc.Iterable[builtins.str] | None = ...,
+        fault: ipyray_runtime.protocol.gateway_pb2.Fault | None = ...,
         notices: collections.abc.Iterable[builtins.str] | None = ...,
+        missing_file: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["fault", b"fault", "live", b"live", "notices", b"notices"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["fault", b"fault"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fault", b"fault", "live", b"live", "missing_file", b"missing_file", "notices", b"notices"]) -> None: ...
 
 global___SweepStatus = SweepStatus
 
@@ -207,6 +303,7 @@ class SweepFile(google.protobuf.message.Message):
     MODIFIED_FIELD_NUMBER: builtins.int
     OFFSET_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
+    LAST_FIELD_NUMBER: builtins.int
     run: builtins.str
     path: builtins.str
     """within the run's folder"""
@@ -215,6 +312,8 @@ class SweepFile(google.protobuf.message.Message):
     """nanoseconds"""
     offset: builtins.int
     data: builtins.bytes
+    last: builtins.bool
+    """of the chunks that a trial sends"""
     def __init__(
         self,
         *,
@@ -224,8 +323,9 @@ class SweepFile(google.protobuf.message.Message):
         modified: builtins.int = ...,
         offset: builtins.int = ...,
         data: builtins.bytes = ...,
+        last: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "modified", b"modified", "offset", b"offset", "path", b"path", "run", b"run", "size", b"size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "last", b"last", "modified", b"modified", "offset", b"offset", "path", b"path", "run", b"run", "size", b"size"]) -> None: ...
 
 global___SweepFile = SweepFile
 

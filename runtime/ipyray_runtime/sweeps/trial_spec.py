@@ -4,7 +4,7 @@ ask     {name, domain, certain}        answered with {raw, entry} or {error}
 chose   {name, entry, domain?, raw?}   the trial's value, where the loop could not know it
 report  {metrics, checkpoint?, wait, final}   with `wait`, answered with {go}
 end     {kept?, notes?, bundles?}      what a trial leaves, or needs before it can run
-put     a line {file, offset, last} and bytes; all but the last are answered
+put     no JSON, but a chunk: see store/files.py
 get     {file, offset}                 answered with bytes; none at the end
 """
 

@@ -8,9 +8,10 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ipyray_runtime.engine.private_tune_session import current as _current_session
+from ipyray_runtime.sweeps import current as _current
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
 from ipyray_runtime.sweeps.search_space import domains as _domains
-from ipyray_runtime.sweeps.trials import current as _current
 
 __all__ = [
     "Checkpoint",
@@ -107,15 +108,13 @@ def report(
     """
     if metrics is not None and not isinstance(metrics, Mapping):
         raise TypeError("name what you report: tune.report(loss=...) or tune.report({'loss': ...})")
-    if trial := _current.trial():
-        trial.report({**(metrics or {}), **named}, checkpoint)
-    elif session := _current.ray_session():
+    if session := _current_session():
         session.report({**(metrics or {}), **named}, checkpoint=checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:
     """The checkpoint from which this trial is to go on, if it was interrupted after one."""
-    session = _current.session()
+    session = _current_session()
     return session.loaded_checkpoint if session else None
 
 

@@ -8,10 +8,11 @@ import traceback
 
 import optuna
 
-from ipyray_runtime.sweeps.loop.scheduler import Orders, SweepScheduler, TrialOutcome
+from ipyray_runtime.sweeps.loop.failures import TrialOutcome
+from ipyray_runtime.sweeps.loop.scheduler import SweepScheduler
 from ipyray_runtime.sweeps.loop.search import Search
 from ipyray_runtime.sweeps.store import runs
-from ipyray_runtime.sweeps.store.files import Files
+from ipyray_runtime.sweeps.store.files import Files, chunks
 from ipyray_runtime.sweeps.store.journal import JournalReader, JournalWriter
 from ipyray_runtime.sweeps.trial_spec import SPACE, TrialSpec
 from ipyray_runtime.sweeps.trials import harness
@@ -55,10 +56,11 @@ class Rig:
     def round(self):
         self.scheduler.advance(self.now)
         self.writer.commit()
-        orders, self.scheduler.orders = self.scheduler.orders, Orders()
-        self.files.discard(orders.discard)
-        self.launched |= {trial_spec.number: trial_spec for trial_spec in orders.launch}
-        for number in orders.cancel:
+        to_launch, to_cancel = self.scheduler.take_decisions()
+        self.files.discard(self.scheduler.to_discard)
+        self.scheduler.to_discard.clear()
+        self.launched |= {trial_spec.number: trial_spec for trial_spec in to_launch}
+        for number in to_cancel:
             if self.launched.pop(number, None):
                 self.scheduler.ended(number, TrialOutcome("cancelled"), self.now)
 
@@ -84,7 +86,11 @@ class Rig:
         try:
             source = self.run.manifest.source
             harness.run_trial(
-                trial_spec, _Line(self, number), source, namespace, lambda t: _execute(t, namespace)
+                trial_spec,
+                _Channel(self, number),
+                source,
+                namespace,
+                lambda t: _execute(t, namespace),
             )
             outcome = TrialOutcome("returned", 1.0)
         except Death:
@@ -115,7 +121,7 @@ def _execute(tree, namespace):
     return eval(compile(ast.Expression(last.value), "<cell>", "eval"), namespace)
 
 
-class _Line:
+class _Channel:
     def __init__(self, rig, number):
         self.rig, self.number = rig, number
 
@@ -125,7 +131,7 @@ class _Line:
             answer = {"go": scheduler.reported(self.number, body, self.rig.now)}
         else:
             suggester = scheduler.suggester
-            listener = {"ask": suggester.ask, "chose": suggester.chose, "end": scheduler.left}[
+            listener = {"ask": suggester.ask, "chose": suggester.chose, "end": scheduler.ending}[
                 topic
             ]
             answer = listener(self.number, body)
@@ -134,9 +140,9 @@ class _Line:
 
     tell = ask
 
-    def put(self, file, source):
-        head = json.dumps({"file": file, "offset": 0, "last": True}).encode()
-        self.rig.files.put(self.number, head + b"\n" + source.read())
+    def put(self, file, write):
+        for chunk in chunks(file, write):
+            self.rig.files.put(self.number, chunk.SerializeToString())
 
     def get(self, file, into: io.BytesIO):
         into.write(self.rig.files.get(file, 0))

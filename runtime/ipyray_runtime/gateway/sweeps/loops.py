@@ -1,43 +1,49 @@
 """The gateway's side of the processes that run sweeps' loops. All of it is on its event loop."""
 
 import asyncio
-import collections
 import json
-import signal
+import socket
 import sys
+from asyncio.subprocess import DEVNULL
 from collections.abc import Callable
 from typing import Any
 
-from ipyray_runtime.errors import BY_NAME, IpyrayError
+from ipyray_runtime.errors import IpyrayError, SweepFailed
+from ipyray_runtime.explain import phrases
+from ipyray_runtime.gateway.event_loop import later, spawn
 from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import framing
 from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.protocol.faults import to_error, to_fault
 from ipyray_runtime.registry import ClusterRecord
 
 # A process that has finished its run waits this long for another: starting one takes a second.
 IDLE_SECONDS = 600.0
-_LONGEST_LINE = 64 * 1024 * 1024
+_MOST_WAITING = 200
+_MODULE = "ipyray_runtime.sweeps.loop.process"
 
 
 class Loop:
-    """One process. `run` is the run that it holds; `rest` is set when it lets that go."""
+    """One process. `run` is the run that it holds; `released` is set when it lets that go."""
 
     def __init__(self, loops: "Loops") -> None:
         self.run = ""
-        self.rest = asyncio.Event()
-        self.notices: collections.deque[str] = collections.deque(maxlen=20)
+        self.released = asyncio.Event()
+        self.status = spb.SweepStatus()
         self._loops = loops
-        self._answers: dict[str, asyncio.Future[Any]] = {}
-        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()  # bounded by `Loops.MOST_WAITING`
+        self._answers: dict[str, asyncio.Future[spb.SweepAnswer]] = {}
         self._process: asyncio.subprocess.Process | None = None
-        self._reusable = True
         self._expected_end = False
-        self.task = asyncio.create_task(self._live())
+        ours, theirs = socket.socketpair()
+        self._streams = spawn(asyncio.open_connection(sock=ours))
+        self.task = spawn(self._live(theirs))
 
-    def send(self, command: dict[str, Any]) -> asyncio.Future[Any]:
-        if len(self._answers) >= Loops.MOST_WAITING:
+    def send(self, command: spb.SweepCommand) -> asyncio.Future[spb.SweepAnswer]:
+        if len(self._answers) >= _MOST_WAITING:  # This bounds the stream's buffer too.
             raise IpyrayError(f"the loop of sweep {self.run} is not answering")
-        answer = self._answers[command["request"]] = asyncio.get_running_loop().create_future()
-        self._outbox.put_nowait(json.dumps(command).encode() + b"\n")
+        answer = self._answers[command.request] = asyncio.get_running_loop().create_future()
+        data = framing.frame(command.SerializeToString())
+        self._streams.add_done_callback(lambda opened: opened.result()[1].write(data))
         return answer
 
     def end(self) -> None:
@@ -47,26 +53,22 @@ class Loop:
             with suppress(ProcessLookupError):
                 self._process.kill()
 
-    async def _live(self) -> None:
-        cluster = self._loops.cluster
+    async def _live(self, theirs: socket.socket) -> None:
+        cluster, descriptor = self._loops.cluster, theirs.fileno()
+        command = [sys.executable, "-P", "-m", _MODULE, str(cluster.folder), str(descriptor)]
+        reader, writer = await self._streams
         try:
-            with (cluster.record_dir / "sweeps.log").open("ab") as log:
+            with theirs, (cluster.record_dir / "sweeps.log").open("ab") as log:
                 self._process = await asyncio.create_subprocess_exec(
-                    *(
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "ipyray_runtime.sweeps.loop.process",
-                        cluster.folder,
-                    ),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=log,
-                    limit=_LONGEST_LINE,
+                    *command, stdin=DEVNULL, stdout=log, stderr=log, pass_fds=[descriptor]
                 )
-            how = await self._converse(self._process)
+            with suppress(EOFError, ConnectionError):
+                while True:
+                    self._hear(spb.LoopMessage.FromString(await framing.read(reader)))
+            how = phrases.ending(await self._process.wait())
         except OSError as error:
             how = f"could not start: {error}"
+        writer.close()
         message = (
             f"sweep `{self.run.rpartition('-')[0]}` is paused, because the process that steers it "
             f"{how} (see {cluster.record_dir / 'sweeps.log'}). Run the cell again or call resume()."
@@ -74,85 +76,64 @@ class Loop:
         for answer in self._answers.values():
             answer.set_exception(IpyrayError(message))
         self._answers.clear()
-        self._reusable = False
-        self._release(None if self._expected_end else ["SweepFailed", message], clean=False)
+        if not self._expected_end:
+            self.status.fault.CopyFrom(to_fault(SweepFailed(message)))
+        self._loops.release(self, reusable=False, clean=False)
 
-    async def _converse(self, process: asyncio.subprocess.Process) -> str:
-        assert process.stdin and process.stdout
-        writing = asyncio.create_task(self._write(process.stdin))
-        while (line := await process.stdout.readline()).endswith(b"\n"):
-            self._hear(json.loads(line))
-        writing.cancel()
-        code = await process.wait()
-        return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-
-    async def _write(self, pipe: asyncio.StreamWriter) -> None:
-        with suppress(ConnectionError):
-            while True:
-                pipe.write(await self._outbox.get())
-                await pipe.drain()
-
-    def _hear(self, message: dict[str, Any]) -> None:
-        if "request" in message:
-            answer = self._answers.pop(message["request"])
-            if error := message.get("error"):
-                answer.set_exception(BY_NAME.get(error[0], IpyrayError)(error[1]))
-            else:
-                answer.set_result(message["result"])
-        elif "notice" in message:
-            self.notices.append(message["notice"])
-        elif "closed" not in message:
-            self._loops.on_rows(self.run, message)
-        elif not self._answers:  # Otherwise a command has crossed this line, and reopens the run.
-            self._reusable = message["reusable"] and not message["fault"]
-            self._release(message["fault"], clean=not message["fault"])
-
-    def _release(self, fault: list[str] | None, *, clean: bool) -> None:
-        run, self.run = self.run, ""
-        self._loops.released(self, run, reusable=self._reusable)
-        if run:
-            self._loops.on_rest(run, spb.SweepStatus(fault=fault, notices=self.notices), clean)
-        self.rest.set()
+    def _hear(self, message: spb.LoopMessage) -> None:
+        match message.WhichOneof("what"):
+            case "answers" if message.HasField("fault"):
+                self._answers.pop(message.answers).set_exception(to_error(message.fault))
+            case "answers":
+                self._answers.pop(message.answers).set_result(spb.SweepAnswer(trial=message.trial))
+            case "notice":
+                self.status.notices.append(message.notice)
+                del self.status.notices[:-20]
+            case "missing_file":
+                self.status.missing_file = message.missing_file
+            case "rows":
+                self._loops.on_rows(self.run, json.loads(message.rows))
+            case "closed" if (
+                not self._answers
+            ):  # Else a command has crossed it, and reopens the run.
+                self.status.fault.CopyFrom(message.fault)
+                clean = not message.HasField("fault")
+                self._loops.release(self, reusable=message.reusable and clean, clean=clean)
 
 
 class Loops:
-    """`on_rest(run, status, clean)`: unless `clean`, the last rows may be out of date."""
-
-    MOST_WAITING = 200
+    """`on_release(run, status, clean)`: unless `clean`, the last rows may be out of date."""
 
     def __init__(
         self,
         cluster: ClusterRecord,
         on_rows: Callable[[str, dict[str, Any]], None],
-        on_rest: Callable[[str, spb.SweepStatus, bool], None],
+        on_release: Callable[[str, spb.SweepStatus, bool], None],
     ) -> None:
         self.cluster = cluster
         self.on_rows = on_rows
-        self.on_rest = on_rest
+        self._on_release = on_release
         self.busy: dict[str, Loop] = {}
         self._spare: Loop | None = None
         self._expiry: asyncio.TimerHandle | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def warm(self) -> Loop:
         """The spare process, which is started if there is none."""
-        if self._spare is None:
-            loop = Loop(self)
-            self._tasks.add(loop.task)
-            loop.task.add_done_callback(self._tasks.discard)
-            return self._keep(loop)
-        return self._spare
+        return self._spare or self._keep(Loop(self))
 
     def of(self, run: str) -> Loop:
         if run not in self.busy:
             loop = self.busy[run] = self.warm()
             self._spare = None
-            loop.run, loop.rest = run, asyncio.Event()
-            loop.notices.clear()
+            loop.run, loop.released = run, asyncio.Event()
         return self.busy[run]
 
-    def released(self, loop: Loop, run: str, *, reusable: bool) -> None:
-        self.busy.pop(run, None)
+    def release(self, loop: Loop, *, reusable: bool, clean: bool) -> None:
+        run, loop.run = loop.run, ""
+        if self.busy.pop(run, None):
+            self._on_release(run, loop.status, clean)
+        loop.status = spb.SweepStatus()
+        loop.released.set()
         if self._spare is loop:
             self._spare = None
         if reusable and self._spare is None:
@@ -164,7 +145,7 @@ class Loops:
         if self._expiry:
             self._expiry.cancel()
         self._spare = loop
-        self._expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire)
+        self._expiry = later(IDLE_SECONDS, self._expire)
         return loop
 
     def _expire(self) -> None:

@@ -2,14 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps.store import runs
 from ipyray_runtime.sweeps.store.journal import JournalReader
-
-MOST_SAMPLES = 1_000_000
 
 
 def plan(home: Path, request: spb.SweepRequest, live: set[str]) -> spb.SweepPlan:
@@ -42,14 +39,3 @@ def plan(home: Path, request: spb.SweepRequest, live: set[str]) -> spb.SweepPlan
     answer.live = answer.run in live
     answer.superseded.extend({run.manifest.id for run in earlier} & live - {answer.run})
     return answer
-
-
-def checked_arguments(command: spb.SweepCommand) -> dict[str, Any]:
-    """Buttons send these too, and a loop must not fall over them."""
-    arguments = dict(json.loads(command.arguments or "{}"))
-    count, trial = arguments.get("count"), arguments.get("trial")
-    if command.name == "add" and not (type(count) is int and 0 < count <= MOST_SAMPLES):
-        raise IpyrayError(f"add takes a whole number from 1 to {MOST_SAMPLES}, not {count!r}")
-    if command.name == "stop_trial" and type(trial) is not int:
-        raise IpyrayError(f"a trial is named by its number, not by {trial!r}")
-    return arguments

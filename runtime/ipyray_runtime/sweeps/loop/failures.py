@@ -1,15 +1,17 @@
-"""Words for a failed trial, and the rule that stops a sweep whose trials all fail alike."""
+"""How a trial ended, and the rule that stops a sweep whose trials all fail alike."""
 
 import difflib
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
 
+from ipyray_runtime import errors
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.sweeps.search_space.entries import without_addresses
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import Manifest
-
-if TYPE_CHECKING:
-    from ipyray_runtime.sweeps.loop.scheduler import TrialOutcome
 
 FIRST_CONFIGS = 5
 _NO_METRIC = "no metric"
@@ -18,8 +20,41 @@ _INCIDENTAL = re.compile(r"\btmp\w{8}\b|\bmade by trial \d+|\bdied at [\d:]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def described(outcome: "TrialOutcome") -> dict[str, str]:
-    error = f"{outcome.error_class}: {outcome.message}"[:_LONGEST].removesuffix(": ")
+@dataclass(slots=True)
+class TrialOutcome:
+    """How one attempt ended. `refused`: no trial can run, for the reason in `error_class`."""
+
+    kind: Literal["returned", "raised", "cancelled", "timed out", "died", "refused"]
+    seconds: float = 0.0
+    error_class: str = ""
+    message: str = ""
+    traceback: str = ""
+
+    @property
+    def error(self) -> errors.IpyrayError | None:
+        fault = pb.Fault(error=self.error_class, message=self.message)
+        return to_error(fault) if fault.error else None
+
+
+def outcome_of(ending: pb.Ending) -> TrialOutcome:
+    seconds, raised = ending.seconds, ending.raised
+    if ending.kind in (pb.Ending.DONE, pb.Ending.CANCELLED):
+        return TrialOutcome("returned" if ending.kind == pb.Ending.DONE else "cancelled", seconds)
+    if ending.kind == pb.Ending.RAISED:
+        return TrialOutcome("raised", seconds, raised.type_name, raised.message, raised.traceback)
+    outcome = TrialOutcome("raised", seconds, ending.fault.error, ending.fault.message)
+    match outcome.error:
+        case errors.WorkerDied():
+            outcome.kind = "died"
+        case errors.RemoteTimeout():
+            outcome.kind = "timed out"
+        case errors.Unschedulable() | errors.ObjectLost() | errors.ClusterLost():
+            outcome.kind = "refused"
+    return outcome
+
+
+def described(outcome: TrialOutcome) -> dict[str, str]:
+    error = ": ".join(filter(None, [outcome.error_class, outcome.message]))[:_LONGEST]
     # Our own messages name the trial, its process and the time; temporary folders are random.
     cause = without_addresses(error) if outcome.kind == "raised" else outcome.error_class
     cause = _INCIDENTAL.sub("", cause)[:1000]
@@ -28,13 +63,11 @@ def described(outcome: "TrialOutcome") -> dict[str, str]:
 
 
 def without_metric(trial: TrialRecord, manifest: Manifest) -> dict[str, str]:
-    return {
-        "error": f"It ended {_missing(manifest.metric, list(trial.metrics))}",
-        "cause": _NO_METRIC,
-    }
+    error = f"It ended {_missing(manifest.metric, trial.metrics)}"
+    return {"error": error, "cause": _NO_METRIC}
 
 
-def hopeless(run_state: RunState, config: int) -> str:
+def reason_to_stop(run_state: RunState, config: int) -> str:
     """Why the sweep should stop, now that a trial of `config` has failed; or ""."""
     if config >= FIRST_CONFIGS or run_state.status.forgiven:
         return ""
@@ -46,9 +79,7 @@ def hopeless(run_state: RunState, config: int) -> str:
     who = "only trial" if len(first) == 1 else f"first {len(first)} trials"
     opening = f"sweep `{run_state.manifest.name}` has stopped: its {who}"
     if first[0].cause == _NO_METRIC:
-        return (
-            f"{opening} ended {_missing(run_state.manifest.metric, list(run_state.metric_names))}"
-        )
+        return f"{opening} ended {_missing(run_state.manifest.metric, run_state.metric_names)}"
     return f"{opening} failed with {first[0].error}\n\n{first[0].traceback}".rstrip()
 
 
@@ -64,8 +95,8 @@ def in_doubt(run_state: RunState) -> bool:
     return bool(undecided) and alike and len(failed) + len(undecided) == wanted
 
 
-def _missing(metric: str, seen: list[str]) -> str:
-    if not seen:
+def _missing(metric: str, reported: Iterable[str]) -> str:
+    if not (seen := list(reported)):
         return (
             f"without reporting `{metric}` or anything else. Call tune.report({metric}=...), "
             "or end the cell with the score."

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from ipyray_runtime.log import ignored
 from ipyray_runtime.sweeps.loop.search import Search
 from ipyray_runtime.sweeps.store.run_state import RunState
 
@@ -17,37 +18,35 @@ _thread = ThreadPoolExecutor(1, thread_name_prefix="ipyray-importance")
 
 
 class Importance:
-    def __init__(self, run_state: RunState, search: Search) -> None:
+    def __init__(self, run_state: RunState) -> None:
         self._run_state = run_state
-        self._search = search
         self._job: Future[dict[str, float]] | None = None
         self._counted = run_state.counts["done"] if run_state.status.importance else 0
         self._next = time.monotonic() + _PAUSE_SECONDS
 
-    def poll(self) -> dict[str, float] | None:
+    def poll(self, search: Search) -> dict[str, float] | None:
         """A new estimate, if one is ready."""
         if self._job and self._job.done():
             job, self._job = self._job, None
             self._next = time.monotonic() + _PAUSE_SECONDS
             return job.result()
-        if not self._job and time.monotonic() >= self._next and (trials := self._sample()):
-            self._job = _thread.submit(_estimate, trials, self._search.study.direction)
+        if not self._job and time.monotonic() >= self._next and (trials := self._sample(search)):
+            self._job = _thread.submit(_estimate, trials, search.study.direction)
         return None
 
-    def final(self) -> dict[str, float] | None:
-        trials = self._sample()
-        if trials:
-            return _estimate(trials, self._search.study.direction)
+    def final(self, search: Search) -> dict[str, float] | None:
+        if trials := self._sample(search):
+            return _estimate(trials, search.study.direction)
         return self._job.result() if self._job else None
 
-    def _sample(self) -> list[FrozenTrial]:
+    def _sample(self, search: Search) -> list[FrozenTrial]:
         """Evenly from best to worst; none if nothing is new. Optuna never changes these objects."""
         done = self._run_state.counts["done"]
         if done == self._counted or done < _FEWEST or len(self._run_state.dimensions) < 2:
             return []
         self._counted = done
         ranking = self._run_state.ranking()
-        sample = map(self._search.frozen, ranking[:: max(1, math.ceil(len(ranking) / _MOST))])
+        sample = map(search.frozen, ranking[:: max(1, math.ceil(len(ranking) / _MOST))])
         return [trial for trial in sample if trial.state == TrialState.COMPLETE]
 
 
@@ -59,6 +58,7 @@ def _estimate(
         study.add_trials(trials)
         found = optuna.importance.get_param_importances(study)
     except (ValueError, ArithmeticError):  # Equal scores, or ranges that it cannot compare.
+        ignored()
         return {}
     return {
         name.removesuffix(" (quantile)"): float(share)

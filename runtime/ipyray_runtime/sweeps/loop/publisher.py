@@ -1,24 +1,26 @@
 """Sends a run's changed rows to the gateway, a few times a second."""
 
+import json
 import time
 
-from ipyray_runtime.sweeps.loop.process import GatewayPipe
+from ipyray_runtime.protocol import sweeps_pb2 as spb
+from ipyray_runtime.sweeps.loop.pipe import GatewayPipe
 from ipyray_runtime.sweeps.store import tables
 from ipyray_runtime.sweeps.store.journal import JournalWriter
 
 PAUSE_SECONDS = 0.15
-_ROWS_PER_LINE = 250
+_ROWS_PER_MESSAGE = 250
 
 
 class Publisher:
-    def __init__(self, writer: JournalWriter, link: GatewayPipe) -> None:
+    def __init__(self, writer: JournalWriter, pipe: GatewayPipe) -> None:
         self.waiting_for = ""
         self._writer = writer
-        self._link = link
+        self._pipe = pipe
         self._next = 0.0
         self._running: set[int] = set()
         self._began = time.monotonic()
-        self._finished_before = self._finished()
+        self._finished_before = writer.run_state.ended
         writer.changed.update(range(len(writer.run_state.trials)))
 
     def publish(self, *, at_once: bool = False) -> None:
@@ -33,21 +35,21 @@ class Publisher:
         self._writer.changed.clear()
         self._running = {n for n in numbers if run_state.trials[n].state == "running"}
         rows = [tables.trial_row(run_state.trials[n], run_state, live=True) for n in numbers]
-        while len(rows) > _ROWS_PER_LINE:
-            self._link.send(trials=rows[-_ROWS_PER_LINE:])
-            del rows[-_ROWS_PER_LINE:]
+        while len(rows) > _ROWS_PER_MESSAGE:
+            self._send(trials=rows[-_ROWS_PER_MESSAGE:])
+            del rows[-_ROWS_PER_MESSAGE:]
         row = tables.sweep_row(run_state, True, self._seconds_left(now))
         if row["state"] == "running" and not (self._running or row["detail"]):
             row["detail"] = self.waiting_for
-        self._link.send(sweep=row, trials=rows)
+        self._send(sweep=row, trials=rows)
 
-    def _finished(self) -> int:
-        return self._writer.run_state.total - tables.unfinished(self._writer.run_state)
+    def _send(self, **rows: object) -> None:
+        self._pipe.send(spb.LoopMessage(rows=json.dumps(rows, allow_nan=False)))
 
     def _seconds_left(self, now: float) -> float | None:
         run_state = self._writer.run_state
         status = run_state.status
         estimates = [] if status.budget is None else [max(0.0, status.budget - status.spent)]
-        if finished := self._finished() - self._finished_before:
-            estimates.append((now - self._began) / finished * tables.unfinished(run_state))
+        if finished := run_state.ended - self._finished_before:
+            estimates.append((now - self._began) / finished * (run_state.total - run_state.ended))
         return min(estimates, default=None) if status.state == "running" else None

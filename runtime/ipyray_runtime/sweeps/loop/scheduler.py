@@ -1,20 +1,17 @@
-"""A sweep's decisions: events and commands in, records and orders out. It does no I/O itself.
-
-The driver commits the records before it carries out the orders.
-"""
+"""Decides which trials run, again or at all. `--scheduler` is another thing: Optuna's pruner."""
 
 import collections
 import math
 import statistics
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.errors import IpyrayError, Unschedulable
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.sweeps.loop import failures
+from ipyray_runtime.sweeps.loop.failures import TrialOutcome
+from ipyray_runtime.sweeps.loop.recorder import RunRecorder
 from ipyray_runtime.sweeps.loop.search import Search, is_judged_at
 from ipyray_runtime.sweeps.loop.suggester import ParamSuggester
-from ipyray_runtime.sweeps.store import retention
 from ipyray_runtime.sweeps.store.journal import JournalWriter
 from ipyray_runtime.sweeps.store.run_state import Saved, SweepState, TrialRecord
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
@@ -28,79 +25,55 @@ _QUEUE_SECONDS = 0.05
 _MOST_QUEUED_PER_SLOT = 16
 
 
-@dataclass(slots=True)
-class TrialOutcome:
-    """How one attempt ended. `refused`: no trial can run, for the reason in `error_class`."""
+class SweepScheduler(RunRecorder):
+    """Commands and trials' events come in; records, and trials to launch or cancel, go out."""
 
-    kind: Literal["returned", "raised", "cancelled", "timed out", "died", "refused"]
-    seconds: float = 0.0
-    error_class: str = ""
-    message: str = ""
-    traceback: str = ""
+    search: Search
 
-
-@dataclass(slots=True)
-class Orders:
-    launch: list[TrialSpec] = field(default_factory=list)
-    cancel: list[int] = field(default_factory=list)
-    discard: list[str] = field(default_factory=list)
-
-
-class SweepScheduler:
     def __init__(self, writer: JournalWriter, search: Search) -> None:
-        self.run_state = writer.run_state
+        super().__init__(writer, search)
         self.suggester = ParamSuggester(writer, search)
-        self.orders = Orders()
         self.slots = 1  # how many trials the cluster can run at once
-        self.out: set[int] = set()  # launched and not yet ended
+        self.launched: set[int] = set()  # and not yet ended
         self.typical_seconds: float | None = None
-        self._note = writer.note
-        self._search = search
-        self._holders = retention.Holders(self.run_state)
+        self._to_launch: list[TrialSpec] = []
+        self._to_cancel: list[int] = []
         self._waiting: collections.deque[int] = collections.deque()
         self._deadlines: dict[int, float] = {}
         # Trials that will run again. What an interrupted one still does is not to be trusted:
         # scikit-learn, for one, catches KeyboardInterrupt and returns a half-fitted model.
-        self._called_back: set[int] = set()
+        self._to_rerun: set[int] = set()
         self._clock: float | None = None
-        state = self.run_state.status.state
-        self.was_running = state == "running"
-        self.goal: SweepState = "paused" if self.was_running else state
-        self._recover()
+        for trial in self.run_state.trials:
+            if trial.fate and not trial.finished:
+                self._finish(trial, trial.fate)
+            elif not trial.finished:
+                self._waiting.append(trial.number)
 
     # ------------------------------------------------------------ commands
 
     def resume(self) -> None:
-        status = self.run_state.status
         if self.goal == "running":
             return
-        fields: dict[str, Any] = {"state": "running", "detail": "", "fault": None}
-        if self.goal != "paused":
-            fields |= {"spent": 0.0, "forgiven": status.forgiven or self.goal == "failed"}
-        self.goal = "running"
-        self._note("sweep", fields)
+        super().resume()
         for trial in self.run_state.trials:
             if trial.state == "stopped" and trial.fate is None:
                 self._set(trial, state="pending")
                 self._waiting.append(trial.number)
 
-    def halt(self, goal: SweepState, detail: str = "", fault: list[str] | None = None) -> None:
-        """End the running trials. The sweep is in the state `goal` once they have."""
-        if self.goal != "running" and not (self.goal == "paused" and goal == "stopped"):
-            return
-        self.goal = goal
-        if fault and fault[0] == "Unschedulable" and (refusal := self.run_state.status.refusal):
-            detail, fault = refusal, [fault[0], refusal]
-        self._note("sweep", {"detail": detail, "fault": fault})
-        self.orders.cancel.extend(self.out)
-        self._called_back |= self.out
+    def halt(self, goal: SweepState, detail: str = "", error: IpyrayError | None = None) -> bool:
+        if isinstance(error, Unschedulable) and (refusal := self.run_state.status.refusal):
+            detail, error = refusal, Unschedulable(refusal)
+        if halted := super().halt(goal, detail, error):
+            self._to_cancel.extend(self.launched)
+            self._to_rerun |= self.launched
+        return halted
 
     def configure(self, settings: dict[str, Any]) -> None:
         """A cell was run. A higher `--samples` counts the trials that were added by hand."""
         status = self.run_state.status
-        more = (settings.get("samples", 0) - status.samples) * math.prod(
-            self.run_state.grid().values()
-        )
+        grid_size = math.prod(self.run_state.grid().values())
+        more = (settings.get("samples", 0) - status.samples) * grid_size
         if (self.run_state.configs and more <= 0) or "samples" not in settings:
             settings = {**settings, "samples": status.samples}
         self._note("sweep", {**settings, "extra": max(0, status.extra - max(0, more))})
@@ -112,16 +85,14 @@ class SweepScheduler:
             self.resume()
 
     def enqueue(self, fixed: dict[str, Any]) -> int:
-        numbers = self.suggester.deal(fixed)
+        numbers = self.suggester.new_config(fixed)
         self._waiting.extendleft(reversed(numbers))
         if self.goal != "paused":
             self.add(0)
         return numbers[0]
 
-    def stop_trial(self, number: int) -> None:
-        if not 0 <= number < len(self.run_state.trials):
-            raise IpyrayError(f"sweep `{self.run_state.manifest.name}` has no trial {number}")
-        self._doom(self.run_state.trials[number], "stopped")
+    def stop_trial(self, trial: TrialRecord) -> None:
+        self._end_as(trial, "stopped")
 
     # ------------------------------------------------------------ events
 
@@ -134,14 +105,14 @@ class SweepScheduler:
     def reported(self, number: int, report: dict[str, Any], now: float) -> bool:
         """Returns whether the trial may go on."""
         trial = self.run_state.trials[number]
-        if trial.fate or number in self._called_back:
-            self.orders.discard.extend(filter(None, [report.get("checkpoint")]))
+        if trial.fate or number in self._to_rerun:
+            self.to_discard.extend(filter(None, [report.get("checkpoint")]))
             return False
         scores = len(trial.values)
         self._note("report", number, report["metrics"])
         if file := report.get("checkpoint"):
             if trial.checkpoint:
-                self.orders.discard.append(trial.checkpoint["file"])
+                self.to_discard.append(trial.checkpoint["file"])
             saved = Saved(file=file, reports=trial.reports, values=len(trial.values))
             self._set(trial, checkpoint=saved)
         if len(trial.values) > scores and self._is_pruned(trial, final=report["final"]):
@@ -151,88 +122,76 @@ class SweepScheduler:
             for sibling in self.run_state.trials_of(number // self.run_state.size):
                 if sibling.state == "done":
                     self._set(sibling, state="pruned")
-                self._doom(sibling, "pruned")
+                self._end_as(sibling, "pruned")
         return trial.fate is None
 
-    def left(self, number: int, fields: dict[str, Any]) -> None:
+    def ending(self, number: int, fields: dict[str, Any]) -> None:
         """A trial's last message: what it kept, or the bundles without which it cannot run."""
         if refusal := fields.pop("refusal", ""):
             self._note("sweep", {"refusal": refusal})
         if "bundles" in fields:
             self._note("sweep", {"bundles": fields["bundles"]})
             self.suggester.bundles[number] = fields.pop("bundles")
-            self._called_back.add(number)
+            self._to_rerun.add(number)
         trial = self.run_state.trials[number]
         if "kept" in fields:
-            self.orders.discard.extend(trial.kept.values())
+            self.to_discard.extend(trial.kept.values())
         self._set(trial, **fields)
 
     def ended(self, number: int, outcome: TrialOutcome, now: float) -> None:
         trial = self.run_state.trials[number]
-        self.out.discard(number)
+        self.launched.discard(number)
         self._deadlines.pop(number, None)
         seconds = outcome.seconds or (now - trial.since if trial.since else 0.0)
         timing = {"seconds": trial.seconds + seconds, "since": None}
         if outcome.kind == "refused":
-            self.halt("paused", outcome.message, [outcome.error_class, outcome.message])
+            self.halt("paused", outcome.message, outcome.error)
         if trial.fate:
             self._finish(trial, trial.fate, **timing)
-        elif outcome.kind in ("cancelled", "refused") or number in self._called_back:
+        elif outcome.kind in ("cancelled", "refused") or number in self._to_rerun:
             again = self.goal == "running" or trial.state != "running"
             was = "pending" if trial.state == "running" else trial.state
             self._set(trial, state=was if again else "paused", **timing)
             self._waiting.appendleft(number)
         elif outcome.kind == "returned":
             self.typical_seconds = 0.8 * (self.typical_seconds or seconds) + 0.2 * seconds
-            missing = (
-                {} if trial.values else failures.without_metric(trial, self.run_state.manifest)
-            )
-            self._finish(trial, "failed" if missing else "done", **timing, **missing)
+            self._finish(trial, "done", **timing)
         elif trial.failures < self._retries(outcome):
             notes = [*trial.notes[-9:], f"Retried after {outcome.error_class}: {outcome.message}"]
             self._set(trial, state="pending", failures=trial.failures + 1, notes=notes, **timing)
             self._waiting.appendleft(number)
         else:
             self._finish(trial, "failed", **timing, **failures.described(outcome))
-        self._called_back.discard(number)
+        self._to_rerun.discard(number)
 
     def advance(self, now: float) -> None:
         """Call after each round of events and commands, and a few times a second."""
         for number in [n for n, deadline in self._deadlines.items() if now >= deadline]:
             del self._deadlines[number]
-            self.orders.cancel.append(number)
+            self._to_cancel.append(number)
         self._charge_budget(now)
         if self.goal == "running":
             self._launch()
-            if not (self.out or self.has_more()):
+            if not (self.launched or self.has_more()):
                 self.goal = "done"
-        if self.goal != "running" and not self.out:
+        if self.goal != "running" and not self.launched:
             self._settle()
 
+    def take_decisions(self) -> tuple[list[TrialSpec], list[int]]:
+        """The trials to launch and to cancel, once the records have been committed."""
+        decisions = self._to_launch, self._to_cancel
+        self._to_launch, self._to_cancel = [], []
+        return decisions
+
     def has_more(self) -> bool:
-        return bool(self._waiting or (self.run_state.undrawn and not self._search.exhausted))
+        return bool(self._waiting or (self.run_state.undrawn and not self.search.exhausted))
 
     def wants_more(self) -> bool:
-        if self.goal != "running" or len(self.out) >= self._window():
+        if self.goal != "running" or len(self.launched) >= self._window():
             return False
         return bool(self._waiting) or (self.has_more() and not failures.in_doubt(self.run_state))
 
     # ------------------------------------------------------------ inside
-
-    def _set(self, trial: TrialRecord, **fields: Any) -> None:
-        self._note("trial", trial.number, fields)
-
-    def _recover(self) -> None:
-        for trial in self.run_state.trials:
-            if trial.state == "running":
-                seconds = trial.seconds + max(
-                    0.0, self.run_state.updated - (trial.since or math.inf)
-                )
-                self._set(trial, state="paused", seconds=seconds, since=None)
-            if trial.fate and not trial.finished:
-                self._finish(trial, trial.fate)
-            elif not trial.finished:
-                self._waiting.append(trial.number)
 
     def _retries(self, outcome: TrialOutcome) -> int:
         asked = self.run_state.status.retries
@@ -252,36 +211,21 @@ class SweepScheduler:
         if len(values) < min(len(siblings), max(2, side_by_side)):
             return False
         mean = statistics.fmean(values) if all(map(math.isfinite, values)) else math.nan
-        return self._search.judge(config, step, mean, may_prune=not final)
+        return self.search.judge(config, step, mean, may_prune=not final)
 
-    def _doom(self, trial: TrialRecord, fate: TrialState) -> None:
+    def _end_as(self, trial: TrialRecord, fate: TrialState) -> None:
         if trial.finished or trial.fate:
             return
         self._set(trial, fate=fate)
-        if trial.number in self.out:
-            self.orders.cancel.append(trial.number)
+        if trial.number in self.launched:
+            self._to_cancel.append(trial.number)
         else:
             self._waiting.remove(trial.number)
             self._finish(trial, fate)
 
     def _finish(self, trial: TrialRecord, state: TrialState, **fields: Any) -> None:
-        if state in ("done", "pruned") and not math.isfinite(trial.score or 0.0):
-            state = "diverged"
-        self._set(trial, state=state, **fields)
         self.suggester.bundles.pop(trial.number, None)
-        config = trial.number // self.run_state.size
-        siblings = self.run_state.trials_of(config)
-        if all(sibling.finished for sibling in siblings):
-            states = {sibling.state for sibling in siblings}
-            worst = next(
-                s for s in ("failed", "diverged", "stopped", "pruned", "done") if s in states
-            )
-            self._search.finish(config, worst, self.run_state.mean(config))
-            for loser in self._holders.admit(config):
-                self.orders.discard.extend(loser.files)
-                self._set(loser, kept={}, checkpoint=None)
-        if state == "failed" and (message := failures.hopeless(self.run_state, config)):
-            self.halt("failed", message.splitlines()[0], ["SweepFailed", message])
+        super()._finish(trial, state, **fields)
 
     def _charge_budget(self, now: float) -> None:
         status = self.run_state.status
@@ -297,12 +241,12 @@ class SweepScheduler:
             self.halt("stopped", f"its budget of {status.budget:g} s has run out")
 
     def _window(self) -> int:
-        """How many trials may be out. Those beyond the slots wait in Ray's queue."""
+        """How many trials may be launched. Those beyond the slots wait in Ray's queue."""
         limit = self.run_state.status.concurrency
         if limit is not None and limit <= self.slots:
             return limit
         queued = 0
-        if not self._search.learns and self.typical_seconds is not None:
+        if not self.search.learns and self.typical_seconds is not None:
             each = math.ceil(_QUEUE_SECONDS / max(self.typical_seconds, 1e-4))
             queued = self.slots * min(each, _MOST_QUEUED_PER_SLOT)
         # Until one trial has succeeded, the first five may yet turn out to be all.
@@ -313,11 +257,11 @@ class SweepScheduler:
         while self.wants_more():
             drawn = not self._waiting
             if drawn:
-                self._waiting.extend(self.suggester.deal(None))
+                self._waiting.extend(self.suggester.new_config(None))
             number = self._waiting.popleft()
-            self.out.add(number)
-            self.orders.launch.append(self.suggester.trial_spec(number))
-            if drawn and self._search.learns:
+            self.launched.add(number)
+            self._to_launch.append(self.suggester.trial_spec(number))
+            if drawn and self.search.learns:
                 break  # A sampler can be slow: this trial starts before the next is drawn.
 
     def _settle(self) -> None:

@@ -1,9 +1,8 @@
 """Optuna's part in a run: it samples, prunes and keeps the study. One Optuna trial is a config."""
 
-import contextlib
 import datetime
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import Any
 
 import optuna
@@ -142,8 +141,11 @@ class Search:
         self._storage.set_trial_intermediate_value(config, step, value)
         if not (may_prune and self._manifest.scheduler):
             return False
-        with self._without_failed_trials():
+        self._storage.hides_failed = True
+        try:
             return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
+        finally:
+            self._storage.hides_failed = False
 
     def finish(self, config: int, state: str, value: float) -> None:
         self._open.pop(config, None)
@@ -165,14 +167,6 @@ class Search:
 
     def frozen(self, config: int) -> FrozenTrial:
         return self._storage.get_trial(config)
-
-    @contextlib.contextmanager
-    def _without_failed_trials(self) -> Iterator[None]:
-        self._storage.hides_failed = True
-        try:
-            yield
-        finally:
-            self._storage.hides_failed = False
 
     def _draw_at_random(self, config: int, name: str, domain: Domain) -> float:
         """A function of the seed, the config's place and the name, whatever ran before."""
@@ -224,15 +218,12 @@ def _distinct_labels(domain: Domain) -> list[entries.Plain]:
     return list(labels)
 
 
-def _suggest(trial: optuna.Trial, param: str, distribution: Any) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
-        return trial.suggest_categorical(param, distribution.choices)
-    suggest = (
-        trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
-    )
-    return suggest(
-        param, distribution.low, distribution.high, step=distribution.step, log=distribution.log
-    )
+def _suggest(trial: optuna.Trial, param: str, span: Any) -> Any:
+    if isinstance(span, CategoricalDistribution):
+        return trial.suggest_categorical(param, span.choices)
+    whole = isinstance(span, IntDistribution)
+    suggest = trial.suggest_int if whole else trial.suggest_float
+    return suggest(param, span.low, span.high, step=span.step, log=span.log)
 
 
 def _pruner(name: str) -> optuna.pruners.BasePruner:

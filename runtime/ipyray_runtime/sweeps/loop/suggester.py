@@ -4,6 +4,7 @@ A range's bounds can be anything that the cell computes, so the first trial to r
 asks for its value. Later trials are offered it in their spec, and ask only if their range differs.
 """
 
+import dataclasses
 import difflib
 import math
 import re
@@ -15,7 +16,7 @@ from ipyray_runtime.sweeps.search_space import entries
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.store import retention
 from ipyray_runtime.sweeps.store.journal import JournalWriter
-from ipyray_runtime.sweeps.trial_spec import TrialSpec, config_seed
+from ipyray_runtime.sweeps.trial_spec import TrialSpec
 
 
 class ParamSuggester:
@@ -25,13 +26,11 @@ class ParamSuggester:
         self._note = writer.note
         self._search = search
 
-    def deal(self, fixed: dict[str, entries.Entry] | None) -> list[int]:
+    def new_config(self, fixed: dict[str, entries.Entry] | None) -> list[int]:
         """Make the search's next config, or one given by hand, and return its trials' numbers."""
         self._check_names(fixed or {})
-        config = len(self._run_state.configs)
-        fields = (
-            {"draw": self._run_state.drawn} if fixed is None else {"draw": None, "fixed": fixed}
-        )
+        config, by_hand = len(self._run_state.configs), fixed is not None
+        fields = {"draw": None, "fixed": fixed} if by_hand else {"draw": self._run_state.drawn}
         self._note("config", config, fields)
         wanted = self._offered(config)
         places = {name: self._place(config, name) for name, d in wanted.items() if d.kind == "grid"}
@@ -45,22 +44,15 @@ class ParamSuggester:
     def trial_spec(self, number: int) -> TrialSpec:
         run_state, manifest = self._run_state, self._run_state.manifest
         trial = run_state.trials[number]
-        config, seed = divmod(number, run_state.size)
+        config = number // run_state.size
         offers = {}
         for name, domain in self._offered(config).items():
             raw = self._value(config, name, domain)
             offers[name] = [domain.signature, raw, domain.decode(raw)]
         self._show(number, {name: entry for name, (_, _, entry) in offers.items()})
-        draw = run_state.configs[config].draw
         saved = trial.checkpoint
-        return TrialSpec(
-            sweep=manifest.name,
-            number=number,
-            metric=manifest.metric,
-            mode=manifest.mode,
-            config_seed=config_seed(manifest.seed, config, draw),
-            seed=seed if manifest.seeds else None,
-            stop=manifest.stop,
+        return dataclasses.replace(
+            run_state.trial_spec(number),
             keep=run_state.status.keep,
             bar=retention.bar(run_state),
             pruning=bool(manifest.scheduler),
@@ -128,13 +120,11 @@ class ParamSuggester:
             self._note("trial", number, {"config": config | values})
 
     def _check_names(self, fixed: dict[str, entries.Entry]) -> None:
-        known = list(dict.fromkeys([*self._run_state.manifest.names, *self._run_state.dimensions]))
+        manifest = self._run_state.manifest
+        known = list(dict.fromkeys([*manifest.names, *self._run_state.dimensions]))
         for name in fixed:
             if name not in known and re.sub(r"/\d+$", "", name) not in known:
                 near = difflib.get_close_matches(name, known, 1)
-                hint = (
-                    f"did you mean `{near[0]}`?" if near else f"it has {', '.join(known) or 'none'}"
-                )
-                raise IpyrayError(
-                    f"sweep `{self._run_state.manifest.name}` has no dimension `{name}`; {hint}"
-                )
+                others = f"it has {', '.join(known) or 'none'}"
+                hint = f"did you mean `{near[0]}`?" if near else others
+                raise IpyrayError(f"sweep `{manifest.name}` has no dimension `{name}`; {hint}")

@@ -6,23 +6,22 @@ import uuid
 from dataclasses import dataclass
 
 from ipyray_runtime.client.gateway import Events
+from ipyray_runtime.engine.resources import Demand
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.sweeps.loop.process import GatewayPipe
-from ipyray_runtime.sweeps.loop.scheduler import TrialOutcome
+from ipyray_runtime.sweeps.loop.pipe import GatewayPipe
 from ipyray_runtime.sweeps.store import inputs
 from ipyray_runtime.sweeps.store.runs import SweepRun
-from ipyray_runtime.sweeps.trial_spec import TrialSpec
 
 _FORGET_EVERY = 64
 
 
 @dataclass(frozen=True)
 class TrialEvents:
-    """What a feed's thread puts in the loop's inbox."""
+    """What a job's thread puts in the loop's inbox."""
 
-    feed: "TrialJob"
+    job: "TrialJob"
     batch: pb.Batch | IpyrayError
 
 
@@ -30,35 +29,33 @@ class TrialJob:
     """Gathers what there is to tell the gateway, for `flush`. Each attempt is a new part."""
 
     def __init__(
-        self, run: SweepRun, link: GatewayPipe, job: pb.JobSpec, *, uploaded: bool
+        self, run: SweepRun, pipe: GatewayPipe, uploaded: pb.JobSpec | None = None
     ) -> None:
-        self.job = job
-        self.needs = _as_dict(job.resources)
+        """Without a job that a kernel has just `uploaded`, it is the one in the run's folder."""
+        self.spec = uploaded or inputs.job_of(run)
         self.trial_of: dict[int, int] = {}
         self.position = 0  # of the events that the loop has dealt with
         self._run = run
-        self._link = link
-        self._uploaded = uploaded
+        self._pipe = pipe
+        self._uploaded = uploaded is not None
         self._part_of: dict[int, int] = {}
         self._indexes = itertools.count()
         self._events: Events | None = None
         self._steering = pb.Steering()
         self._forgotten = 0
         if not uploaded:
-            job.id, job.gateway = uuid.uuid4().hex, ""
+            self.spec.id, self.spec.gateway = uuid.uuid4().hex, ""
         # What the gateway holds for the job must not go with the kernel that began it.
-        job.origin.kernel = link.identity
+        self.spec.origin.kernel = pipe.identity
 
-    def launch(self, trial_spec: TrialSpec, label: str = "") -> None:
+    def launch(
+        self, number: int, seed: int, trial_spec: bytes, bundles: list[Demand], label: str = ""
+    ) -> None:
         index = next(self._indexes)
-        self.trial_of[index], self._part_of[trial_spec.number] = trial_spec.number, index
-        self._steering.add.add(
-            index=index,
-            seed=trial_spec.run_seed,
-            trial_spec=trial_spec.encoded(),
-            label=label or f"trial {trial_spec.number}",
-            bundles=map(_as_message, trial_spec.bundles),
-        )
+        self.trial_of[index], self._part_of[number] = number, index
+        part = self._steering.add.add(index=index, seed=seed, trial_spec=trial_spec)
+        part.label = label or f"trial {number}"
+        part.bundles.extend(map(_as_message, bundles))
 
     def tell(self, part: int, body: bytes) -> None:
         self._steering.tell.add(part=part, topic="answer", body=body)
@@ -73,27 +70,30 @@ class TrialJob:
 
     def flush(self) -> None:
         steering, self._steering = self._steering, pb.Steering()
-        if not self._events and steering.add:
-            self.job.parts.extend(steering.add)
-            del steering.add[:]
-            self._submit()
-        lagging = self.position - self._forgotten >= _FORGET_EVERY
-        if self._events and (lagging or steering.ListFields()):
-            steering.job = self.job.id
-            steering.forget_before = self._forgotten = self.position
-            self._link.client.steer(steering)
+        try:
+            if not self._events and steering.add:
+                self.spec.parts.extend(steering.add)
+                del steering.add[:]
+                self._submit()
+            lagging = self.position - self._forgotten >= _FORGET_EVERY
+            if self._events and (lagging or steering.ListFields()):
+                steering.job = self.spec.id
+                steering.forget_before = self._forgotten = self.position
+                self._pipe.client.steer(steering)
+        except IpyrayError as error:
+            self._pipe.inbox.put(TrialEvents(self, error))
 
     def close(self) -> None:
         if self._events:
             with suppress(IpyrayError):
-                self._link.client.steer(pb.Steering(job=self.job.id, cancel=True))
+                self._pipe.client.steer(pb.Steering(job=self.spec.id, cancel=True))
             self._events.close()
 
     def _submit(self) -> None:
         if not self._uploaded:
-            inputs.upload(self._link.client, self._run, self.job, self.job.origin)
-        events = self._link.client.submit(self.job)
-        self._link.inbox.put(TrialEvents(self, next(events)))
+            inputs.upload(self._pipe.client, self._run, self.spec)
+        events = self._pipe.client.submit(self.spec)
+        self._pipe.inbox.put(TrialEvents(self, next(events)))
         self._events = events
         threading.Thread(target=self._listen, args=[events], daemon=True).start()
 
@@ -101,37 +101,12 @@ class TrialJob:
         try:
             for batch in events:
                 if batch.events:
-                    self._link.inbox.put(TrialEvents(self, batch))
+                    self._pipe.inbox.put(TrialEvents(self, batch))
         except IpyrayError as error:
-            self._link.inbox.put(TrialEvents(self, error))
+            self._pipe.inbox.put(TrialEvents(self, error))
 
 
-def outcome_of(ending: pb.Ending) -> TrialOutcome:
-    if ending.kind == pb.Ending.DONE:
-        return TrialOutcome("returned", ending.seconds)
-    if ending.kind == pb.Ending.CANCELLED:
-        return TrialOutcome("cancelled", ending.seconds)
-    if ending.kind == pb.Ending.RAISED:
-        raised = ending.raised
-        return TrialOutcome(
-            "raised", ending.seconds, raised.type_name, raised.message, raised.traceback
-        )
-    outcome = TrialOutcome("raised", ending.seconds, ending.fault.error, ending.fault.message)
-    if ending.fault.error == "WorkerDied":
-        outcome.kind = "died"
-    elif ending.fault.error == "RemoteTimeout":
-        outcome.kind = "timed out"
-    elif ending.fault.error in ("Unschedulable", "ObjectLost", "ClusterLost"):
-        outcome.kind = "refused"
-    return outcome
-
-
-def _as_dict(resources: pb.Resources) -> dict[str, float]:
-    named = {"CPU": resources.cpus, "GPU": resources.gpus, "memory": resources.memory}
-    return {name: amount for name, amount in {**named, **resources.custom}.items() if amount}
-
-
-def _as_message(bundle: dict[str, float]) -> pb.Resources:
+def _as_message(bundle: Demand) -> pb.Resources:
     custom = dict(bundle)
     cpus, gpus, memory = (custom.pop(name, 0) for name in ("CPU", "GPU", "memory"))
     return pb.Resources(cpus=cpus, gpus=gpus, memory=int(memory), custom=custom)

@@ -110,6 +110,12 @@ class Domain:
     def from_description(cls, description: dict[str, Any]) -> "Domain":
         return cls(**{**description, "choices": tuple(description.get("choices", ()))})
 
+    def as_call(self) -> tuple[str, tuple[float, ...]]:
+        """The function of Ray Tune's that makes this numeric range, and its arguments."""
+        stem = {"float": "uniform", "int": "randint", "normal": "randn"}[self.kind]
+        steps = () if self.q is None else (self.q,)
+        return "q" * len(steps) + "log" * self.log + stem, (self.lower, self.upper, *steps)
+
     def _multiples(self) -> tuple[int, int]:
         # Ray Tune leaves the upper end out of an integer range, unless it has a step above 1.
         q = self.q or 1
@@ -141,9 +147,7 @@ class Domain:
         if self.listed:
             name = "choice" if self.kind == "choice" else "grid_search"
             return f"tune.{name}({entries.label_of(list(self.choices))})"
-        base = {"float": "uniform", "int": "randint", "normal": "randn"}[self.kind]
-        arguments = [self.lower, self.upper] + ([] if self.q is None else [self.q])
-        return f"tune.{'q' * (self.q is not None)}{'log' * self.log}{base}{tuple(arguments)}"
+        return "tune.{}{}".format(*self.as_call())
 
     def _refuse(self, *_: object) -> NoReturn:
         raise TypeError(

@@ -1,17 +1,32 @@
-"""The files that trials send to their run's folder, as the loop receives and serves them."""
+"""The files that trials send to their run's folder, in chunks, and that the loop serves."""
 
-import json
 import os
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps.store.run_state import RunState
 from ipyray_runtime.sweeps.store.runs import SweepRun, sync_folder
 from ipyray_runtime.sweeps.trial_spec import CHUNK_BYTES, HIDDEN_FILES
 
 NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _MOST_LISTED = 200
+Write = Callable[[IO[bytes]], None]
+
+
+def chunks(name: str, write: Write) -> Iterator[spb.SweepFile]:
+    """What `write` writes, for `Files.put`. The loop answers each chunk but the last."""
+    with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
+        write(spool)
+        size = spool.tell()
+        spool.seek(0)
+        for offset in range(0, size or 1, CHUNK_BYTES):
+            last = offset + CHUNK_BYTES >= size
+            yield spb.SweepFile(path=name, offset=offset, data=spool.read(CHUNK_BYTES), last=last)
 
 
 class Files:
@@ -29,14 +44,13 @@ class Files:
 
     def put(self, sender: int, body: bytes) -> bool:
         """Take a chunk; returns whether it was the last, and the file is now on disk."""
-        end = body.index(b"\n")
-        head = json.loads(body[:end])
-        name = _checked(head["file"])
+        chunk = spb.SweepFile.FromString(body)
+        name = _checked(chunk.path)
         draft = self._folder / f".{sender}"
-        with draft.open("r+b" if head["offset"] else "wb") as file:
-            file.seek(head["offset"])
-            file.write(memoryview(body)[end + 1 :])
-            if not head["last"]:
+        with draft.open("r+b" if chunk.offset else "wb") as file:
+            file.seek(chunk.offset)
+            file.write(chunk.data)
+            if not chunk.last:
                 return False
             file.flush()
             os.fsync(file.fileno())
@@ -46,12 +60,10 @@ class Files:
         return True
 
     def get(self, name: str, offset: int) -> bytes:
-        try:
-            with (self._folder / _checked(name)).open("rb") as file:
-                file.seek(offset)
-                return file.read(CHUNK_BYTES)
-        except FileNotFoundError:
-            return b""
+        with suppress(FileNotFoundError), (self._folder / _checked(name)).open("rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
+        return b""
 
     def discard(self, names: Iterable[str]) -> None:
         for name in names:

@@ -74,12 +74,12 @@ def search_objects(run: SweepRun) -> dict[str, Any]:
         return dict(shipping.loads(payload_files.read(file), namespace))
 
 
-def upload(client: Client, run: SweepRun, job: pb.JobSpec, origin: pb.Origin) -> None:
+def upload(client: Client, run: SweepRun, job: pb.JobSpec) -> None:
     outgoing = Outgoing()
     for piece in large_pieces([job.work.inputs, job.work.process_state]):
         data = _mapped(run, piece)
         outgoing.large[piece.digest] = Piece(data=data, digest=piece.digest, label=piece.label)
-    transfer.upload(client, job.id, origin, outgoing)
+    transfer.upload(client, job.id, job.origin, outgoing)
 
 
 def _mapped(run: SweepRun, piece: pb.Piece) -> memoryview:

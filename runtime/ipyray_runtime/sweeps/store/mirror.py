@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import sweeps_pb2 as spb
@@ -14,9 +14,6 @@ from ipyray_runtime.sweeps.store import runs
 from ipyray_runtime.sweeps.store.files import NAME
 from ipyray_runtime.sweeps.store.runs import SweepRun
 from ipyray_runtime.sweeps.trial_spec import CHUNK_BYTES
-
-if TYPE_CHECKING:
-    from ipyray_runtime.client.gateway import Client
 
 _JOURNAL = "journal.log"
 _TOP = ("opened", "run.json", _JOURNAL)
@@ -43,16 +40,13 @@ def listing(run: SweepRun) -> spb.SweepFiles:
 
 
 def read(run: SweepRun, wanted: spb.SweepFile) -> spb.SweepFile:
-    with (
-        suppress(FileNotFoundError),
-        _within(run.folder, wanted.path).open("rb") as file,
-    ):
+    with suppress(FileNotFoundError), _within(run.folder, wanted.path).open("rb") as file:
         file.seek(wanted.offset)
         return spb.SweepFile(data=file.read(min(CHUNK_BYTES, wanted.size or CHUNK_BYTES)))
     return spb.SweepFile()
 
 
-def pull(client: "Client", home: Path, run_id: str) -> tuple[SweepRun, bool]:
+def pull(client: Client, home: Path, run_id: str) -> tuple[SweepRun, bool]:
     """Bring the copy up to date. Returns it, and whether the original has a loop."""
     found = client.call("Sweeps/List", spb.SweepQuery(run=run_id), spb.SweepFiles)
     folder = runs.folder_of(home, found.notebook, run_id)
@@ -84,12 +78,11 @@ def _within(folder: Path, path: str) -> Path:
 
 def _is_current(path: Path, file: spb.SweepFile) -> bool:
     # Whole seconds, as not every file system keeps more.
-    found = path.stat() if path.exists() else None
-    same_time = found is not None and int(found.st_mtime) == file.modified // 10**9
-    return found is not None and same_time and found.st_size == file.size
+    wanted = file.size, file.modified // 10**9
+    return path.exists() and (path.stat().st_size, int(path.stat().st_mtime)) == wanted
 
 
-def _chunks(client: "Client", file: spb.SweepFile, offset: int) -> Iterator[bytes]:
+def _chunks(client: Client, file: spb.SweepFile, offset: int) -> Iterator[bytes]:
     while offset < file.size:
         wanted = spb.SweepFile(run=file.run, path=file.path, offset=offset, size=file.size - offset)
         data = client.call("Sweeps/Read", wanted, spb.SweepFile, _CHUNK_SECONDS).data
@@ -99,13 +92,13 @@ def _chunks(client: "Client", file: spb.SweepFile, offset: int) -> Iterator[byte
         yield data
 
 
-def _copy(client: "Client", file: spb.SweepFile, path: Path) -> None:
+def _copy(client: Client, file: spb.SweepFile, path: Path) -> None:
     with suppress(FileNotFoundError):  # A better trial has displaced it meanwhile.
         runs.write_atomically(path, _chunks(client, file, 0))
         os.utime(path, ns=(file.modified, file.modified))
 
 
-def _extend(client: "Client", file: spb.SweepFile, path: Path) -> None:
+def _extend(client: Client, file: spb.SweepFile, path: Path) -> None:
     with path.open("a+b") as copy, suppress(FileNotFoundError):
         start = copy.seek(max(0, copy.tell() - _OVERLAP))
         known = copy.read()

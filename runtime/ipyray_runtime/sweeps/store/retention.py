@@ -15,30 +15,26 @@ def bar(run_state: RunState) -> float | None:
     return run_state.mean(best[-1]) if len(best) == CONFIGS_KEPT and run_state.size == 1 else None
 
 
-class Holders:
+class FileRetention:
     """The finished configs that have files."""
 
     def __init__(self, run_state: RunState) -> None:
         self._run_state = run_state
-        self._configs = {t.number // run_state.size for t in run_state.trials if t.files}
-        self._configs = {
-            c for c in self._configs if all(t.finished for t in run_state.trials_of(c))
-        }
+        configs = {t.number // run_state.size for t in run_state.trials if t.files}
+        self._configs = {c for c in configs if all(t.finished for t in run_state.trials_of(c))}
 
     def admit(self, config: int) -> list[TrialRecord]:
         """A config has finished. Returns the trials that must now give their files up."""
-        run_state = self._run_state
-        if any(trial.files for trial in run_state.trials_of(config)):
+        run_state, trials_of = self._run_state, self._run_state.trials_of
+        if any(trial.files for trial in trials_of(config)):
             self._configs.add(config)
         if not self._configs:
             return []
-        cut_short = [
-            c for c in self._configs if any(t.state != "done" for t in run_state.trials_of(c))
-        ]
-        cut_short.sort(key=self._badness)
+        partial = (c for c in self._configs if {t.state for t in trials_of(c)} != {"done"})
+        cut_short = sorted(partial, key=self._badness)
         losers = self._configs - {*run_state.ranking(CONFIGS_KEPT), *cut_short[:CONFIGS_KEPT]}
         self._configs -= losers
-        return [trial for c in losers for trial in run_state.trials_of(c) if trial.files]
+        return [trial for c in losers for trial in trials_of(c) if trial.files]
 
     def _badness(self, config: int) -> float:
         mean = self._run_state.mean(config)

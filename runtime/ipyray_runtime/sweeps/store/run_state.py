@@ -19,6 +19,7 @@ from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.search_space.entries import Entry
 from ipyray_runtime.sweeps.store.runs import Manifest
+from ipyray_runtime.sweeps.trial_spec import TrialSpec, config_seed
 
 Record = list[Any]
 SweepState = Literal["running", "paused", "done", "stopped", "failed"]
@@ -65,6 +66,9 @@ class TrialRecord:
         message = self.error.partition(": ")[2] or self.error
         repeats = message.strip() in self.traceback
         return self.traceback if repeats else f"{self.traceback}\n{self.error}".lstrip("\n")
+
+    def seconds_at(self, now: float) -> float:
+        return self.seconds + (max(0.0, now - self.since) if self.since else 0.0)
 
     @property
     def score(self) -> float | None:
@@ -165,6 +169,23 @@ class RunState:
     @property
     def total(self) -> int:
         return len(self.trials) + self.undrawn * self.size
+
+    @property
+    def ended(self) -> int:
+        return len(self.trials) - sum(self.counts[state] for state in UNFINISHED)
+
+    def trial_spec(self, number: int) -> TrialSpec:
+        """What every attempt at a trial is told, and its replay too."""
+        manifest, (config, seed) = self.manifest, divmod(number, self.size)
+        return TrialSpec(
+            sweep=manifest.name,
+            number=number,
+            metric=manifest.metric,
+            mode=manifest.mode,
+            config_seed=config_seed(manifest.seed, config, self.configs[config].draw),
+            seed=seed if manifest.seeds else None,
+            stop=manifest.stop,
+        )
 
     def badness(self, score: float) -> float:
         return score if self.manifest.mode == "min" else -score

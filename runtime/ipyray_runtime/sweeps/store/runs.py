@@ -7,6 +7,7 @@ IPYRAY_HOME/sweeps/<digest of the notebook>/<name>-<12 hex digits>/
     files/        kept values, checkpoints, chosen objects and trials' output
     inputs/       the job as it was submitted
     trials/       what trials wrote in `get_trial_dir()`
+    tune/, controller.log   under --tuner: Ray Tune's files, and our log of its controller
 """
 
 import fcntl
@@ -22,6 +23,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import ignored
 
 FORMAT_VERSION = 1
 _ID = re.compile(r"\w{1,60}-[0-9a-f]{12}")
@@ -44,7 +46,7 @@ class Manifest:
     stop: dict[str, float] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)  # of the dimensions, as far as they can be read
     constants: dict[str, Any] = field(default_factory=dict)  # the rest of --space, as entries
-    engine: str = "trials"  # see host.py
+    engine: Literal["trials", "tuner"] = "trials"  # who schedules: ipyray, or Ray Tune
     id: str = ""
     created: float = 0.0
 
@@ -115,6 +117,15 @@ def by_id(home: Path, run_id: str) -> SweepRun | None:
     return next((SweepRun(path.parent) for path in found), None)
 
 
+def find(home: Path, run_id: str) -> SweepRun:
+    if run := by_id(home, run_id):
+        return run
+    raise IpyrayError(
+        f"this cluster has no sweep {run_id}: it was run from another machine, or its folder has "
+        "been deleted"
+    )
+
+
 def listed(home: Path, notebook: str | None, name: str | None = None) -> list[SweepRun]:
     """A notebook's runs, or every notebook's, the last opened at the end."""
     folders = notebook_folder(home, notebook).name if notebook is not None else "*"
@@ -126,6 +137,7 @@ def listed(home: Path, notebook: str | None, name: str | None = None) -> list[Sw
             # An unreadable run is an error only for those who ask for it.
             if path.parent.name.rpartition("-")[0] == name:
                 raise
+            ignored()
     return sorted((r for r in found if name in (None, r.manifest.name)), key=lambda r: r.opened)
 
 

@@ -1,4 +1,4 @@
-"""A run state as the rows that views draw."""
+"""What is known of a run, as the rows that views draw."""
 
 import math
 import time
@@ -6,10 +6,10 @@ from typing import Any, cast
 
 from ipyray_runtime.protocol import rows
 from ipyray_runtime.protocol.actions import TrialDetail
-from ipyray_runtime.sweeps.rllib.results import HEALTHY, RESTARTS
+from ipyray_runtime.sweeps.rllib_results import HEALTHY, RESTARTS
 from ipyray_runtime.sweeps.search_space import entries
 from ipyray_runtime.sweeps.store import transcripts
-from ipyray_runtime.sweeps.store.run_state import UNFINISHED, RunState, SweepState, TrialRecord
+from ipyray_runtime.sweeps.store.run_state import RunState, SweepState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
 _CURVE_POINTS = 100
@@ -27,8 +27,7 @@ def trial_state(trial: TrialRecord, live: bool) -> rows.TrialState:
 
 
 def seconds_of(trial: TrialRecord, run_state: RunState, live: bool) -> float:
-    until = time.time() if live else run_state.updated
-    return trial.seconds + (max(0.0, until - trial.since) if trial.since else 0.0)
+    return trial.seconds_at(time.time() if live else run_state.updated)
 
 
 def columns(run_state: RunState) -> list[str]:
@@ -47,6 +46,7 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
     if state in ("running", "paused"):
         counts["pending"] += run_state.undrawn * run_state.size
     best = run_state.best()
+    owner = {"notebook": manifest.notebook, "cell_id": "", "cell_number": 0}
     lost = state != status.state
     return {
         "id": manifest.id,
@@ -64,10 +64,7 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
         "started": manifest.created,
         "seconds_left": seconds_left,
         "importance": status.importance,
-        "owner": cast(
-            rows.Owner,
-            {"notebook": manifest.notebook, "cell_id": "", "cell_number": 0} | status.owner,
-        ),
+        "owner": cast(rows.Owner, owner | status.owner),
     }
 
 
@@ -101,7 +98,7 @@ def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
 
 
 def unfinished(run_state: RunState) -> int:
-    return sum(run_state.counts[state] for state in UNFINISHED) + run_state.undrawn * run_state.size
+    return run_state.total - run_state.ended
 
 
 def _dimensions(run_state: RunState) -> list[rows.Dimension]:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.sweeps.store.runs import SweepRun, write_atomically
 
@@ -29,17 +30,13 @@ def append(run: SweepRun, number: int, output: pb.Output) -> None:
 
 
 def read(run: SweepRun, number: int) -> list[pb.Output]:
-    try:
-        lines = _path(run, number).read_bytes().splitlines()
-    except FileNotFoundError:
-        return []
+    path = _path(run, number)
+    lines = path.read_bytes().splitlines() if path.exists() else []
     outputs = []
     for line in filter(None, lines):
-        try:
+        with suppress(ValueError):  # A crash has cut it short.
             kind, text = json.loads(line)
-        except ValueError:
-            continue
-        outputs.append(pb.Output(kind=kind, text=text))
+            outputs.append(pb.Output(kind=kind, text=text))
     return outputs
 
 

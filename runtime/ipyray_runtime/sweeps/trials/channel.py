@@ -1,10 +1,10 @@
-"""A trial's line to the loop of its sweep. The messages are listed in trial spec.py."""
+"""A trial's channel to the loop of its sweep. The messages are listed in trial_spec.py."""
 
 import json
 import threading
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
-from ipyray_runtime.sweeps.trial_spec import CHUNK_BYTES
+from ipyray_runtime.sweeps.store import files
 
 if TYPE_CHECKING:
     from ipyray_runtime.worker.context import RunContext
@@ -15,7 +15,7 @@ class LoopChannel(Protocol):
 
     def ask(self, topic: str, body: dict[str, Any]) -> dict[str, Any]: ...
 
-    def put(self, file: str, source: IO[bytes]) -> None: ...
+    def put(self, file: str, write: files.Write) -> None: ...
 
     def get(self, file: str, into: IO[bytes]) -> None: ...
 
@@ -34,14 +34,9 @@ class WorkerLoopChannel:
     def ask(self, topic: str, body: dict[str, Any]) -> dict[str, Any]:
         return dict(json.loads(self._exchange(topic, json.dumps(body).encode())))
 
-    def put(self, file: str, source: IO[bytes]) -> None:
-        offset, last = 0, False
-        while not last:
-            data = source.read(CHUNK_BYTES)
-            last = len(data) < CHUNK_BYTES
-            head = json.dumps({"file": file, "offset": offset, "last": last}).encode()
-            (self._context.send if last else self._exchange)("put", b"\n".join([head, data]))
-            offset += len(data)
+    def put(self, file: str, write: files.Write) -> None:
+        for chunk in files.chunks(file, write):
+            (self._context.send if chunk.last else self._exchange)("put", chunk.SerializeToString())
 
     def get(self, file: str, into: IO[bytes]) -> None:
         offset = 0

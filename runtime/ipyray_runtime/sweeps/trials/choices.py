@@ -21,10 +21,10 @@ Load = Callable[[str], Any]
 
 class Choices:
     def __init__(
-        self, trial_spec: TrialSpec, line: LoopChannel, sites: list[Site], store: Store, load: Load
+        self, spec: TrialSpec, loop: LoopChannel, sites: list[Site], store: Store, load: Load
     ) -> None:
-        self._trial_spec = trial_spec
-        self._line = line
+        self._spec = spec
+        self._loop = loop
         self._sites = sites
         self._store = store
         self._load = load
@@ -58,8 +58,8 @@ class Choices:
             raw = self._raw[key]
             return self._values[name] if raw is None else domain.decode(raw)
         message: dict[str, Any] = {"name": name}
-        if name in self._trial_spec.fixed:
-            known = self._trial_spec.fixed[name]
+        if name in self._spec.fixed:
+            known = self._spec.fixed[name]
             raw = domain.encode(known)
             message |= {"domain": domain.described(), "certain": certain, "raw": raw}
         else:
@@ -70,26 +70,26 @@ class Choices:
         self._raw[key], self._values[name] = None if as_given else raw, value
         entry = known if raw is None else self._entry(name, value, int(raw))
         if "raw" in message or entry != known:
-            self._line.tell("chose", message | {"entry": entry})
+            self._loop.tell("chose", message | {"entry": entry})
         return value
 
     def derive(self, name: str, compute: Callable[[], Any]) -> Any:
-        if name in self._trial_spec.fixed:
-            value = self._given(name, self._trial_spec.fixed[name])
+        if name in self._spec.fixed:
+            value = self._given(name, self._spec.fixed[name])
         else:
-            with _seeded(derived_seed(self._trial_spec.config_seed, name)):
+            with _seeded(derived_seed(self._spec.config_seed, name)):
                 value = compute()
         self._values[name] = value
-        entry = self._entry(name, value, -1 - self._trial_spec.number)
-        self._line.tell("chose", {"name": name, "entry": entry})
+        entry = self._entry(name, value, -1 - self._spec.number)
+        self._loop.tell("chose", {"name": name, "entry": entry})
         return value
 
     def _drawn(self, name: str, domain: Domain, certain: bool) -> tuple[float, entries.Entry]:
-        signature, raw, entry = self._trial_spec.offers.get(name, ("", 0.0, None))
+        signature, raw, entry = self._spec.offers.get(name, ("", 0.0, None))
         if signature == domain.signature:
             return raw, entry
         question = {"name": name, "domain": domain.described(), "certain": certain}
-        answer = self._line.ask("ask", question)
+        answer = self._loop.ask("ask", question)
         if "error" in answer:
             raise ValueError(answer["error"])
         return answer["raw"], answer["entry"]
@@ -107,7 +107,7 @@ class Choices:
             key = hashlib.blake2b(repr((name, index, entry)).encode(), digest_size=10).hexdigest()
             file = f"value-{key}" if index >= 0 else f"derived-{key}"
             entry["index"] = index
-            if file in self._trial_spec.stored or self._store(file, value):
+            if file in self._spec.stored or self._store(file, value):
                 entry["file"] = file
         return entry
 

@@ -7,37 +7,33 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from ipyray_runtime.engine import private_tune_session
 from ipyray_runtime.log import suppress
 from ipyray_runtime.sweeps import metrics, tune
 from ipyray_runtime.sweeps.search_space import sites, space
 from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE, TrialSpec
-from ipyray_runtime.sweeps.trials import current
 from ipyray_runtime.sweeps.trials.channel import LoopChannel
-from ipyray_runtime.sweeps.trials.running import Halt, RunningTrial
+from ipyray_runtime.sweeps.trials.running import EndTrial, RunningTrial
 
 Execute = Callable[[ast.Module], object]
 
 
 def run_trial(
-    trial_spec: TrialSpec,
-    line: LoopChannel,
-    source: str,
-    namespace: dict[str, Any],
-    execute: Execute,
+    spec: TrialSpec, loop: LoopChannel, source: str, namespace: dict[str, Any], execute: Execute
 ) -> object:
     """Returns the cell's last expression, or None if the trial was ended before it."""
     if "tune" not in namespace or isinstance(namespace["tune"], ModuleType):
         namespace["tune"] = tune
     tree, found = _rewritten(source, sites.aliases(namespace))
-    trial = RunningTrial(trial_spec, line, namespace, found)
+    trial = RunningTrial(spec, loop, namespace, found)
     namespace[sites.HOOK] = trial.choices.at_site
-    if trial_spec.seed is not None:
-        namespace["seed"] = trial_spec.seed
+    if spec.seed is not None:
+        namespace["seed"] = spec.seed
     value = None
-    with contextlib.closing(trial), current.running(trial):
-        with suppress(Halt):
+    with contextlib.closing(trial), private_tune_session.standing_in(trial):
+        with suppress(EndTrial):
             for name, file in HIDDEN_FILES.items():
-                if name in namespace and file not in trial_spec.stored:
+                if name in namespace and file not in spec.stored:
                     trial.store(file, namespace[name])
             if SPACE in namespace:
                 namespace["config"] = space.resolve(namespace.pop(SPACE), trial.choices)
@@ -49,9 +45,9 @@ def run_trial(
 
 def _conclude(trial: RunningTrial, value: object) -> None:
     """Make what the cell ends in the trial's result, unless it has reported one."""
-    metric = trial.trial_spec.metric
+    metric = trial.spec.metric
     if isinstance(value, Mapping):
-        kept = {name: value[name] for name in trial.trial_spec.keep if name in value}
+        kept = {name: value[name] for name in trial.spec.keep if name in value}
         trial.returned = kept
         value = {k: v for k, v in value.items() if k not in kept or metrics.number(v) is not None}
         # Ray Tune takes the dict that a function returns as one more report.

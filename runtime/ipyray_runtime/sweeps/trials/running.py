@@ -6,6 +6,7 @@ Its public attributes are also those that Ray Tune's functions read from their s
 import contextlib
 import functools
 import math
+import operator
 import secrets
 import sys
 import tempfile
@@ -18,10 +19,10 @@ from ipyray_runtime import shipping
 from ipyray_runtime.errors import NotSerializable, ObjectLost
 from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
-from ipyray_runtime.sweeps import metrics
+from ipyray_runtime.sweeps import metrics, tune
 from ipyray_runtime.sweeps.search_space.sites import Site
 from ipyray_runtime.sweeps.store import payload_files
-from ipyray_runtime.sweeps.trial_spec import CHUNK_BYTES, TrialSpec
+from ipyray_runtime.sweeps.trial_spec import TrialSpec
 from ipyray_runtime.sweeps.trials.channel import LoopChannel
 from ipyray_runtime.sweeps.trials.choices import Choices
 
@@ -29,7 +30,7 @@ from ipyray_runtime.sweeps.trials.choices import Choices
 _REPORTS_AHEAD = 200
 
 
-class Halt(BaseException):
+class EndTrial(BaseException):
     """Unwinds a trial that is to end now. `except Exception` in its code lets this through."""
 
 
@@ -37,58 +38,55 @@ class RunningTrial:
     world_rank = None  # By this, Ray tells a Tune trial from a Train worker.
 
     def __init__(
-        self, trial_spec: TrialSpec, line: LoopChannel, namespace: dict[str, Any], sites: list[Site]
+        self, spec: TrialSpec, loop: LoopChannel, namespace: dict[str, Any], sites: list[Site]
     ) -> None:
-        self.trial_spec = trial_spec
+        self.spec = spec
         self.namespace = namespace
-        self.choices = Choices(trial_spec, line, sites, self.store, self._load)
-        self.experiment_name = trial_spec.sweep
-        self.trial_id = f"{trial_spec.number:05d}"
-        self.trial_name = f"{trial_spec.sweep}_{self.trial_id}"
-        self.reports = trial_spec.reports
-        self.score = trial_spec.score
-        self.parting: dict[str, Any] = {}  # the "end" message
+        self.choices = Choices(spec, loop, sites, self.store, self._load)
+        self.experiment_name = spec.sweep
+        self.trial_id = f"{spec.number:05d}"
+        self.trial_name = f"{spec.sweep}_{self.trial_id}"
+        self.reports = spec.reports
+        self.score = spec.score
+        self._end_message: dict[str, Any] = {}
         self.returned: dict[str, Any] = {}  # what the cell's last dict holds of --keep
-        self._line = line
-        self._halted = False
+        self._loop = loop
+        self._ended = False
         self._reporting = threading.RLock()
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        self._checkpoint_file = trial_spec.checkpoint
+        self._cleanup = contextlib.ExitStack()
+        self._checkpoint_file = spec.checkpoint
 
     def report(
         self, reported: Mapping[str, Any], checkpoint: Any = None, final: bool = False
     ) -> None:
         """`final`: the trial has no work left, so there is nothing to prune."""
-        trial_spec = self.trial_spec
+        spec = self.spec
         with self._reporting:
-            if self._halted:
-                raise Halt
-            flat = metrics.flatten(reported, trial_spec.metric)
+            if self._ended:
+                raise EndTrial
+            flat = metrics.flatten(reported, spec.metric)
             self.reports += 1
-            self.score = flat.get(trial_spec.metric, self.score)
+            self.score = flat.get(spec.metric, self.score)
             final = final or self._has_reached_stop(flat)
-            judged = trial_spec.pruning and trial_spec.metric in flat and not final
+            judged = spec.pruning and spec.metric in flat and not final
             wait = judged or checkpoint is not None or self.reports % _REPORTS_AHEAD == 0
             message = {"metrics": flat, "wait": wait, "final": final}
             if checkpoint is not None:
                 message["checkpoint"] = self._send_checkpoint(checkpoint)
             if wait:
-                final = not self._line.ask("report", message)["go"] or final
+                final = not self._loop.ask("report", message)["go"] or final
             else:
-                self._line.tell("report", message)
+                self._loop.tell("report", message)
             if final:
-                self._halted = True
-                raise Halt
+                self._ended = True
+                raise EndTrial
 
     @property
     def loaded_checkpoint(self) -> Any:
         """The latest checkpoint, of this attempt or an earlier one."""
         if not self._checkpoint_file:
             return None
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(
-            dir=scratch_directory("trials")
-        )
-        folder = Path(self._scratch.name, self._checkpoint_file)
+        folder = Path(self.scratch, self._checkpoint_file)
         if not folder.exists():
             with self._fetched(self._checkpoint_file) as file:
                 checkpoints.extract(file, folder)
@@ -98,20 +96,16 @@ class RunningTrial:
 
     @functools.cached_property
     def trial_dir(self) -> str:
-        run = Path(self.trial_spec.folder)
-        if not (
-            self.trial_spec.folder and run.is_dir()
-        ):  # This node does not share the gateway's disk.
+        run = Path(self.spec.folder)
+        if not (self.spec.folder and run.is_dir()):  # This node does not share the gateway's disk.
             run = Path(tempfile.mkdtemp(dir=scratch_directory("trials")))
-        folder = run / "trials" / str(self.trial_spec.number)
+        folder = run / "trials" / str(self.spec.number)
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)
 
     @property
     def trial_resources(self) -> Any:
-        from ipyray_runtime.sweeps import tune
-
-        return tune.PlacementGroupFactory(self.trial_spec.bundles or [self.trial_spec.resources])
+        return tune.PlacementGroupFactory(self.spec.bundles or [self.spec.resources])
 
     def would_stop(self, reported: Mapping[str, Any]) -> bool:
         """Whether this report, if it were the next, would reach --stop."""
@@ -122,62 +116,60 @@ class RunningTrial:
 
         `refusal` is what to say if the cluster can never hold them.
         """
-        if bundles != self.trial_spec.bundles:
-            self.parting |= {"bundles": bundles, "refusal": refusal}
-            self._halted = True
-            raise Halt
+        if bundles != self.spec.bundles:
+            self._end_message |= {"bundles": bundles, "refusal": refusal}
+            self._ended = True
+            raise EndTrial
 
     def store(self, file: str, value: Any, label: str = "") -> bool:
         try:
             payload = shipping.dumps(value, self.namespace, label=label or "config")
         except NotSerializable as error:
-            self.parting.setdefault("notes", []).append(str(error))
+            self._end_message.setdefault("notes", []).append(str(error))
             return False
-        with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
-            payload_files.write(payload, spool)
-            spool.seek(0)
-            self._line.put(file, spool)
+        self._loop.put(file, functools.partial(payload_files.write, payload))
         return True
 
     def keep(self) -> None:
-        trial_spec, score = self.trial_spec, self.score
-        if score is None or not math.isfinite(score) or "bundles" in self.parting:
+        spec, score = self.spec, self.score
+        if score is None or not math.isfinite(score) or "bundles" in self._end_message:
             return
-        if trial_spec.bar is not None and (
-            score > trial_spec.bar if trial_spec.mode == "min" else score < trial_spec.bar
-        ):
+        worse = operator.gt if spec.mode == "min" else operator.lt
+        if spec.bar is not None and worse(score, spec.bar):
             return
         values = self.namespace | self.returned
-        for name in trial_spec.keep:
-            file = f"kept-{trial_spec.number}-{secrets.token_hex(4)}"
+        for name in spec.keep:
+            file = f"kept-{spec.number}-{secrets.token_hex(4)}"
             if name not in values:
                 note = f"`{name}` had not been assigned when the trial ended."
-                self.parting.setdefault("notes", []).append(note)
+                self._end_message.setdefault("notes", []).append(note)
             elif self.store(file, values[name], name):
-                self.parting.setdefault("kept", {})[name] = file
+                self._end_message.setdefault("kept", {})[name] = file
 
     def close(self) -> None:
-        self._halted = True
-        if self._scratch:
-            self._scratch.cleanup()
-        if self.parting:
-            self._line.tell("end", self.parting)
+        self._ended = True
+        self._cleanup.close()
+        if self._end_message:
+            self._loop.tell("end", self._end_message)
+
+    @functools.cached_property
+    def scratch(self) -> str:
+        """A folder that goes with this attempt."""
+        folder = tempfile.TemporaryDirectory(dir=scratch_directory("trials"))
+        return self._cleanup.enter_context(folder)
 
     def _has_reached_stop(self, flat: dict[str, Any]) -> bool:
         known = {"training_iteration": self.reports} | flat
-        for key, limit in self.trial_spec.stop.items():
-            falls = key == self.trial_spec.metric and self.trial_spec.mode == "min"
+        for key, limit in self.spec.stop.items():
+            falls = key == self.spec.metric and self.spec.mode == "min"
             value = metrics.number(known.get(key))
             if value is not None and (value <= limit if falls else value >= limit):
                 return True
         return flat.get("done") is True
 
     def _send_checkpoint(self, checkpoint: Any) -> str:
-        file = f"checkpoint-{self.trial_spec.number}-{secrets.token_hex(4)}.tar"
-        with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
-            checkpoints.archive(checkpoint, spool)
-            spool.seek(0)
-            self._line.put(file, spool)
+        file = f"checkpoint-{self.spec.number}-{secrets.token_hex(4)}.tar"
+        self._loop.put(file, functools.partial(checkpoints.archive, checkpoint))
         self._checkpoint_file = file
         return file
 
@@ -188,10 +180,8 @@ class RunningTrial:
     @contextlib.contextmanager
     def _fetched(self, file: str) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as spool:
-            self._line.get(file, spool)
+            self._loop.get(file, spool)
             if not spool.tell():
-                raise ObjectLost(
-                    f"{file} is missing from the folder of sweep `{self.trial_spec.sweep}`"
-                )
+                raise ObjectLost(f"{file} is missing from the folder of sweep `{self.spec.sweep}`")
             spool.seek(0)
             yield spool

@@ -2,11 +2,9 @@
 
 import ast
 
-from ipyray_runtime.engine import private_rllib
+from ipyray_runtime.engine import private_rllib, private_tune_session, rllib
 from ipyray_runtime.process_state import registrations
-from ipyray_runtime.sweeps import rllib
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
-from ipyray_runtime.sweeps.trials import current
 from ipyray_runtime.sweeps.trials.channel import WorkerLoopChannel
 from ipyray_runtime.sweeps.trials.harness import run_trial
 from ipyray_runtime.worker.context import RunContext
@@ -16,9 +14,9 @@ def run(context: RunContext) -> None:
     trial_spec = TrialSpec.decoded(context.part.trial_spec)
 
     def execute(tree: ast.Module) -> object:
-        value, trial = context.execute(tree), current.trial()
-        if rllib.is_config(value) and trial and trial.reports == trial_spec.reports:
-            from ipyray_runtime.sweeps.rllib.training import train
+        value, trial = context.execute(tree), private_tune_session.current()
+        if rllib.is_config(value) and trial.reports == trial_spec.reports:
+            from ipyray_runtime.sweeps.trials.rllib_training import train
 
             notebooks = context.visit.notebook_value(registrations.TUNE) if context.visit else None
             train(trial, value, private_rllib.env_creators(notebooks))

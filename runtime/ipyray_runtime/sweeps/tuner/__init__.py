@@ -2,19 +2,18 @@
 
 Two Tuners in one Ray job can run each other's code, so each gets a driver process of its own:
 
-    driver, book   in the sweep's loop: the journal, and the notebook's commands
-    harness        on a worker, for no CPU: gets the cell's inputs, starts the controller, relays
-    controller     that Ray driver: runs the cell, and then `fit()` under an `observer`
+    harness      on a worker, for no CPU: gets the cell's inputs, starts the controller, relays
+    controller   that Ray driver: runs the cell, and then `fit()` with our callback
 
-The controller sends these, as JSON, beside the "put" of trial_spec.py.
-`id` is Tune's name for a trial.
+The controller sends loop/tuner_driver.py these, as JSON, beside the "put" of trial_spec.py.
+`id` is Tune's name for a trial, and `outcome` has the fields of a TrialOutcome.
 
     began    {metric, mode, experiment, total, dimensions, ids}
-    trial    {id, config?, state?, error?, traceback?, checkpoint?}
+    trial    {id, config?, state?, outcome?, checkpoint?}
     report   {id, metrics, after?}     `after`: it went back to so many reports, by a checkpoint
     output   {id, text}
     waiting  {text}
-    ended    {finished, fault?}        `finished`: Tune has nothing left to run
+    ended    {finished, fault?, outcome?}   `finished`: Tune has nothing left to run
 
 It is sent {halt: true} and {stop: id}.
 """

@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ray.tune.registry import get_trainable_cls
+from cachetools import LRUCache, cachedmethod
 
 from ipyray_runtime import shipping
+from ipyray_runtime.engine import tune_trials
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.log import suppress
 from ipyray_runtime.sweeps import checkpoint as checkpoints
-from ipyray_runtime.sweeps import rllib
 from ipyray_runtime.sweeps.search_space import entries, space
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.store import payload_files
 from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
-from ipyray_runtime.sweeps.tuner.wire import Wire
+from ipyray_runtime.sweeps.tuner.channel import ControllerChannel
 
 _ABSENT = object()
 # Of what a trial has printed since the last look, so much of the end is kept.
@@ -27,16 +27,16 @@ _MOST_OUTPUT_BYTES = 200_000
 class TrialArtifacts:
     def __init__(
         self,
-        wire: Wire,
+        channel: ControllerChannel,
         namespace: dict[str, Any],
         param_space: dict[str, Any],
         creators: Mapping[str, bytes],
     ) -> None:
-        self._wire = wire
+        self._channel = channel
         self._namespace = namespace
         self._creators = creators
         self._domains: dict[str, Domain] = {}
-        self._stored: dict[str, bool] = {}
+        self._stored: LRUCache[str, bool] = LRUCache(1024)
         self._read: dict[Path, int] = {}
         template = space.adopt(param_space)
         space.substitute(template, self._domains.setdefault)
@@ -86,32 +86,21 @@ class TrialArtifacts:
         if trial.checkpoint is None:
             return ""
         file = f"checkpoint-{secrets.token_hex(8)}.tar"
-        try:
-            with trial.checkpoint.as_directory() as folder:
-                self._add_agent(trial, Path(folder))
-                whole = checkpoints.Checkpoint(folder)
-                self._wire.put(file, lambda into: checkpoints.archive(whole, into))
-        except FileNotFoundError:  # PBT lent it another trial's, which Tune has since deleted.
-            return ""
-        return file
+        # PBT may have lent it another trial's, which Tune has since deleted.
+        with suppress(FileNotFoundError), trial.checkpoint.as_directory() as folder:
+            tune_trials.save_agent(trial, Path(folder), self._creators)
+            whole = checkpoints.Checkpoint(folder)
+            self._channel.put(file, lambda into: checkpoints.archive(whole, into))
+            return file
+        return ""
 
-    def _add_agent(self, trial: Any, folder: Path) -> None:
-        if rllib.config_class() and hasattr(
-            get_trainable_cls(trial.trainable_name), "get_default_config"
-        ):
-            from ipyray_runtime.sweeps.rllib import agent, environments
-
-            env = environments.self_contained(trial.config.get("env"), self._creators)
-            agent.Agent(env, trial.config.get("env_config") or {}).save(folder)
-
+    @cachedmethod(lambda self: self._stored, key=lambda self, file, value: file)
     def _store(self, file: str, value: Any) -> bool:
-        if file not in self._stored:
-            self._stored[file] = False
-            with suppress(NotSerializable):
-                payload = shipping.dumps(value, self._namespace, label="config")
-                self._wire.put(file, lambda into: payload_files.write(payload, into))
-                self._stored[file] = True
-        return self._stored[file]
+        with suppress(NotSerializable):
+            payload = shipping.dumps(value, self._namespace, label="config")
+            self._channel.put(file, lambda into: payload_files.write(payload, into))
+            return True
+        return False
 
 
 def _at(node: Any, path: str) -> Any:

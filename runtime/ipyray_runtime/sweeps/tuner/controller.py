@@ -3,29 +3,24 @@
 import ast
 import logging
 import os
+import pickle
+import socket
 import sys
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import ray
-
-from ipyray_runtime import process_state, shipping
-from ipyray_runtime.engine import private_rllib
+from ipyray_runtime import log, process_state, shipping
+from ipyray_runtime.engine import private_rllib, tuner_job
 from ipyray_runtime.errors import IpyrayError, SweepFailed
 from ipyray_runtime.process_state import registrations
 from ipyray_runtime.process_state.pieces import restore
-from ipyray_runtime.sweeps.tuner.harness import Handover
-from ipyray_runtime.sweeps.tuner.wire import Wire
+from ipyray_runtime.protocol import framing
+from ipyray_runtime.protocol.faults import to_fault
+from ipyray_runtime.scratch import scratch_directory
+from ipyray_runtime.sweeps.tuner.channel import ControllerChannel
+from ipyray_runtime.sweeps.tuner.harness import ControllerInputs
 from ipyray_runtime.tracebacks import describe
 from ipyray_runtime.worker import calls, shell
-
-_DEFAULTS = {
-    # A report without the metric would end the whole experiment.
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    # The newer output prints its tables even with verbose=0.
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
 
 
 class Interrupted(BaseException):
@@ -33,51 +28,45 @@ class Interrupted(BaseException):
 
 
 def main(descriptor: int) -> None:
-    pipe = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
-    handover: Handover = pipe.recv()
-    wire, namespace = Wire(pipe), shell.main_namespace()
+    connection = socket.socket(fileno=descriptor)
+    connection.set_inheritable(False)
+    given: ControllerInputs = pickle.loads(framing.receive(connection))
+    # Not to stderr, which is the cell's. A node that lacks the run's folder uses its own disk.
+    folder = Path(given.experiment["folder"])
+    folder = folder if folder.is_dir() else Path(scratch_directory("trials"))
+    log.send_to(logging.FileHandler(folder / "controller.log"))
+    channel, namespace = ControllerChannel(connection), shell.main_namespace()
     ending: dict[str, Any] = {"finished": False}
     try:
-        _run(handover, wire, namespace)
-        ending["finished"] = True
-    except Interrupted:
-        pass
+        with log.suppress(Interrupted):
+            _run(given, channel, namespace)
+            ending["finished"] = True
     except IpyrayError as error:
-        ending["fault"] = [type(error).__name__, str(error)]
+        ending["fault"] = {"error": to_fault(error).error, "message": str(error)}
     except BaseException as error:
         told = describe.describe(error, namespace, variables=False)
-        problem = f"its cell raised {told.type_name}: {told.message}\n\n{told.traceback}"
-        ending["fault"] = [SweepFailed.__name__, problem.rstrip()]
+        said = f"its cell raised {told.type_name}: {told.message}\n\n{told.traceback}"
+        ending["fault"] = {"error": SweepFailed.__name__, "message": said.rstrip()}
+        raised = {"kind": "raised", "error_class": told.type_name, "message": told.message}
+        ending["outcome"] = raised
     sys.stdout.flush()
-    wire.tell("ended", **ending)
-    ray.shutdown()
+    channel.tell("ended", **ending)
+    tuner_job.disconnect()
     os._exit(0)  # A thread of the user's must not keep it.
 
 
-def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    ray.init(
-        handover.address,
-        runtime_env=handover.runtime_env,
-        log_to_driver=False,
-        logging_level=logging.ERROR,
-    )
+def _run(given: ControllerInputs, channel: ControllerChannel, namespace: dict[str, Any]) -> None:
+    tuner_job.connect(given.connection)
     private_rllib.forget_registrations()
-    place = process_state.enter(
-        restore(handover.process_state), namespace, cpus=1, seed=handover.seed
-    )
+    place = process_state.enter(restore(given.process_state), namespace, cpus=1, seed=given.seed)
     with calls.serving(), place as visit:
-        from ray import tune
-
+        # Ray Tune reads the environment as it is imported.
         from ipyray_runtime.engine import private_tuner
         from ipyray_runtime.sweeps.tuner.experiment import fit
 
-        namespace |= shipping.loads(restore(handover.inputs), namespace)
-        namespace["tune"] = tune
-        if Path(handover.trial_spec["folder"]).is_dir():
-            private_tuner.store_by_default_in(Path(handover.trial_spec["folder"], "tune"))
+        namespace |= shipping.loads(restore(given.inputs), namespace)
+        if Path(given.experiment["folder"]).is_dir():
+            private_tuner.store_by_default_in(Path(given.experiment["folder"], "tune"))
         fitted: list[Any] = []
 
         def fit_once(tuner: Any) -> Any:
@@ -85,24 +74,22 @@ def _run(handover: Handover, wire: Wire, namespace: dict[str, Any]) -> None:
                 raise SweepFailed("a --tuner cell runs one Tuner, and this one calls fit() twice")
             fitted.append(tuner)
             creators = private_rllib.env_creators(visit.notebook_value(registrations.TUNE))
-            results = fit(tuner, handover.trial_spec, wire, namespace, creators)
+            results = fit(tuner, given.experiment, channel, namespace, creators)
             if results is None:
                 raise Interrupted
             return results
 
-        # Existing code ends in `results = tuner.fit()`, and may well call `ray.init()`.
-        tune.Tuner.fit = fit_once
-        ray.init = lambda *_, **__: None
-        last = shell.run_cell(handover.source, handover.filename, namespace)
+        namespace["tune"] = tune = private_tuner.replace_fit(fit_once)
+        last = shell.run_cell(given.source, given.filename, namespace)
         if not fitted:
-            fit_once(_tuner_of(last, handover.source, namespace))
+            fit_once(_tuner_of(last, given.source, namespace, tune.Tuner))
 
 
-def _tuner_of(value: object, source: str, namespace: dict[str, Any]) -> Any:
+def _tuner_of(value: object, source: str, namespace: dict[str, Any], kind: type) -> Any:
     match ast.parse(source).body:
         case [*_, ast.Assign(targets=[ast.Name(id=name), *_])]:
             value = namespace[name]
-    if not isinstance(value, sys.modules["ray.tune"].Tuner):
+    if not isinstance(value, kind):
         what = "no value" if value is None else f"a {type(value).__name__}"
         raise SweepFailed(f"a --tuner cell must end in a ray.tune.Tuner, and this ends in {what}")
     return value

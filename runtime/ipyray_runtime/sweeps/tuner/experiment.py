@@ -4,21 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ray import tune
-
-from ipyray_runtime.engine import private_tuner
+from ipyray_runtime.engine import private_tuner, tune_trials
 from ipyray_runtime.errors import SweepFailed
 from ipyray_runtime.sweeps.search_space import space
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.tuner.artifacts import TrialArtifacts
 from ipyray_runtime.sweeps.tuner.callback import TunerCallback
-from ipyray_runtime.sweeps.tuner.wire import Wire
+from ipyray_runtime.sweeps.tuner.channel import ControllerChannel
 
 
 def fit(
     tuner: Any,
-    trial_spec: dict[str, Any],
-    wire: Wire,
+    experiment: dict[str, Any],
+    channel: ControllerChannel,
     namespace: dict[str, Any],
     creators: Mapping[str, bytes],
 ) -> Any:
@@ -28,36 +26,33 @@ def fit(
         raise SweepFailed(
             "a Tuner loses its trainable when it is sent anywhere: build it in the --tuner cell"
         )
-    metric, mode = _goal(parts.tune_config, trial_spec)
+    metric, mode = _goal(parts.tune_config, experiment)
     parts.param_space.update(_in_rays_ranges(parts.param_space))
     run_config = parts.run_config
     run_config.verbose = 0  # The sweep's table takes the place of Tune's.
     run_config.log_to_file = run_config.log_to_file or "output.log"
-    if Path(run_config.storage_path).parent == Path(trial_spec["folder"]):
-        run_config.name = Path(trial_spec["folder"]).name
-    if trial_spec["experiment"]:
-        run_config.name = trial_spec["experiment"]
+    if Path(run_config.storage_path).parent == Path(experiment["folder"]):
+        run_config.name = Path(experiment["folder"]).name
+    if experiment["name"]:
+        run_config.name = experiment["name"]
         private_tuner.continue_if_saved(tuner)
-    artifacts = TrialArtifacts(wire, namespace, parts.param_space, creators)
+    artifacts = TrialArtifacts(channel, namespace, parts.param_space, creators)
     opening = {"metric": metric, "mode": mode, "experiment": run_config.name}
-    observer = TunerCallback(
-        wire, artifacts, opening, set(trial_spec["finished"]), parts.tune_config
-    )
-    run_config.callbacks = [*(run_config.callbacks or ()), observer]
-    results = private_tuner.fit(tuner, observer)
-    observer.flush()
-    return None if observer.halted else results
+    endless = parts.tune_config.num_samples == -1
+    callback = TunerCallback(channel, artifacts, opening, set(experiment["finished"]), endless)
+    run_config.callbacks = [*(run_config.callbacks or ()), callback]
+    results = private_tuner.fit(tuner, callback)
+    callback.flush()
+    return None if callback.halted else results
 
 
-def _goal(tune_config: Any, trial_spec: dict[str, Any]) -> tuple[str, str]:
+def _goal(tune_config: Any, experiment: dict[str, Any]) -> tuple[str, str]:
     """The flags first, then wherever Tune's own documentation lets a user put them."""
     helpers = [tune_config.scheduler, tune_config.search_alg]
     goal = []
     for key, example in (("metric", "loss"), ("mode", "min")):
         own = [getattr(holder, key, None) for holder in (tune_config, *helpers)]
-        value = next(
-            (each for each in (trial_spec[key], *own) if each and isinstance(each, str)), None
-        )
+        value = next((it for it in (experiment[key], *own) if it and isinstance(it, str)), None)
         if value is None:
             raise SweepFailed(
                 f"its Tuner names no {key}, so trials cannot be ranked. Add a flag such as "
@@ -80,10 +75,7 @@ def _in_rays_ranges(node: Any) -> Any:
 
 def _rays(domain: Domain) -> Any:
     if domain.function:
-        return tune.sample_from(lambda config: space.call(domain, config))
+        return tune_trials.domain("sample_from", [lambda config: space.call(domain, config)])
     if domain.listed:
-        return tune.choice(_in_rays_ranges(list(domain.choices)))
-    stem = {"float": "uniform", "int": "randint", "normal": "randn"}[domain.kind]
-    steps = [] if domain.q is None else [domain.q]
-    make = getattr(tune, "q" * len(steps) + "log" * domain.log + stem)
-    return make(domain.lower, domain.upper, *steps)
+        return tune_trials.domain("choice", [_in_rays_ranges(list(domain.choices))])
+    return tune_trials.domain(*domain.as_call())

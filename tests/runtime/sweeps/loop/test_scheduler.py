@@ -7,11 +7,10 @@ import pytest
 import torch
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.sweeps.loop.failures import TrialOutcome
 from ipyray_runtime.sweeps.loop.scheduler import (
     GRACE_SECONDS,
     RETRIES_AFTER_DEATH,
-    Orders,
-    TrialOutcome,
 )
 from ipyray_runtime.sweeps.store import retention
 
@@ -108,9 +107,9 @@ def test_a_trial_that_ignores_its_pruning_is_cancelled(rig):
     scheduler.started(0, 0)
     assert not scheduler.reported(0, {"metrics": {"loss": 1}, "final": False}, 0)
     scheduler.advance(GRACE_SECONDS - 1)
-    assert (scheduler.orders, swept.states) == (Orders(), ["running"])
+    assert (scheduler.take_decisions(), swept.states) == (([], []), ["running"])
     scheduler.advance(GRACE_SECONDS)
-    assert scheduler.orders.cancel == [0]
+    assert scheduler.take_decisions() == ([], [0])
     scheduler.ended(0, TrialOutcome("cancelled"), GRACE_SECONDS)
     assert swept.states == ["pruned"]
 
@@ -195,7 +194,7 @@ def test_steering(rig):
     assert (swept.run_state.status.state, swept.states[running]) == ("paused", "paused")
     scheduler.add(2)
     by_hand = scheduler.enqueue({"x": -3})
-    scheduler.stop_trial(running)
+    scheduler.stop_trial(swept.run_state.trials[running])
     with pytest.raises(IpyrayError, match="did you mean `x`"):
         scheduler.enqueue({"xx": 0})
     swept.round()
@@ -255,7 +254,7 @@ def test_a_sampler_that_runs_out_ends_the_sweep(rig):
 
 
 def test_a_trial_starts_again_with_the_bundles_that_it_needs(rig):
-    source = "from ipyray_runtime.sweeps.trials import current\n"
-    source += "current.trial().reserve([{'CPU': 1}] * 2)\n1"
+    source = "from ipyray_runtime.engine.private_tune_session import current\n"
+    source += "current().reserve([{'CPU': 1}] * 2)\n1"
     swept = rig(source, samples=2).finish()
     assert (swept.states, swept.run_state.status.bundles) == (["done"] * 2, [{"CPU": 1}] * 2)

@@ -1,4 +1,4 @@
-from ipyray_runtime.sweeps.rllib.results import Digest
+from ipyray_runtime.sweeps.rllib_results import ResultSummarizer
 from ipyray_runtime.sweeps.store import tables
 from ipyray_runtime.sweeps.store.run_state import RunState
 from ipyray_runtime.sweeps.store.runs import Manifest
@@ -15,7 +15,7 @@ def test_the_score_comes_first_and_then_the_first_reported():
 
 
 def test_runner_health_is_a_column_whatever_the_metric():
-    report = Digest([]).of({"env_runners": {"episode_return_mean": 9}}, runners=2)
+    report = ResultSummarizer([]).of({"env_runners": {"episode_return_mean": 9}}, runners=2)
     health = ["healthy_runners", "runner_restarts"]
     assert set(columns_after("episode_return_mean", report)) == set(report)
     assert columns_after("evaluation/return", report)[:3] == ["evaluation/return", *health]

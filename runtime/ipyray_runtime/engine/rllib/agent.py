@@ -1,6 +1,7 @@
 """A trained agent, away from its algorithm. None of this starts Ray or connects to it."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,8 +18,8 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from ipyray_runtime.engine import private_rllib
+from ipyray_runtime.engine.rllib import AGENT_FILE, environments
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps.rllib import AGENT_FILE, environments
 
 # A policy that is never reset forgets all but the last few steps this often.
 _MOST_STEPS = 1000
@@ -40,7 +41,7 @@ class Agent:
             raise IpyrayError("it was trained without an environment: pass one as env=")
         return environments.make(self._env, {**self._env_config, **changes})
 
-    def policy(self, checkpoint: Path, explore: bool) -> "Policy":
+    def policy(self, checkpoint: Path, explore: bool) -> "RllibPolicy":
         modules = checkpoint / "learner_group" / "learner" / "rl_module"
         if not modules.is_dir():
             raise IpyrayError(
@@ -60,7 +61,7 @@ class Agent:
         inward = EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector")
         outward = ModuleToEnvPipeline.from_checkpoint(runner / "module_to_env_connector")
         private_rllib.freeze_filters(inward)
-        return Policy(module.eval(), inward, outward, explore)
+        return RllibPolicy(module.eval(), inward, outward, explore)
 
 
 @contextlib.contextmanager
@@ -75,7 +76,7 @@ def _without_rllibs_warnings() -> Iterator[None]:
         logger.setLevel(earlier)
 
 
-class Policy:
+class RllibPolicy:
     """Call it with an observation, and it gives an action that the environment takes as it is.
 
     A policy with a memory, such as an LSTM, needs `reset()` before each episode.
@@ -112,11 +113,8 @@ class Policy:
         shared["shared_data"] = {}
         batch = self._inward(batch={}, **shared)
         # `t` is so late that a schedule of exploration has reached its end.
-        out = (
-            module.forward_exploration(batch, t=2**53)
-            if explore
-            else module.forward_inference(batch)
-        )
+        exploring = functools.partial(module.forward_exploration, t=2**53)
+        out = exploring(batch) if explore else module.forward_inference(batch)
         self._last = {key: each[0] for key, each in self._outward(batch=out, **shared).items()}
         action = self._last.pop(Columns.ACTIONS_FOR_ENV, self._last[Columns.ACTIONS])
         return action.item() if getattr(action, "shape", None) == () else action

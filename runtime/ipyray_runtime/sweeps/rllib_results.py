@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ipyray_runtime.engine.rllib import METRIC
 from ipyray_runtime.errors import ActorDied
 from ipyray_runtime.sweeps import metrics
-from ipyray_runtime.sweeps.rllib import METRIC
 
 LENGTH = "episode_len_mean"
 STEPS = "env_steps"
@@ -20,7 +20,7 @@ _ALIASES = {"timesteps_total": STEPS}
 # These parts of a result may begin only after many iterations.
 _LATE = ("evaluation/", "learners/", "info/")
 # A runner takes many seconds to restart, and meanwhile iterations end at once with no steps.
-_MOST_VAIN_RESTARTS = 2
+_MOST_RESTARTS = 2
 _MOST_IDLE_SECONDS = 600
 
 
@@ -28,7 +28,7 @@ def is_rllibs(result: Mapping[str, Any]) -> bool:
     return "env_runners" in result or "num_env_steps_sampled_lifetime" in result
 
 
-class Digest:
+class ResultSummarizer:
     """Follows one algorithm. `wanted`: more keys to keep, such as those of --metric and --stop."""
 
     def __init__(self, wanted: Iterable[str], steps: float | None = 0) -> None:
@@ -45,11 +45,9 @@ class Digest:
         found = dict(_numbers(result, ""))
         steps = found.get("num_env_steps_sampled_lifetime", self._steps or 0)
         fresh = math.nan if self._steps is None else steps - self._steps
-        restarts = found.get(
-            "fault_tolerance/num_remote_worker_restarts", found.get("num_remote_worker_restarts", 0)
-        )
-        alive = found.get(
-            "fault_tolerance/num_healthy_workers", found.get("num_healthy_workers", 0)
+        restarts, alive = (
+            found.get(f"fault_tolerance/{key}", found.get(key, 0))
+            for key in ("num_remote_worker_restarts", "num_healthy_workers")
         )
         # RLlib counts after it has replaced the dead, so its own figure would hide a death.
         healthy = max(0, min(alive, runners - max(0, restarts - self._restarts)))
@@ -78,8 +76,8 @@ class Digest:
 
     def check(self, runners: int) -> None:
         """Raise if the last result shows that training would never reach its end."""
-        vain = self._restarts - self._restarts_when_sampling
-        if vain >= _MOST_VAIN_RESTARTS * max(runners, 1) or self._idle_seconds > _MOST_IDLE_SECONDS:
+        restarts = self._restarts - self._restarts_when_sampling
+        if restarts >= _MOST_RESTARTS * max(runners, 1) or self._idle_seconds > _MOST_IDLE_SECONDS:
             raise ActorDied(
                 "its runners keep failing, and sample nothing; with num_env_runners=0 the "
                 "environment runs in the trial itself."

@@ -1,4 +1,4 @@
-"""The bridge to RLlib. This module and `results` import neither RLlib nor Ray."""
+"""The calls into RLlib. This module itself imports none of Ray, so the kernel can use it."""
 
 import sys
 
