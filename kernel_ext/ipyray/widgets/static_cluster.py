@@ -7,10 +7,11 @@ from typing import Literal, cast
 from ipyray.widgets import figures
 from ipyray.widgets.static_view import StaticView, Table
 from ipyray_runtime.protocol.rows import (
+    NODE_GAUGES,
     ActorRow,
     ClusterRow,
+    Gauge,
     IncidentRow,
-    NodeRow,
     ObjectRow,
     Owner,
     Row,
@@ -25,6 +26,11 @@ TABLES: dict[Section, tuple[str, ...]] = {
     "memory": ("nodes", "objects", "ray_objects"),
 }
 _MAX_ROWS = 50
+_UNITS: dict[str, Callable[[float], str]] = {
+    "percent": "{:.0f}%".format,
+    "bytes": figures.size,
+    "count": "{:,}".format,
+}
 
 
 def cluster_static_views(rows: Rows, sections: Sequence[Section]) -> list[StaticView]:
@@ -36,44 +42,33 @@ def cluster_static_views(rows: Rows, sections: Sequence[Section]) -> list[Static
     ]
     title = f"Cluster {cluster['name']}: {cluster['state']}, as of {figures.moment(time.time())}"
     head = StaticView(title, [f"Reserved: {', '.join(reserved)}"] if reserved else [])
-    return [
-        head,
-        *(static_view for section in sections for static_view in _SECTIONS[section](rows)),
-    ]
+    return [head, *(view for section in sections for view in _SECTIONS[section](rows))]
 
 
 def _nodes(rows: Rows) -> list[StaticView]:
     nodes = _by_name(rows)
     has_gpu = any(node["resources"].get("GPU") for node in nodes)
+    gauges = [gauge for gauge in NODE_GAUGES if gauge.title != "GPU" or has_gpu]
 
-    def row(node: NodeRow) -> list[str]:
-        def processor(name: str, percent: float | None) -> str:
-            busy = None if percent is None else f"{percent:.0f}%"
-            return _share(busy, figures.short(node["resources"].get(name, 0)))
-
-        memory, files, limit = node["memory_used"], node["open_files"], node["open_files_limit"]
-        gauges = [
-            processor("CPU", node["cpu_percent"]),
-            *([processor("GPU", node["gpu_percent"])] if has_gpu else []),
-            _share(
-                None if memory is None else figures.size(memory), figures.size(node["memory_total"])
-            ),
-            _share(
-                None if files is None else f"{files:,}", f"{limit:,}" if limit else figures.NONE
-            ),
-        ]
-        shown = [figures.NONE] * len(gauges) if node["state"] == "dead" else gauges
+    def row(node: Row) -> list[str]:
+        shown = (_gauge(node, gauge) for gauge in gauges)
         heard = time.strftime("%H:%M:%S", time.localtime(node["last_heard"]))
         return [node["name"], node["state"], *shown, heard, node["cause"]]
 
     causes = "cause" if any(node["cause"] for node in nodes) else ""
-    gpu = ["GPU"] if has_gpu else []
-    header = ["node", "state", "CPU", *gpu, "memory", "open files", "last heard", causes]
-    troubled_first = sorted(nodes, key=lambda node: node["state"] == "alive")
-    table = Table(
-        header, [row(node) for node in troubled_first[:_MAX_ROWS]], len(nodes), wordy=True
-    )
+    header = ["node", "state", *(gauge.title for gauge in gauges), "last heard", causes]
+    nodes.sort(key=lambda node: node["state"] == "alive")
+    table = Table(header, [row(node) for node in nodes[:_MAX_ROWS]], len(nodes), wordy=True)
     return [StaticView("Nodes", table=table)]
+
+
+def _gauge(node: Row, gauge: Gauge) -> str:
+    used, limit, spell = node.get(gauge.field), node.get(gauge.limit), _UNITS[gauge.unit]
+    if used is None or node["state"] == "dead":
+        return figures.NONE
+    if gauge.title in ("CPU", "GPU"):
+        return f"{spell(used)} of {figures.short(node['resources'].get(gauge.title, 0))}"
+    return f"{spell(used)} of {spell(limit)}" if limit else spell(used)
 
 
 def _actors(rows: Rows) -> list[StaticView]:
@@ -116,13 +111,11 @@ def _actors(rows: Rows) -> list[StaticView]:
 def _memory(rows: Rows) -> list[StaticView]:
     nodes = [node for node in _by_name(rows) if node["state"] != "dead"]
     nodes.sort(key=lambda node: -(node["store_used"] or 0))
-    stores = [
-        [
-            node["name"],
-            *map(figures.size, (node["store_used"], node["store_total"], node["spilled"])),
-        ]
-        for node in nodes[:_MAX_ROWS]
+    sizes = ("store_used", "store_total", "spilled")
+    used = [
+        [node["name"], *(figures.size(node[key]) for key in sizes)] for node in nodes[:_MAX_ROWS]
     ]
+    stores = Table(["node", "used", "of", "spilled"], used, len(nodes))
     values = cast(list[ObjectRow], [*rows["objects"], *rows["ray_objects"]])
     values.sort(key=lambda value: -value["size"])
     largest = [
@@ -136,9 +129,7 @@ def _memory(rows: Rows) -> list[StaticView]:
         for value in values[:_MAX_ROWS]
     ]
     return [
-        StaticView(
-            "Object store", table=Table(["node", "used", "of", "spilled"], stores, len(nodes))
-        ),
+        StaticView("Object store", table=stores),
         StaticView(
             "Largest values",
             [] if values else ["The store holds no values."],
@@ -154,13 +145,9 @@ _SECTIONS: dict[Section, Callable[[Rows], list[StaticView]]] = {
 }
 
 
-def _by_name(rows: Rows) -> list[NodeRow]:
+def _by_name(rows: Rows) -> list[Row]:
     # By length first, so that worker-2 comes before worker-10.
-    return sorted(cast(Sequence[NodeRow], rows["nodes"]), key=lambda n: (len(n["name"]), n["name"]))
-
-
-def _share(used: str | None, total: str) -> str:
-    return figures.NONE if used is None else used if total == figures.NONE else f"{used} of {total}"
+    return sorted(rows["nodes"], key=lambda node: (len(node["name"]), node["name"]))
 
 
 def _cell(owner: Owner | None) -> str:

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import type { NodeRow, Readings } from "../data/rows";
+import type { NodeRow, SampleRow } from "../data/rows";
 import { Figures } from "../ui/Figures";
 import { ago, bytes, clock, NONE, number, percent, short } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
@@ -11,8 +11,10 @@ import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
 import { type History, useHistory, useNodes } from "./history";
 
+type Figure = keyof SampleRow & keyof NodeRow;
+
 interface Gauge {
-  field: keyof Readings;
+  field: Figure;
   title: string;
   limit(node: NodeRow): number | null;
   value(amount: number | null): string;
@@ -22,7 +24,7 @@ interface Gauge {
 }
 
 const amount = (value: number | null) => (value === null ? NONE : number(value));
-const processor = (title: "CPU" | "GPU", field: keyof Readings): Gauge => ({
+const processor = (title: "CPU" | "GPU", field: Figure): Gauge => ({
   field,
   title,
   limit: () => 100,
@@ -30,25 +32,19 @@ const processor = (title: "CPU" | "GPU", field: keyof Readings): Gauge => ({
   outOf: ({ resources }) => (resources[title] ? `of ${short(resources[title])}` : ""),
   alarm: false,
 });
+const limited = (title: string, field: Figure, value: Gauge["value"], limit: Gauge["limit"]) => ({
+  field,
+  title,
+  limit,
+  value,
+  outOf: (node: NodeRow) => (limit(node) ? `of ${value(limit(node))}` : ""),
+  alarm: true,
+});
 const GAUGES: Gauge[] = [
   processor("CPU", "cpu_percent"),
-  {
-    field: "memory_used",
-    title: "memory",
-    limit: (node) => node.memory_total,
-    value: bytes,
-    outOf: (node) => (node.memory_total ? `of ${bytes(node.memory_total)}` : ""),
-    alarm: true,
-  },
+  limited("memory", "memory_used", bytes, (node) => node.memory_total),
   processor("GPU", "gpu_percent"),
-  {
-    field: "open_files",
-    title: "open files",
-    limit: (node) => node.open_files_limit,
-    value: amount,
-    outOf: (node) => (node.open_files_limit ? `of ${amount(node.open_files_limit)}` : ""),
-    alarm: true,
-  },
+  limited("open files", "open_files", amount, (node) => node.open_files_limit),
 ];
 const NEAR_LIMIT = 0.85;
 

@@ -1,7 +1,7 @@
 """Looks at a node on another machine through Ray's agent there, which needs no dashboard.
 
 A probe actor of ours would keep an autoscaler from ever finding the node idle, and would die
-with the raylet whose last words it was to read. The agent publishes them as it goes.
+with the raylet whose last log lines it was to read. The agent publishes them as it goes.
 """
 
 import json
@@ -12,17 +12,21 @@ from typing import Any
 import grpc
 from ray.core.generated import reporter_pb2, reporter_pb2_grpc
 
+from ipyray_runtime.engine.private_machine import READ_BYTES, ProcessUse, Usage, reported_usage
 from ipyray_runtime.engine.private_probes import TIMEOUT, answer, no_answer, open_channel
 from ipyray_runtime.log import suppress
 from ipyray_runtime.record.events import Frame
-from ipyray_runtime.record.facts import NoAnswer, NodeFacts, ProcessUse, Usage
+from ipyray_runtime.record.facts import NoAnswer, NodeFacts
 from ipyray_runtime.record.logs import TAIL_BYTES, last_lines, spied_stacks
 
 _REPORT_LIFETIME = 20.0
-_READ_BYTES = 2**20
 
 
 class AgentMachine:
+    """Has the methods of `LocalMachine`, which describes them."""
+
+    memory_threshold: float | None = None
+
     def __init__(self, node: NodeFacts) -> None:
         self._channel = open_channel(node.address, node.agent_port) if node.agent_port > 0 else None
         self._report = ""
@@ -35,20 +39,20 @@ class AgentMachine:
 
     async def usage(self, pids: list[int]) -> Usage:
         if self._report:
-            self._usage, self._report = _usage(json.loads(self._report)), ""
+            self._usage, self._report = reported_usage(json.loads(self._report)), ""
         if self._usage is None or time.monotonic() - self._reported > _REPORT_LIFETIME:
             self._agent()
             raise NoAnswer("Ray's agent on the node has not reported lately")
         return self._usage
 
     async def read(self, name: str, offset: int) -> bytes:
-        return await self._stream(name, _READ_BYTES, lines=-1, start_offset=offset)
+        return await self._stream(name, lines=-1, start_offset=offset)
 
     async def tail(self, pattern: str) -> str:
         logs = reporter_pb2_grpc.LogServiceStub(self._agent())
         request = reporter_pb2.ListLogsRequest(glob_filter=pattern)
         names = (await answer(logs.ListLogs(request, timeout=TIMEOUT))).log_files
-        tails = [await self._stream(name, _READ_BYTES, lines=400) for name in sorted(names)[:8]]
+        tails = [await self._stream(name, lines=400) for name in sorted(names)[:8]]
         return "\n".join(tail[-TAIL_BYTES:].decode(errors="replace") for tail in tails)
 
     async def raylet_log(self) -> tuple[str, tuple[str, ...]]:
@@ -76,9 +80,6 @@ class AgentMachine:
     def process(self, pid: int) -> ProcessUse | None:
         return self._usage.processes.get(pid) if self._usage else None
 
-    def memory_threshold(self) -> float | None:
-        return None
-
     async def close(self) -> None:
         if self._channel:
             await self._channel.close()
@@ -95,39 +96,17 @@ class AgentMachine:
             raise NoAnswer("the node runs no Ray agent; install ray[default] there")
         return self._channel
 
-    async def _stream(self, name: str, limit: int, **span: int) -> bytes:
+    async def _stream(self, name: str, **span: int) -> bytes:
         logs = reporter_pb2_grpc.LogServiceStub(self._agent())
-        call = logs.StreamLog(
-            reporter_pb2.StreamLogRequest(log_file_name=name, **span), timeout=TIMEOUT
-        )
+        request = reporter_pb2.StreamLogRequest(log_file_name=name, **span)
+        call = logs.StreamLog(request, timeout=TIMEOUT)
         data = b""
         try:
             async for reply in call:
                 data += reply.data
-                if len(data) >= limit:
+                if len(data) >= READ_BYTES:
                     call.cancel()
                     break
         except grpc.RpcError as error:
             raise no_answer(error) from None
         return data
-
-
-def _usage(report: dict[str, Any]) -> Usage:
-    total, _available, _percent, used = report["mem"]
-    raylet = report["raylet"] or {}
-    gpus = [
-        gpu["utilizationGpu"] for gpu in report["gpus"] if gpu.get("utilizationGpu") is not None
-    ]
-    return Usage(
-        cpu_percent=report["cpu"],
-        gpu_percent=sum(gpus) / len(gpus) if gpus else None,
-        memory_used=int(used),
-        memory_total=int(total),
-        raylet_pid=raylet.get("pid", 0),
-        raylet_cpu_percent=raylet.get("cpuPercent"),
-        processes={
-            process["pid"]: ProcessUse(int(process["memoryInfo"]["rss"]), process["numFds"], None)
-            for process in (*report["workers"], raylet)
-            if process.get("memoryInfo")
-        },
-    )

@@ -1,4 +1,4 @@
-"""Looks directly at a node whose raylet runs on the gateway's own machine."""
+"""A node's usage, and a direct look at a node whose raylet runs on the gateway's own machine."""
 
 import asyncio
 import functools
@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 from ray._common.utils import get_system_memory
@@ -14,23 +15,65 @@ from ray._private.utils import get_used_memory
 
 from ipyray_runtime.log import suppress
 from ipyray_runtime.record.events import Frame
-from ipyray_runtime.record.facts import NoAnswer, NodeFacts, ProcessUse, Usage
+from ipyray_runtime.record.facts import NoAnswer, NodeFacts
 from ipyray_runtime.record.logs import last_lines, read_tail, spied_stacks
+from ipyray_runtime.record.probe_log import may_fail
 
-_READ_BYTES = 2**20
+READ_BYTES = 2**20
 _SPY_SECONDS = 5
 
 
+class ProcessUse(NamedTuple):
+    memory: int
+    open_files: int | None
+    open_files_limit: int | None
+
+
+class Usage(NamedTuple):
+    """A field that `events.Sample` has too goes into the samples."""
+
+    cpu_percent: float | None
+    gpu_percent: float | None
+    memory_used: int
+    memory_total: int
+    raylet_pid: int
+    raylet_cpu_percent: float | None
+    processes: dict[int, ProcessUse]  # the raylet and its workers, by pid
+
+
+def reported_usage(report: dict[str, Any]) -> Usage:
+    """From the report of Ray's agent on another machine."""
+    total, _available, _percent, used = report["mem"]
+    raylet = report["raylet"] or {}
+    loads = [gpu.get("utilizationGpu") for gpu in report["gpus"]]
+    return Usage(
+        cpu_percent=report["cpu"],
+        gpu_percent=_mean([load for load in loads if load is not None]),
+        memory_used=int(used),
+        memory_total=int(total),
+        raylet_pid=raylet.get("pid", 0),
+        raylet_cpu_percent=raylet.get("cpuPercent"),
+        processes={
+            process["pid"]: ProcessUse(int(process["memoryInfo"]["rss"]), process["numFds"], None)
+            for process in (*report["workers"], raylet)
+            if process.get("memoryInfo")
+        },
+    )
+
+
 class LocalMachine:
+    """A node's processes and logs. Its coroutines raise `NoAnswer`."""
+
     def __init__(self, raylet: psutil.Process, flags: dict[str, str], has_gpus: bool) -> None:
         self._raylet = raylet
         self._logs = Path(flags["session_dir"], "logs")
         self._raylet_logs = [Path(flags[f"{name}_filepath"]) for name in ("stderr", "stdout")]
         self._has_gpus = has_gpus
         self._cpu_times = psutil.cpu_times()
-        self._threshold = None
-        with suppress(psutil.Error, KeyError, ValueError):
-            self._threshold = float(raylet.environ()["RAY_memory_usage_threshold"])
+        self.memory_threshold: float | None = None  # Ray's, if the raylet's environment sets it
+        with suppress(psutil.Error, ValueError):
+            if threshold := raylet.environ().get("RAY_memory_usage_threshold"):
+                self.memory_threshold = float(threshold)
 
     @classmethod
     def find(cls, node: NodeFacts) -> "LocalMachine | None":
@@ -48,14 +91,16 @@ class LocalMachine:
         return await asyncio.to_thread(self._usage, pids)
 
     async def read(self, name: str, offset: int) -> bytes:
-        try:
-            with (self._logs / name).open("rb") as log:
-                log.seek(offset)
-                return log.read(_READ_BYTES)
-        except FileNotFoundError:
+        """A log, from `offset` on; nothing if there is no such file."""
+        if not (self._logs / name).exists():
             return b""
+        with (self._logs / name).open("rb") as log:
+            log.seek(offset)
+            return log.read(READ_BYTES)
 
     async def tail(self, pattern: str) -> str:
+        """The end of the logs whose names match."""
+
         def read() -> str:
             return "\n".join(read_tail(log) for log in sorted(self._logs.glob(pattern)))
 
@@ -65,6 +110,7 @@ class LocalMachine:
             raise NoAnswer(str(error)) from None
 
     async def raylet_log(self) -> tuple[str, tuple[str, ...]]:
+        """A name, and the last lines."""
         for log in self._raylet_logs:
             with suppress(OSError):
                 if lines := last_lines(read_tail(log), pid=self._raylet.pid):
@@ -75,15 +121,9 @@ class LocalMachine:
         spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or "py-spy"
         # Without pausing it: a py-spy that was ended halfway would leave the worker stopped.
         command = [spy, "dump", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+        run = functools.partial(subprocess.run, capture_output=True, text=True, errors="replace")
         try:
-            done = await asyncio.to_thread(
-                subprocess.run,
-                command,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_SPY_SECONDS,
-            )
+            done = await asyncio.to_thread(run, command, timeout=_SPY_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise NoAnswer(f"py-spy failed: {error}") from None
         if done.returncode:
@@ -91,23 +131,20 @@ class LocalMachine:
         return spied_stacks(done.stdout)
 
     def raylet_state(self) -> str:
-        with suppress(psutil.Error):
+        """One of "running", "stopped" and "gone". An agent cannot tell, and gives nothing."""
+        with may_fail("looking at a raylet", psutil.Error):
             status = self._raylet.status()
             if self._raylet.is_running() and status != psutil.STATUS_ZOMBIE:
                 frozen = status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
                 return "stopped" if frozen else "running"
         return "gone"
 
-    def memory_threshold(self) -> float | None:
-        return self._threshold
-
     def process(self, pid: int) -> ProcessUse | None:
-        try:
+        with may_fail("measuring a process", psutil.Error):
             process = psutil.Process(pid)
             limit = process.rlimit(psutil.RLIMIT_NOFILE)[0] if psutil.LINUX else None
             return ProcessUse(process.memory_info().rss, process.num_fds(), limit)
-        except psutil.Error:
-            return None
+        return None
 
     def _usage(self, pids: list[int]) -> Usage:
         try:
@@ -139,16 +176,17 @@ class LocalMachine:
 
 @functools.cache
 def _gpus() -> list[object]:
-    try:
+    with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         return [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    except pynvml.NVMLError:
-        return []
+    return []
 
 
 def _gpu_percent() -> float | None:
-    try:
-        loads = [float(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu) for gpu in _gpus()]
-    except pynvml.NVMLError:
-        return None
+    with may_fail("measuring the GPUs", pynvml.NVMLError):
+        return _mean([float(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu) for gpu in _gpus()])
+    return None
+
+
+def _mean(loads: list[float]) -> float | None:
     return sum(loads) / len(loads) if loads else None

@@ -6,7 +6,7 @@ Everything here runs on the gateway's event loop, has a deadline, and returns pl
 import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from ray._private.grpc_utils import init_grpc_channel
@@ -21,17 +21,16 @@ from ray.core.generated import (
     pubsub_pb2,
 )
 
+from ipyray_runtime.log import logger
 from ipyray_runtime.record.events import NodeReason, Reason
 from ipyray_runtime.record.facts import (
     ActorFacts,
+    ActorState,
     NoAnswer,
     NodeFacts,
-    ObjectFacts,
     RayletDied,
-    RayletStats,
     UsageReport,
     WorkerExit,
-    WorkerFacts,
     WorkerGone,
 )
 
@@ -44,7 +43,11 @@ _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
-_ACTOR_STATES = {"ALIVE": "alive", "RESTARTING": "restarting", "DEAD": "dead"}
+_ACTOR_STATES: dict[str, ActorState] = {
+    "ALIVE": "alive",
+    "RESTARTING": "restarting",
+    "DEAD": "dead",
+}
 _ACTOR_REASONS: dict[str, Reason] = {
     "WORKER_DIED": "worker",
     "OWNER_DIED": "owner",
@@ -58,7 +61,31 @@ _NODE_REASONS: dict[str, NodeReason] = {
     "AUTOSCALER_DRAIN_PREEMPTED": "preempted",
     "AUTOSCALER_DRAIN_IDLE": "idle",
 }
-News = ActorFacts | NodeFacts | WorkerGone | UsageReport | RayletDied
+GcsUpdate = ActorFacts | NodeFacts | WorkerGone | UsageReport | RayletDied
+
+
+class ObjectFacts(NamedTuple):
+    id: str
+    size: int
+
+
+class WorkerFacts(NamedTuple):
+    id: str
+    pid: int
+    actor: str
+    resources: dict[str, float]
+    busy: bool
+    objects: list[ObjectFacts]
+
+
+class RayletStats(NamedTuple):
+    """A field that `events.Sample` has too goes into the samples."""
+
+    store_used: int
+    store_total: int
+    spilled_ever: int  # since the raylet started
+    overflow: int  # in files, because the store had no room and nothing could be spilled
+    workers: list[WorkerFacts]
 
 
 def open_channel(host: str, port: int | None = None) -> Any:
@@ -85,18 +112,13 @@ def no_answer(error: Any) -> NoAnswer:
     return NoAnswer(f"{error.code().name}: {details}"[:300], "Connection refused" in details)
 
 
-class Control:
-    """The GCS."""
-
+class Gcs:
     def __init__(self, address: str) -> None:
         self._channel = channel = open_channel(address)
         self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(channel)
         self._actors = gcs_service_pb2_grpc.ActorInfoGcsServiceStub(channel)
         self._workers = gcs_service_pb2_grpc.WorkerInfoGcsServiceStub(channel)
         self._resources = gcs_service_pb2_grpc.NodeResourceInfoGcsServiceStub(channel)
-
-    async def close(self) -> None:
-        await self._channel.close()
 
     async def ping(self) -> None:
         request = gcs_service_pb2.GetClusterIdRequest()
@@ -143,19 +165,20 @@ class Control:
             if demand.num_ready_requests_queued or demand.num_infeasible_requests_queued
         ]
 
-    async def changes(self) -> AsyncIterator[list[News]]:
-        """Batches of news of actors, nodes and workers; first an empty one, once subscribed."""
+    def changes(self) -> AsyncIterator[list[GcsUpdate]]:
+        """Batches of updates on actors, nodes and workers; first an empty one, once subscribed."""
         stub = gcs_service_pb2_grpc.ControlPlanePubSubGcsServiceStub(self._channel)
         channels = ("GCS_ACTOR_CHANNEL", "GCS_NODE_INFO_CHANNEL", "GCS_WORKER_DELTA_CHANNEL")
-        async for batch in _subscription(stub, channels):
-            yield batch
+        return _subscription(stub, channels)
 
-    async def reports(self) -> AsyncIterator[list[News]]:
+    def reports(self) -> AsyncIterator[list[GcsUpdate]]:
         """Batches of what the nodes' agents publish."""
         stub = gcs_service_pb2_grpc.ObservabilityPubSubServiceStub(self._channel)
         channels = ("RAY_NODE_RESOURCE_USAGE_CHANNEL", "RAY_ERROR_INFO_CHANNEL")
-        async for batch in _subscription(stub, channels):
-            yield batch
+        return _subscription(stub, channels)
+
+
+Control = Gcs  # the name that tests/end_to_end/faults imports
 
 
 class Raylet:
@@ -184,13 +207,13 @@ class Raylet:
         return RayletStats(
             store_used=store.object_store_bytes_used,
             store_total=store.object_store_bytes_avail,
-            spilled=store.spilled_bytes_total,
+            spilled_ever=store.spilled_bytes_total,
             overflow=store.object_store_bytes_fallback,
             workers=[_worker(worker) for worker in reply.core_workers_stats if worker.pid],
         )
 
 
-async def _subscription(stub: Any, channels: Sequence[str]) -> AsyncIterator[list[News]]:
+async def _subscription(stub: Any, channels: Sequence[str]) -> AsyncIterator[list[GcsUpdate]]:
     subscriber = secrets.token_bytes(28)
     commands = [pubsub_pb2.Command(channel_type=name, subscribe_message={}) for name in channels]
     joining = gcs_service_pb2.GcsSubscriberCommandBatchRequest(
@@ -203,22 +226,22 @@ async def _subscription(stub: Any, channels: Sequence[str]) -> AsyncIterator[lis
         try:
             reply = await stub.GcsSubscriberPoll(poll, timeout=_POLL_SECONDS)
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                continue
-            raise no_answer(error) from None
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise no_answer(error) from None
+            logger.debug("the GCS announced nothing for %.0f s", _POLL_SECONDS)
+            continue
         if poll.publisher_id and reply.publisher_id != poll.publisher_id:
             raise NoAnswer("the GCS has been restarted")
-        fresh = [
-            one for one in reply.pub_messages if one.sequence_id > poll.max_processed_sequence_id
-        ]
+        seen = poll.max_processed_sequence_id
+        fresh = [one for one in reply.pub_messages if one.sequence_id > seen]
         poll.publisher_id = reply.publisher_id
         if fresh:
             poll.max_processed_sequence_id = fresh[-1].sequence_id
-            if batch := [news for message in fresh if (news := _news(message))]:
+            if batch := [update for message in fresh if (update := _update(message))]:
                 yield batch
 
 
-def _news(message: Any) -> News | None:
+def _update(message: Any) -> GcsUpdate | None:
     if message.HasField("actor_message"):
         return _actor(message.key_id, message.actor_message)
     if message.HasField("node_info_message"):
@@ -266,6 +289,7 @@ def _actor(actor_id: bytes, actor: Any) -> ActorFacts:
             reason = "worker"
         case str(other):
             reason, detail = "startup", getattr(cause, other).error_message
+    owner = actor.owner_address.worker_id or cause.actor_died_error_context.owner_id
     return ActorFacts(
         id=actor_id.hex(),
         state=_ACTOR_STATES.get(gcs_pb2.ActorTableData.ActorState.Name(actor.state), "starting"),
@@ -277,9 +301,7 @@ def _actor(actor_id: bytes, actor: Any) -> ActorFacts:
         restarts=actor.num_restarts,
         started=actor.start_time / 1000,
         ended=actor.end_time / 1000,
-        owner_worker=(
-            actor.owner_address.worker_id or cause.actor_died_error_context.owner_id
-        ).hex(),
+        owner_worker=owner.hex(),
         reason=reason,
         detail=detail,
     )
@@ -290,17 +312,14 @@ def _worker(worker: Any) -> WorkerFacts:
         (name, sum(slot.allocation for slot in slots.resource_slots))
         for name, slots in worker.used_resources.items()
     ]
+    sized = (one for one in worker.object_refs if one.object_size > 0)
     return WorkerFacts(
         id=worker.worker_id.hex(),
         pid=worker.pid,
         actor=worker.actor_id.hex() if worker.actor_id.strip(b"\xff") else "",
         resources=_plain_resources(held),
         busy=worker.num_running_tasks > 0,
-        objects=[
-            ObjectFacts(reference.object_id.hex(), reference.object_size)
-            for reference in worker.object_refs
-            if reference.object_size > 0
-        ],
+        objects=[ObjectFacts(one.object_id.hex(), one.object_size) for one in sized],
     )
 
 

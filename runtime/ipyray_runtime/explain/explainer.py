@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.causes import cause_of
@@ -19,18 +19,18 @@ from ipyray_runtime.explain.incidents import (
     explain_loss_of,
     incidents,
 )
-from ipyray_runtime.explain.phrases import clock, full_name, listing, sentence
+from ipyray_runtime.explain.phrases import OUTCOMES, clock, full_name, listing, sentence
 from ipyray_runtime.explain.symptoms import explain_failure, explain_look, warning
 from ipyray_runtime.record import events as ev
 
 _NOW = 3.0  # a look this recent is the present
+_CLOSING = ("before", "also", "next")
 
 
 def explain(history: History, name: str = "", notebook: str = "") -> Explanation:
     """The named thing, or else the last failure. An empty `notebook` stands for all."""
-    return (
-        _Explainer(history, notebook).named(name) if name else _Explainer(history, notebook).last()
-    )
+    explainer = _Explainer(history, notebook)
+    return explainer.named(name) if name else explainer.last()
 
 
 def explain_death(history: History, key: str) -> Explanation | None:
@@ -53,9 +53,10 @@ def explain_cluster(history: History, contact: ev.ContactLost | None) -> Explana
     )
 
 
+@dataclass
 class _Explainer:
-    def __init__(self, history: History, notebook: str) -> None:
-        self.history, self.notebook = history, notebook
+    history: History
+    notebook: str
 
     @functools.cached_property
     def incidents(self) -> dict[str, Incident]:
@@ -83,7 +84,7 @@ class _Explainer:
     def wait(self, seen: ev.Looked) -> Explanation | None:
         """A wait or a silence that still lasts, or that the user gave up on."""
         explanation, ended = explain_look(seen), self.history.last(ev.JobEnded, job=seen.job)
-        if explanation.cause == "none" or (ended and ended.outcome != "was cancelled"):
+        if explanation.cause == "none" or (ended and ended.outcome != "cancelled"):
             return None
         since = [Step("since", f"it was cancelled at {clock(ended.time)}")] if ended else []
         return replace(explanation, steps=(*explanation.steps, *since))
@@ -105,12 +106,10 @@ class _Explainer:
     def incident(self, incident: Incident) -> Explanation:
         mine = [loss for loss in incident.losses if self.is_mine(loss.maker or loss.subject)]
         # What raised an error in the notebook comes before what merely went with it.
-        felt = [loss for loss in mine if not isinstance(loss, ev.ActorEnded)]
+        raised = [loss for loss in mine if not isinstance(loss, ev.ActorEnded)]
         named = [loss for loss in mine if loss.subject.notebook]
-        if chosen := felt or named or mine:
-            loss = next(
-                (one for one in reversed(chosen) if isinstance(one, ev.RunLost)), chosen[-1]
-            )
+        if chosen := raised or named or mine:
+            loss = ([one for one in chosen if isinstance(one, ev.RunLost)] or chosen)[-1]
             if isinstance(chosen[-1], ev.ValueLost) and chosen[-1].time > loss.time + _NOW:
                 loss = chosen[-1]
             return replace(self.loss(loss), time=mine[-1].time)
@@ -126,9 +125,7 @@ class _Explainer:
         if death is None:
             return explain_failure(failed, self.history)
         during = Step("so", f"{full_name(failed.subject)} failed at {clock(failed.time)}")
-        steps = sorted(
-            (*death.steps, during), key=lambda step: step.label in ("before", "also", "next")
-        )
+        steps = sorted((*death.steps, during), key=lambda one: one.label in _CLOSING)
         return replace(death, steps=tuple(steps), time=failed.time)
 
     def death(self, key: str) -> Explanation | None:
@@ -150,11 +147,11 @@ class _Explainer:
             and self.is_mine(subject)
         ]
         if own := [event for event in about if name in _names(event)]:
-            return self.story(own)
+            return self.latest_use(own)
         nodes = self.history.all(ev.NodeEvent)
         for event in reversed(nodes):
             if name == event.node_name or (len(name) >= 6 and event.node.startswith(name)):
-                return self.node(event, node_cause(self.history, event.node))
+                return self.node(event)
         names = {_subject(event).name for event in about} | {event.node_name for event in nodes}
         known = sorted(names - {""})
         hint = f"It knows {listing([f'`{one}`' for one in known], 12)}." if known else ""
@@ -162,15 +159,15 @@ class _Explainer:
             hint = f"Did you mean `{close[0]}`?"
         raise IpyrayError(f"The record has nothing named `{name}`. {hint}".strip())
 
-    def node(self, event: ev.NodeEvent, cause: Cause | None) -> Explanation:
-        if cause:
+    def node(self, event: ev.NodeEvent) -> Explanation:
+        if cause := node_cause(self.history, event.node):
             return self.of_cause(cause)
         warned = self.history.all(ev.Pressure, node=event.node)[-3:]
         steps = tuple(Step("warned", warning(one)) for one in warned)
         return Explanation(f"Nothing has gone wrong with node {event.node_name}.", steps=steps)
 
-    def story(self, events: list[ev.Event]) -> Explanation:
-        """A name can be used again: its latest bearer counts, and its trouble before its health."""
+    def latest_use(self, events: list[ev.Event]) -> Explanation:
+        """A name can be used again: its latest use counts, and its trouble before its health."""
         latest = events[-1]
         present = explain_look(latest) if isinstance(latest, ev.Looked) else None
         if present and present.cause != "none":
@@ -184,11 +181,8 @@ class _Explainer:
         return trouble
 
     def last_trouble(self, events: list[ev.Event]) -> Explanation | None:
-        jobs = [
-            one.job
-            for one in events
-            if isinstance(one, ev.JobEnded | ev.Looked | ev.RunFailed | ev.RunLost)
-        ]
+        of_jobs = ev.JobEnded | ev.Looked | ev.RunFailed | ev.RunLost
+        jobs = [one.job for one in events if isinstance(one, of_jobs)]
         is_actor = not any(_subject(one).kind in ("job", "trial") for one in events[-3:])
         for event in reversed(events):
             if isinstance(event, ev.ValueKept | ev.JobStarted):
@@ -198,7 +192,7 @@ class _Explainer:
             if not is_actor and jobs and getattr(event, "job", jobs[-1]) != jobs[-1]:
                 return None
             if isinstance(event, ev.Loss):
-                # Of many actors of one class, those that ended normally are not the story.
+                # Of many actors of one class, those that ended normally do not count.
                 if event.subject.notebook or not cause_of(event, self.history).normal:
                     return self.loss(self.with_output(event))
             elif isinstance(event, ev.RunFailed):
@@ -211,20 +205,18 @@ class _Explainer:
         return replace(calls[-1], again=loss.again) if calls else loss
 
     def health(self, event: ev.Event) -> Explanation:
-        name = sentence(full_name(_subject(event)))
+        name, when = sentence(full_name(_subject(event))), clock(event.time)
         if isinstance(event, ev.Loss):
             return self.loss(event)
         if isinstance(event, ev.JobEnded):
-            return Explanation(f"{name} {event.outcome} at {clock(event.time)}.", time=event.time)
+            return Explanation(f"{name} {OUTCOMES[event.outcome]} at {when}.", time=event.time)
         if isinstance(event, ev.ValueReleased):
-            return Explanation(
-                f"{name} was released at {clock(event.time)}.", "asked", time=event.time
-            )
+            return Explanation(f"{name} was released at {when}.", "asked", time=event.time)
         if lost := explain_cluster(self.history, None):
             return replace(lost, summary=f"{name} went with its cluster. {lost.summary}")
         verb = "was kept" if isinstance(event, ev.ValueKept) else "started"
         node = getattr(event, "node_name", "")
-        summary = f"{name} {verb}{node and f' on {node}'} at {clock(event.time)}"
+        summary = f"{name} {verb}{node and f' on {node}'} at {when}"
         return Explanation(f"{summary}, and nothing has gone wrong with it.", time=event.time)
 
 
@@ -234,6 +226,6 @@ def _subject(event: ev.Event) -> ev.Subject:
 
 
 def _names(event: ev.Event) -> tuple[str, ...]:
-    """A sweep's story includes the actors that its trials made."""
+    """A sweep's name also finds the actors that its trials made."""
     maker: ev.Subject | None = getattr(event, "maker", None)
     return (_subject(event).name, *([maker.name] if maker else []))

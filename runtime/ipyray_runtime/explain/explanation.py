@@ -1,6 +1,7 @@
 """An explanation: a chain from a symptom to its root cause, with evidence and a next step."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,24 +32,22 @@ class Explanation:
     steps: tuple[Step, ...] = ()
     time: float | None = None
 
-    def __str__(self) -> str:
-        return (f"{self.error}: " if self.error else "") + self._text()
-
     def __repr__(self) -> str:
-        return str(self)
+        return (f"{self.error}: " if self.error else "") + _text(self.summary, self.steps)
 
-    def _text(self) -> str:
-        lines = [self.summary]
-        for step in self.steps:
-            text = step.text.replace("\n", "\n" + " " * 11)
-            lines.append(f"  {step.label:<8} {text}" + (step.evidence and f"    {step.evidence}"))
-        return "\n".join(lines)
+
+def _text(summary: str, steps: Iterable[Step]) -> str:
+    lines = [summary]
+    for step in steps:
+        text = step.text.replace("\n", "\n" + " " * 11)
+        lines.append(f"  {step.label:<8} {text}" + (step.evidence and f"    {step.evidence}"))
+    return "\n".join(lines)
 
 
 def as_message(explanation: Explanation) -> str:
     """For the raised error: the chain, without the node survey that only `%why` shows."""
-    steps = tuple(step for step in explanation.steps if step.label not in _ONLY_IN_WHY)
-    return Explanation(explanation.summary, steps=steps)._text()
+    steps = (step for step in explanation.steps if step.label not in _ONLY_IN_WHY)
+    return _text(explanation.summary, steps)
 
 
 def steps_of_message(message: str) -> tuple[Step, ...]:

@@ -20,10 +20,9 @@ class History:
         for event in sorted(events, key=_time):
             # A gateway can outlive the stop by a moment, and takes what it sees for deaths.
             stopped |= isinstance(event, ClusterStopped)
-            if stopped and isinstance(event, NodeEvent | ControlSilent):
-                continue
-            for kind in type(event).__mro__[:-1]:
-                self._by_kind[kind].append(event)
+            if not (stopped and isinstance(event, NodeEvent | ControlSilent)):
+                for kind in type(event).__mro__[:-1]:
+                    self._by_kind[kind].append(event)
 
     def add(self, event: Event) -> None:
         for kind in type(event).__mro__[:-1]:

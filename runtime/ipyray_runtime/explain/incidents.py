@@ -1,4 +1,4 @@
-"""Groups losses by root cause, and tells each one's story."""
+"""Groups losses by root cause, and explains each group."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -25,6 +25,8 @@ _AGAIN_ADVICE = {
 
 @dataclass
 class Incident:
+    """A root cause, and what was lost to it."""
+
     cause: Cause
     losses: list[ev.Loss] = field(default_factory=list)
 
@@ -32,19 +34,18 @@ class Incident:
     def normal(self) -> bool:
         """An exit that was asked for, and that took nothing else with it."""
         meant = all(loss.reason in ("asked", "unused") for loss in self.losses)
+        ours = any(loss.subject.notebook for loss in self.losses)
         if self.cause.kind == "node":
             return self.cause.normal and not self.losses
-        return self.cause.normal and (meant or not any(_is_ours(one) for one in self.losses))
+        return self.cause.normal and (meant or not ours)
 
 
 def incidents(history: History) -> dict[str, Incident]:
     """By the key of their cause, oldest first."""
     causes = [node_cause(history, one.node) for one in history.all(ev.NodeDied)]
     causes += [node_cause(history, one.node) for one in history.all(ev.ProcessEnded, role="raylet")]
-    causes += [
-        gateway_cause(history, one.time)
-        for one in history.all(ev.ProcessEnded, role="gateway", asked=False)
-    ]
+    gateways = history.all(ev.ProcessEnded, role="gateway", asked=False)
+    causes += [gateway_cause(history, one.time) for one in gateways]
     found = {cause.key: Incident(cause) for cause in causes if cause}
     for loss in history.all(ev.Loss):
         cause = cause_of(loss, history)
@@ -74,32 +75,29 @@ def explain_loss_of(loss: ev.Loss, history: History, others: list[ev.Loss]) -> E
     if subject.kind == "call":
         steps.insert(0, Step("during", full_name(subject)))
         actor = isinstance(loss, ev.RunLost) and history.last(ev.ActorEnded, key=loss.actor)
-        subject = (
-            actor.subject if actor else subject._replace(kind="actor", label="", cell_number=0)
-        )
+        unrecorded = subject._replace(kind="actor", label="", cell_number=0)
+        subject = actor.subject if actor else unrecorded
     if loss.output:
         # A worker's log holds its stderr too.
-        steps = [one for one in steps if one.label != "log" or not _repeats(one, loss)]
+        repeated = [("log", line) for line in loss.output]
+        steps = [one for one in steps if (one.label, one.text.split("\n")[-1]) not in repeated]
         steps.append(Step("output", "\n".join(loss.output[-4:])))
     if loss.again:
-        steps.append(Step("since", _AGAIN[subject.kind == "actor"]))
+        restarted = "it was restarted, and its state was reset"
+        steps.append(Step("since", restarted if subject.kind == "actor" else "it was run again"))
     advice = list(cause.advice)
-    if _is_ours(loss) and not (loss.again or cause.normal) and cause.kind in ("node", "crash"):
+    if subject.notebook and not (loss.again or cause.normal) and cause.kind in ("node", "crash"):
         advice.insert(cause.kind == "crash", _AGAIN_ADVICE[subject.kind])
     made = f", made by {full_name(loss.maker)}," if loss.maker and loss.reason != "owner" else ""
-    rest = [one for one in others if not _same_victim(one, loss)]
+    rest = [one for one in others if not _is_same_loss(one, loss)]
+    summary = f"{full_name(subject)}{made} {verb} at {clock(loss.time)} because {cause.clause}."
     return Explanation(
-        sentence(
-            f"{full_name(subject)}{made} {verb} at {clock(loss.time)} because {cause.clause}."
-        ),
+        sentence(summary),
         cause.kind,
         "" if loss.reason in ("asked", "unused") else error,
         (*steps, *closing(history, cause, rest, advice)),
         loss.time,
     )
-
-
-_AGAIN = {True: "it was restarted, and its state was reset", False: "it was run again"}
 
 
 def explain_incident(incident: Incident, history: History) -> Explanation:
@@ -116,27 +114,19 @@ def closing(
 ) -> list[Step]:
     steps = [] if cause.normal else list(before(history, cause))
     if others:
-        steps.append(Step("ended" if cause.kind == "asked" else label, _casualties(others)))
+        steps.append(Step("ended" if cause.kind == "asked" else label, _list_losses(others)))
     if advice:
         steps.append(Step("next", "; ".join(advice)))
     return steps
 
 
-def _repeats(log: Step, loss: ev.Loss) -> bool:
-    return log.text.rpartition("\n")[2] in loss.output
-
-
-def _is_ours(loss: ev.Loss) -> bool:
-    return bool(loss.subject.notebook)
-
-
-def _same_victim(one: ev.Loss, other: ev.Loss) -> bool:
+def _is_same_loss(one: ev.Loss, other: ev.Loss) -> bool:
     """An actor and the call that it was in count once."""
     ids = {one.key, getattr(one, "actor", "")} & {other.key, getattr(other, "actor", "")}
     return bool(ids - {""})
 
 
-def _casualties(losses: list[ev.Loss]) -> str:
+def _list_losses(losses: list[ev.Loss]) -> str:
     dead_actors = {loss.key for loss in losses if isinstance(loss, ev.ActorEnded)}
     groups: dict[tuple[ev.Subject, bool], list[str]] = defaultdict(list)
     for loss in losses:

@@ -1,20 +1,30 @@
 """Events as flat rows, for a DataFrame or a table."""
 
+from collections.abc import Callable
 from typing import Any
 
-from ipyray_runtime.explain.phrases import place, processes, short_name
+from ipyray_runtime.explain.phrases import OUTCOMES, place, processes, short_name
 from ipyray_runtime.record.events import Event, Subject
 from ipyray_runtime.record.redaction import redact
 
 _IN_COLUMNS = ("time", "node", "node_name", "subject", "pid")
 _IDS = ("key", "worker", "owner_worker", "actor", "job", "target", "because_of")
+_SPELLINGS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(_IDS, lambda key: key[:12]),
+    **dict.fromkeys(("others", "largest"), processes),
+    **dict.fromkeys(("log", "output"), lambda lines: lines[-1]),
+    "maker": short_name,
+    "stack": lambda stack: " < ".join(map(place, stack[:4])),
+    "holders": lambda holders: ", ".join(short_name(holder.subject) for holder in holders),
+    "outcome": lambda outcome: OUTCOMES[outcome],
+}
 
 
 def flat(event: Event) -> dict[str, Any]:
     fields = vars(event)
     subject: Subject | None = fields.get("subject")
     details = {
-        name: _spelled(name, value)
+        name: _SPELLINGS.get(name, _plain)(value)
         for name, value in fields.items()
         if name not in _IN_COLUMNS and (value or (name == "returncode" and value == 0))
     }
@@ -29,17 +39,5 @@ def flat(event: Event) -> dict[str, Any]:
     }
 
 
-def _spelled(name: str, value: Any) -> str:
-    if name in _IDS:
-        return str(value[:12])
-    if name == "maker":
-        return short_name(value)
-    if name == "stack":
-        return " < ".join(map(place, value[:4]))
-    if name in ("others", "largest"):
-        return processes(value)
-    if name == "holders":
-        return ", ".join(short_name(holder.subject) for holder in value)
-    if name in ("log", "output"):
-        return str(value[-1])
+def _plain(value: object) -> str:
     return f"{value:.1f}" if isinstance(value, float) else str(value)[:300]

@@ -4,11 +4,15 @@ import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
+from typing import Literal, NamedTuple
 
 from humanfriendly import format_size
 
 from ipyray_runtime.record.events import Frame, Process, Subject
 
+OUTCOMES = {"done": "finished", "failed": "failed", "cancelled": "was cancelled", "ended": "ended"}
+_SIGNALS = {number.value: number.name for number in signal.Signals}
+_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
 _NOT_THE_USERS = ("/site-packages/", "/lib/python3", "/ipyray_runtime/", "<frozen ", "ray/_")
 _PLUMBING = ("/ipyray_runtime/", "/IPython/", "/ray/_private/workers/", "/ray/util/tracing/")
 
@@ -44,23 +48,21 @@ def amounts(resources: Mapping[str, float]) -> str:
     return listing([amount(name, count) for name, count in resources.items()])
 
 
-def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
+class ProcessExit(NamedTuple):
+    kind: Literal["exited", "crashed", "killed"]
+    text: str  # follows "its raylet"
 
 
-def ending(returncode: int) -> str:
-    """What a process did, as in "its raylet crashed with SIGSEGV"."""
+def ending(returncode: int) -> ProcessExit:
     if returncode >= 0:
-        return f"ended with exit code {returncode}"
-    return signalled(signal_name(-returncode))
+        return ProcessExit("exited", f"ended with exit code {returncode}")
+    return signalled(_SIGNALS.get(-returncode, f"signal {-returncode}"))
 
 
-def signalled(name: str) -> str:
-    faults = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
-    return f"crashed with {name}" if name in faults else f"was killed by {name}"
+def signalled(name: str) -> ProcessExit:
+    if name in _FAULTS:
+        return ProcessExit("crashed", f"crashed with {name}")
+    return ProcessExit("killed", f"was killed by {name}")
 
 
 def short_name(subject: Subject) -> str:

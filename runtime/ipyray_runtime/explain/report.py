@@ -59,7 +59,7 @@ def write_report(file: Path, cluster: str, explanation: Explanation, history: Hi
 def render_report(cluster: str, explanation: Explanation, history: History) -> str:
     troubles = [one for one in incidents(history).values() if not one.normal][-INCIDENTS_SHOWN:]
     events = [flat(one) for one in history.all(ev.Event) if not isinstance(one, ev.Sample)]
-    started = history.last(ev.GatewayStarted)
+    versions = started.versions if (started := history.last(ev.GatewayStarted)) else {}
     body = [
         f"<h1>ipyray report on the cluster {_text(cluster)}</h1>",
         f"<p>Written {time.strftime('%Y-%m-%d %H:%M:%S %Z')}. It quotes lines of code and output. "
@@ -72,9 +72,7 @@ def render_report(cluster: str, explanation: Explanation, history: History) -> s
         "<h2>Logs</h2>",
         *_logs(history),
         "<h2>Versions</h2>",
-        _table(
-            ["", ""], [map(_text, pair) for pair in started.versions.items()] if started else []
-        ),
+        _table(["", ""], [map(_text, pair) for pair in versions.items()]),
         f"<h2>Events (the last {min(len(events), EVENTS_SHOWN)} of {len(events)})</h2>",
         _table(["Time", "Kind", "Node", "Name", "Detail"], map(_event_row, events[-EVENTS_SHOWN:])),
     ]
@@ -102,17 +100,12 @@ def _table(heads: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _event_row(event: dict[str, Any]) -> list[str]:
-    return [
-        clock(event["time"]),
-        *(_text(event[key]) for key in ("kind", "node", "name", "detail")),
-    ]
+    texts = (_text(event[key]) for key in ("kind", "node", "name", "detail"))
+    return [clock(event["time"]), *texts]
 
 
 def _logs(history: History) -> list[str]:
-    quoted: list[ev.ProcessEnded | ev.NodeLog] = [
-        *history.all(ev.ProcessEnded),
-        *history.all(ev.NodeLog),
-    ]
+    quoted = history.all(ev.ProcessEnded) + history.all(ev.NodeLog)
     return [
         f"<p>{_text(one.node_name)} {_text(one.log_name)}, at {clock(one.time)}</p>"
         f"<pre>{_text(chr(10).join(one.log))}</pre>"
@@ -134,13 +127,9 @@ def _node_rows(history: History) -> Iterable[list[str]]:
 
 
 def _chart(samples: list[ev.Sample], figure: _Figure, spell: Callable[[float], str]) -> str:
-    """Drawn against the limit, so that an innocent figure looks innocent."""
-    known = [
-        (one.time, used, limit)
-        for one in samples
-        for used, limit in [figure(one)]
-        if used is not None
-    ]
+    """Drawn against the limit, so that a low figure looks low."""
+    figures = ((one.time, *figure(one)) for one in samples)
+    known = [(moment, used, limit) for moment, used, limit in figures if used is not None]
     if not known:
         return "not known"
     start, (end, used, limit) = known[0][0], known[-1]

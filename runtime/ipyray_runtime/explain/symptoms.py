@@ -1,6 +1,7 @@
 """Explains trouble in which nothing died: an error, a long wait, a silence."""
 
-from ipyray_runtime.explain.causes.worker import FILES_ADVICE, out_of_files
+from ipyray_runtime.explain.causes.cause import STORE_ADVICE
+from ipyray_runtime.explain.causes.reported import FILES, reported_cause
 from ipyray_runtime.explain.explanation import Explanation, Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import (
@@ -16,17 +17,13 @@ from ipyray_runtime.explain.phrases import (
     telling_frames,
 )
 from ipyray_runtime.record import events as ev
+from ipyray_runtime.record import logs
 
 CAUSE_OF_ERROR = {
     "Unschedulable": "unschedulable",
     "NotSerializable": "serialization",
     "RemoteTimeout": "timeout",
 }
-STORE_ERRORS = ("ObjectStoreFullError", "OutOfDiskError")
-
-
-def is_out_of_files(message: str) -> bool:
-    return "Too many open files" in message
 
 
 def explain_failure(failed: ev.RunFailed, history: History) -> Explanation:
@@ -35,14 +32,13 @@ def explain_failure(failed: ev.RunFailed, history: History) -> Explanation:
     cause = CAUSE_OF_ERROR.get(failed.error, "exception")
     summary = f"{opening}: {first}" if first else f"{opening}."
     steps = [Step("because", "\n".join(line.strip() for line in rest[:12]))] if rest else []
-    if is_out_of_files(failed.message):
-        clause = out_of_files(history, failed.node, failed.pid, failed.time)
-        cause, summary = "files", f"{opening} because its process {clause}."
-        steps = [Step("saw", first), Step("next", FILES_ADVICE)]
-    elif any(name in failed.error + failed.message for name in STORE_ERRORS):
+    if reported := reported_cause(failed.message):
+        clause = reported.clause(history, failed.node, failed.pid, failed.time)
+        cause, summary = reported.kind, f"{opening} because its process {clause}."
+        steps = [Step("saw", first), Step("next", reported.advice)]
+    elif logs.STORE_FULL.search(failed.error + failed.message):
         cause, summary = "store", f"{opening} because {_full_store(failed, history)}."
-        advice = "release values in %cluster memory, or restart with a larger --object-store"
-        steps = [Step("saw", first), Step("next", advice)]
+        steps = [Step("saw", first), Step("next", STORE_ADVICE)]
     elif cause == "timeout":
         seen = history.last(ev.Looked, failed.time, job=failed.job, subject=failed.subject)
         steps += _look_steps(seen) if seen else []
@@ -83,14 +79,10 @@ def explain_look(seen: ev.Looked) -> Explanation:
 
 
 def _look_steps(seen: ev.Looked) -> list[Step]:
-    steps = [
-        Step(
-            "because",
-            f"{full_name(holder.subject)} holds {amounts(holder.resources)}"
-            + (", and is idle" if holder.idle else ""),
-        )
-        for holder in seen.holders[:6]
-    ]
+    steps = []
+    for subject, resources, is_idle in seen.holders[:6]:
+        holds = f"{full_name(subject)} holds {amounts(resources)}"
+        steps.append(Step("because", f"{holds}, and is idle" if is_idle else holds))
     steps += [Step("at", place(frame)) for frame in telling_frames(seen.stack)]
     if seen.gaps:
         steps.append(Step("saw", seen.gaps))
@@ -108,7 +100,7 @@ def warning(pressure: ev.Pressure, process: str = "") -> str:
             return (
                 f"Open files are running out: {process or 'a process'} (pid {pressure.pid} on "
                 f"{node}) has {pressure.used} open, of a limit of {pressure.limit}. "
-                f"{sentence(FILES_ADVICE)}."
+                f"{sentence(FILES.advice)}."
             )
         case "memory":
             largest = listing([f"{one.name} {size(one.memory)}" for one in pressure.largest[:3]])

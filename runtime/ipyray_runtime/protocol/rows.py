@@ -4,7 +4,7 @@ Times are seconds since the epoch and sizes are bytes. JSON has no NaN or infini
 so a metric that is not finite is the string "nan", "inf" or "-inf".
 """
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 Row = dict[str, Any]
 
@@ -72,6 +72,23 @@ class NodeRow(TypedDict):
     store_used: int | None
     store_total: int | None
     spilled: int | None  # on disk now
+
+
+class Gauge(NamedTuple):
+    """A figure of `NodeRow` that the static view shows, and the field that holds its limit."""
+
+    title: str
+    field: str
+    unit: Literal["percent", "bytes", "count"]
+    limit: str = ""
+
+
+NODE_GAUGES = (
+    Gauge("CPU", "cpu_percent", "percent"),
+    Gauge("GPU", "gpu_percent", "percent"),
+    Gauge("memory", "memory_used", "bytes", "memory_total"),
+    Gauge("open files", "open_files", "count", "open_files_limit"),
+)
 
 
 class SampleRow(TypedDict):

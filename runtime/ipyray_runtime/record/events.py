@@ -6,9 +6,8 @@ Nodes, workers and actors are given by Ray's ids, in hex.
 
 from dataclasses import dataclass, field
 from time import time as now
-from typing import Literal, NamedTuple, TypeVar, dataclass_transform
+from typing import Literal, NamedTuple, TypedDict, dataclass_transform
 
-_E = TypeVar("_E", bound="Event")
 KINDS: dict[str, type["Event"]] = {}
 
 
@@ -37,32 +36,32 @@ class Process(NamedTuple):
 
 
 class Holder(NamedTuple):
+    """Who holds resources that other work waits for."""
+
     subject: Subject
     resources: dict[str, float]
     idle: bool
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """A subclass is a dataclass too. Its name and those of its fields are stored."""
+
     time: float = field(default_factory=now)
 
-
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def _event(kind: type[_E]) -> type[_E]:
-    KINDS[kind.__name__] = kind
-    return dataclass(frozen=True, kw_only=True)(kind)
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__] = dataclass(frozen=True, kw_only=True)(cls)
 
 
 # ---------------------------------------------------------------- the cluster
 
 
-@_event
 class GatewayStarted(Event):
     pid: int
     versions: dict[str, str]
 
 
-@_event
 class ProcessEnded(Event):
     """The supervisor of a local cluster reaped one of its processes."""
 
@@ -76,12 +75,10 @@ class ProcessEnded(Event):
     log: tuple[str, ...] = ()
 
 
-@_event
 class ClusterStopped(Event):
     reason: str
 
 
-@_event
 class ControlSilent(Event):
     """The GCS has stopped answering the gateway."""
 
@@ -90,12 +87,10 @@ class ControlSilent(Event):
     state: str = ""  # of its process, where that can be seen: "stopped", "gone" or "running"
 
 
-@_event
 class ControlBack(Event):
-    pass
+    """The GCS answers again."""
 
 
-@_event
 class ContactLost(Event):
     """A client gave the cluster up."""
 
@@ -104,7 +99,6 @@ class ContactLost(Event):
     processes: dict[str, str]  # role -> state, for the processes on the client's machine
 
 
-@_event
 class ProbeFailed(Event):
     probe: str
     problem: str
@@ -114,25 +108,28 @@ class ProbeFailed(Event):
 # ---------------------------------------------------------------- nodes
 
 
-@_event
+class Where(TypedDict):
+    """The fields of a `NodeEvent`."""
+
+    node: str
+    node_name: str
+
+
 class NodeEvent(Event):
     node: str
     node_name: str
 
 
-@_event
 class NodeJoined(NodeEvent):
     address: str
 
 
-@_event
 class NodeSilent(NodeEvent):
     since: float
     refused: bool  # the machine answered, and nothing listened
     state: str = ""  # of the raylet's process, where that can be seen
 
 
-@_event
 class NodeBack(NodeEvent):
     seconds: float
 
@@ -140,13 +137,11 @@ class NodeBack(NodeEvent):
 NodeReason = Literal["unexpected", "stopped", "preempted", "idle"]
 
 
-@_event
 class NodeDied(NodeEvent):
     reason: NodeReason
     detail: str = ""
 
 
-@_event
 class NodeLog(NodeEvent):
     """The last lines of a raylet in trouble."""
 
@@ -154,7 +149,6 @@ class NodeLog(NodeEvent):
     log: tuple[str, ...]
 
 
-@_event
 class Sample(NodeEvent):
     """A node's health. The open files are those of the process that is nearest its limit."""
 
@@ -171,7 +165,6 @@ class Sample(NodeEvent):
     spilled: int | None = None
 
 
-@_event
 class Pressure(NodeEvent):
     """Something is near its limit. For the store, `used` is what has been spilled."""
 
@@ -185,13 +178,11 @@ class Pressure(NodeEvent):
 # ---------------------------------------------------------------- processes and work
 
 
-@_event
 class KillAsked(Event):
     target: str
     why: str
 
 
-@_event
 class WorkerEnded(NodeEvent):
     worker: str
     pid: int
@@ -207,7 +198,6 @@ class WorkerEnded(NodeEvent):
     gaps: str = ""  # why evidence is missing
 
 
-@_event
 class MemoryKill(NodeEvent):
     """Ray's memory monitor chose a worker."""
 
@@ -220,7 +210,6 @@ class MemoryKill(NodeEvent):
     others: tuple[Process, ...] = ()
 
 
-@_event
 class ActorStarted(NodeEvent):
     actor: str
     subject: Subject
@@ -233,7 +222,6 @@ Reason = Literal[
 ]
 
 
-@_event
 class Loss(NodeEvent):
     """Something of the user's is gone. `reason` is only as far as Ray could tell."""
 
@@ -249,35 +237,29 @@ class Loss(NodeEvent):
     output: tuple[str, ...] = ()
 
 
-@_event
 class ActorEnded(Loss):
     pass
 
 
-@_event
 class RunLost(Loss):
     job: str
     actor: str = ""
 
 
-@_event
 class ValueLost(Loss):
     pass
 
 
-@_event
 class ValueKept(NodeEvent):
     key: str
     subject: Subject
 
 
-@_event
 class ValueReleased(Event):
     key: str
     subject: Subject
 
 
-@_event
 class RunFailed(NodeEvent):
     """A run ended in an error, and its process lived."""
 
@@ -289,7 +271,6 @@ class RunFailed(NodeEvent):
     because_of: str = ""  # the key of the loss, or the worker, whose death the error reports
 
 
-@_event
 class JobStarted(Event):
     """Only for work that can outlive its cell."""
 
@@ -297,16 +278,17 @@ class JobStarted(Event):
     subject: Subject
 
 
-@_event
+Outcome = Literal["done", "failed", "cancelled", "ended"]  # an open job, as of a sweep, just ends
+
+
 class JobEnded(Event):
     job: str
     subject: Subject
-    outcome: str
+    outcome: Outcome
 
 
-@_event
 class Looked(Event):
-    """What live work was doing, at a moment when someone wondered."""
+    """What live work was doing, when `%why` asked or it seemed stuck."""
 
     job: str
     subject: Subject
@@ -314,7 +296,6 @@ class Looked(Event):
     seconds: float
     silent_for: float = 0
     node_name: str = ""
-    worker: str = ""
     needs: dict[str, float] = field(default_factory=dict)
     holders: tuple[Holder, ...] = ()
     stack: tuple[Frame, ...] = ()

@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ipyray_runtime.log import suppress
 from ipyray_runtime.record.events import KINDS, Event, Frame, Holder, Process, Subject
+from ipyray_runtime.record.probe_log import may_fail
 from ipyray_runtime.record.redaction import redact_all
 
 FORMAT = 1
 FILE_BYTES = 2 * 2**20
 JOURNALS = ("events", "routine", "notes", "samples")
 
-_NESTED: dict[str, Callable[[Any], Any]] = {
+# Earlier versions wrote a job's outcome in words, and called the supervisor "keeper".
+_OLD_NAMES = {"finished": "done", "was cancelled": "cancelled", "keeper": "supervisor"}
+_READERS: dict[str, Callable[[Any], Any]] = {
     "subject": lambda row: row and Subject(*row),
     "maker": lambda row: row and Subject(*row),
     "stack": lambda rows: tuple(Frame(*row) for row in rows),
@@ -28,6 +30,8 @@ _NESTED: dict[str, Callable[[Any], Any]] = {
     "holders": lambda rows: tuple(Holder(Subject(*row[0]), *row[1:]) for row in rows),
     "log": tuple,
     "output": tuple,
+    "outcome": lambda outcome: _OLD_NAMES.get(outcome, outcome),
+    "processes": lambda states: {_OLD_NAMES.get(role, role): states[role] for role in states},
 }
 
 
@@ -37,16 +41,12 @@ def to_dict(event: Event) -> dict[str, Any]:
 
 def from_dict(stored: dict[str, Any]) -> Event | None:
     """None for what this version cannot read. Fields that it does not know are ignored."""
-    try:
-        if stored["format"] != FORMAT:
-            return None
-        kind = KINDS[stored["kind"]]
-        known = kind.__dataclass_fields__.keys() & stored.keys()
-        return kind(
-            **{key: _NESTED[key](stored[key]) if key in _NESTED else stored[key] for key in known}
-        )
-    except (KeyError, TypeError, IndexError):
-        return None
+    with may_fail("reading an event", KeyError, TypeError, IndexError):
+        if stored["format"] == FORMAT:
+            kind = KINDS[stored["kind"]]
+            known = kind.__dataclass_fields__.keys() & stored.keys()
+            return kind(**{key: _READERS.get(key, lambda same: same)(stored[key]) for key in known})
+    return None
 
 
 def _line(event: Event) -> bytes:
@@ -62,7 +62,7 @@ class EventFile:
 
     def append(self, event: Event) -> None:
         """Never raises: a full disk costs the record, not the work."""
-        with suppress(OSError):
+        with may_fail("writing the record", OSError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:
@@ -84,18 +84,18 @@ class EventFile:
 
     def stamp(self) -> tuple[int, int]:
         """Changes whenever the journal does."""
-        try:
-            status = self._file.stat()
-        except OSError:
-            return 0, 0
-        return status.st_ino, status.st_size
+        with may_fail("reading the record", OSError):
+            if self._file.exists():
+                status = self._file.stat()
+                return status.st_ino, status.st_size
+        return 0, 0
 
     def __iter__(self) -> Iterator[Event]:
         for file in (self._older, self._file):
-            with suppress(OSError):
-                for line in file.read_bytes().splitlines():
-                    with suppress(ValueError):
-                        if event := from_dict(json.loads(line)):
+            with may_fail("reading the record", OSError):
+                for line in file.read_bytes().splitlines() if file.exists() else ():
+                    with may_fail("reading an event", ValueError):
+                        if line and (event := from_dict(json.loads(line))):
                             yield event
 
 

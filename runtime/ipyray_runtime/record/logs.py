@@ -1,4 +1,4 @@
-"""Reads evidence out of the text that Ray, Python and py-spy write."""
+"""Reads evidence out of the text that Ray, the system, Python and py-spy write."""
 
 import os
 import re
@@ -11,6 +11,14 @@ from ipyray_runtime.record.events import Frame, Process
 TAIL_BYTES = 64 * 1024
 LINE_LENGTH = 300
 STACK_DEPTH = 40
+# How a process names a cause itself. explain/causes/reported.py has what `%why` says of each.
+REPORTED = {"files": "Too many open files"}
+STORE_FULL = re.compile(r"ObjectStoreFullError|OutOfDiskError")
+GROUP_REMOVED = re.compile(r"placement group.*removed|removed.*placement group", re.DOTALL)
+# What a worker tells Ray on `sys.exit`. With torch loaded it may take seconds more to end.
+ANNOUNCED_EXIT = re.compile(r"Worker exits with an exit code (\d+)\.")
+ACTOR_ID = re.compile(r"\b[0-9a-f]{32}\b")
+WORKER_ID = re.compile(r"\b[0-9a-f]{56}\b")
 
 _RAY_PREFIX = re.compile(
     r"\[\d{4}-\d\d-\d\d [\d:,]+ ([A-Z]) (\d+) \d+\] (?:\(\w+\) )?(?:\S+:\d+: )?"
@@ -32,6 +40,9 @@ _FATAL_SIGNALS = {
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _SPIED_FRAME = re.compile(r"^ {4}(\S+) \((.*):(\d+)\)$", re.MULTILINE)
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)(?:: .*)?")
+_RAY_DEATH = re.compile(
+    r"(ActorDied|ActorUnavailable|RayActor|OwnerDied|WorkerCrashed|OutOfMemory)Error"
+)
 _GB = 2**30
 
 
@@ -60,11 +71,11 @@ def last_lines(text: str, count: int = 12, pid: int = 0) -> tuple[str, ...]:
 
 
 def _is_failure(line: str) -> bool:
-    marks = ("Check failed", "what():", "Too many open files", "received SIGTERM")
+    marks = ("Check failed", "what():", "received SIGTERM", *REPORTED.values())
     return any(mark in line for mark in marks) or bool(_SIGNAL.search(line))
 
 
-def last_words(lines: tuple[str, ...]) -> str:
+def failure_line(lines: tuple[str, ...]) -> str:
     """The line that best says why a process ended."""
     failures = [line for line in lines if _is_failure(line)]
     return (failures[0] if failures else lines[-1] if lines else "").strip()
@@ -76,6 +87,20 @@ def last_exception(lines: tuple[str, ...]) -> str:
         return ""
     worded = [line for line in lines if ": " in line and _EXCEPTION.fullmatch(line)]
     return (worded or lines)[-1]
+
+
+def is_ray_death(error: str, message: str) -> bool:
+    return bool(_RAY_DEATH.search(error)) and not message.startswith("CUDA")  # torch's own error
+
+
+def spilled_now(state: str, node: str) -> int | None:
+    found = re.search(r"num bytes currently spilled: (\d+)\n", state)
+    return int(found[1]) if found and f"Node ID: {node}" in state else None
+
+
+def without_guesses(text: str) -> str:
+    """Ray follows what it knows of a death with a list of guesses."""
+    return text.partition(" Some common causes")[0]
 
 
 def quoted_raylet_log(report: str) -> tuple[set[int], tuple[str, ...]]:

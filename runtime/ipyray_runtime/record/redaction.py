@@ -29,13 +29,9 @@ def keep_secret(*values: str) -> None:
 
 
 def keep_environment_secret() -> None:
-    keep_secret(
-        *(
-            value
-            for name, value in os.environ.items()
-            if _SECRET_NAME.search(name) and not name.endswith(("_PATH", "_FILE"))
-        )
-    )
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and not name.endswith(("_PATH", "_FILE")):
+            keep_secret(value)
 
 
 def redact(text: str) -> str:

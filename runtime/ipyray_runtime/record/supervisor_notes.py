@@ -1,5 +1,6 @@
 """What the supervisor of a local cluster adds to its record. Nothing here raises."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ipyray_runtime.log import suppress
@@ -20,24 +21,16 @@ def process_ended(
     asked: bool,
 ) -> None:
     lines: tuple[str, ...] = ()
-    # Ray's servers write their last words to a .err file, and all else to the .out beside it.
+    # Ray's servers write why they fail to a .err file, and all else to the .out beside it.
     for file in (log.with_suffix(".err"), log):
         with suppress(OSError):
             if lines := last_lines(read_tail(file)):
                 log = file
                 break
-    EventFile(Path(record_dir), "notes").append(
-        ProcessEnded(
-            role=role,
-            node=node_id,
-            node_name=node_name,
-            pid=pid,
-            returncode=returncode,
-            asked=asked,
-            log_name=log.name,
-            log=lines,
-        )
+    ended = ProcessEnded(
+        role=role, node=node_id, node_name=node_name, pid=pid, returncode=returncode, asked=asked
     )
+    EventFile(Path(record_dir), "notes").append(replace(ended, log_name=log.name, log=lines))
 
 
 def cluster_stopped(record_dir: Path, reason: str) -> None:

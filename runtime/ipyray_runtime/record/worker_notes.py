@@ -1,16 +1,16 @@
-"""Both ends of the watcher: how it gets in front of a worker, and what its notes say."""
+"""How `worker_parent.py` comes to start a worker, and what its notes say."""
 
 import ast
 import functools
-from collections import OrderedDict
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-_V = TypeVar("_V")
+from cachetools import FIFOCache
+
 _REMEMBERED = 4096
 
 
-class Ended(NamedTuple):
+class _Status(NamedTuple):
     returncode: int
     peak_memory: int
     kernel_memory_kills: int
@@ -27,13 +27,13 @@ def worker_runtime_env() -> dict[str, Any]:
     return {
         "env_vars": {
             "BASH_FUNC_exec%%": f"""() {{ unset -f exec; exec "$1" -ISc '{load}' "$@"; }}""",
-            "IPYRAY_WATCHER": _watcher_source(),
+            "IPYRAY_WATCHER": _parent_source(),
         }
     }
 
 
 @functools.cache
-def _watcher_source() -> str:
+def _parent_source() -> str:
     """Without its comments: Ray copies a runtime environment into every task."""
     module = ast.parse(Path(__file__).with_name("worker_parent.py").read_text())
     del module.body[0]
@@ -41,13 +41,13 @@ def _watcher_source() -> str:
 
 
 class WorkerNotes:
-    """What the watchers of one node have written so far."""
+    """What the parents of one node's workers have written so far."""
 
     def __init__(self, node: str) -> None:
         self.file_name = f"ipyray-{node}.notes"
         self.offset = 0
-        self.ended: OrderedDict[int, Ended] = OrderedDict()
-        self.open_files: OrderedDict[int, tuple[int, int]] = OrderedDict()
+        self.ended = FIFOCache[int, _Status](_REMEMBERED)
+        self.open_files = FIFOCache[int, tuple[int, int]](_REMEMBERED)
 
     def feed(self, offset: int, data: bytes) -> None:
         """`data` was read from `offset`; another reader may have got further meanwhile."""
@@ -58,13 +58,6 @@ class WorkerNotes:
             match [int(word) if word.lstrip("-").isdecimal() else word for word in line.split()]:
                 case [int(pid), "files", int(count), int(limit)]:
                     self.ended.pop(pid, None)  # the pid is in use again
-                    _remember(self.open_files, pid, (count, limit))
+                    self.open_files[pid] = count, limit
                 case [int(pid), "ended", int(code), int(peak), int(kills)]:
-                    _remember(self.ended, pid, Ended(code, peak, kills))
-
-
-def _remember(table: "OrderedDict[int, _V]", pid: int, value: _V) -> None:
-    table.pop(pid, None)
-    table[pid] = value
-    if len(table) > _REMEMBERED:
-        table.popitem(last=False)
+                    self.ended[pid] = _Status(code, peak, kills)

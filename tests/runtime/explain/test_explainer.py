@@ -274,7 +274,7 @@ def test_a_wait_names_who_holds_the_resource():
         "The job `fit` (cell 8) has waited 12 s for 2 CPUs, held by `simulator`."
     )
     assert "%actor kill simulator" in str(explanation)
-    assert why(seen, ev.JobEnded(job="j", subject=job, outcome="finished")).cause == "none"
+    assert why(seen, ev.JobEnded(job="j", subject=job, outcome="done")).cause == "none"
 
 
 def contact(**processes):

@@ -36,7 +36,7 @@ MEMORY = (
 )
 
 
-def test_a_fatal_dump_gives_signal_stack_and_last_words():
+def test_a_fatal_dump_gives_signal_stack_and_last_lines():
     assert logs.fatal_signal(CRASH) == "SIGABRT"
     assert logs.fatal_stack(CRASH) == (
         Frame("/home/me/a, b.py", 1, "fit"),
@@ -53,7 +53,7 @@ def test_a_printed_traceback_is_no_crash():
 def test_a_failed_check_survives_the_native_frames_after_it():
     text = "[2026-12-25 20:55:58,140 C 7 7] (raylet) node_manager.cc:9: Check failed: x\n"
     text += "".join(f"/raylet(+0x{i}) frame\n" for i in range(40))
-    assert logs.last_words(logs.last_lines(text)) == "Check failed: x"
+    assert logs.failure_line(logs.last_lines(text)) == "Check failed: x"
 
 
 def test_a_raylets_statistics_do_not_push_out_what_it_said():

@@ -9,6 +9,7 @@ import pytest
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.explainer import explain
 from ipyray_runtime.explain.history import History
+from ipyray_runtime.explain.listing import flat
 from ipyray_runtime.explain.report import render_report, write_report
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.files import EventFile, read_record, to_dict
@@ -59,6 +60,37 @@ def test_torn_foreign_and_newer_lines_cost_only_themselves(tmp_path):
     (tmp_path / "notes.jsonl").write_bytes(text + b'\n\xff\0\n{"format":1,"ki')
     journal.append(stopped("b"))
     assert [event.reason for event in journal] == ["a", "b"]
+
+
+def read_old(folder, *events):
+    lines = (json.dumps({"format": 1, "time": 100.0 + i} | one) for i, one in enumerate(events))
+    (folder / "events.jsonl").write_text("\n".join(lines))
+    return read_record(folder)
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("finished", "done"),
+        ("failed", "failed"),
+        ("was cancelled", "cancelled"),
+        ("ended", "ended"),
+    ],
+)
+def test_an_outcome_that_was_stored_in_words_is_a_code_and_reads_as_before(tmp_path, words, code):
+    job = {"job": "j", "subject": SUBJECT}
+    waiting = {"kind": "Looked", "state": "queued", "seconds": 9, "worker": ""}
+    events = read_old(tmp_path, waiting | job, {"kind": "JobEnded", "outcome": words} | job)
+    assert events[-1].outcome == code
+    assert f"outcome: {words}" in flat(events[-1])["detail"]
+    assert f"(cell 2) {words} at " in explain(History(events), SUBJECT.name).summary
+    assert explain(History(events)).cause == ("waiting" if code == "cancelled" else "none")
+
+
+def test_a_stored_keeper_is_the_supervisor(tmp_path):
+    states = {"keeper": "running", "gateway": "gone"}
+    lost = {"kind": "ContactLost", "cluster": "c", "symptom": "it hung up", "processes": states}
+    assert "supervisor running, gateway gone" in str(explain(History(read_old(tmp_path, lost))))
 
 
 def test_processes_that_write_at_once_lose_nothing(tmp_path):

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from ipyray_runtime.explain.causes.cause import Cause
+from ipyray_runtime.explain.causes.cause import REPORT_ADVICE, STORE_ADVICE, Cause
 from ipyray_runtime.explain.causes.cluster import gateway_cause
 from ipyray_runtime.explain.causes.node import node_cause
-from ipyray_runtime.explain.causes.worker import FILES_ADVICE, out_of_files, worker_cause
+from ipyray_runtime.explain.causes.reported import FILES
+from ipyray_runtime.explain.causes.worker import worker_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import clock, full_name, sentence, size
@@ -20,23 +21,20 @@ def cause_of(loss: ev.Loss, history: History) -> Cause:
         deaths = history.all(ev.ActorEnded, key=loss.actor)
         if death := next((one for one in deaths if one.worker == loss.worker), None):
             return cause_of(death, history)
-    found: Cause | None
     match loss.reason:
         case "asked" | "unused":
-            found = _asked_for(loss)
+            return _asked_for(loss)
         case "startup":
-            found = _failed_start(loss)
+            return _failed_start(loss)
         case "gateway":
-            found = gateway_cause(history, loss.time)
+            return gateway_cause(history, loss.time)
         case "store":
-            found = _full_store(loss, history)
+            return _full_store(loss, history)
         case "files":
-            found = _out_of_files(loss, history)
+            return _out_of_files(loss, history)
         case "owner":
-            found = _owner_died(loss, history)
-        case _:
-            found = _process_cause(history, loss.worker, loss.node, loss.time)
-    return found or _unknown(loss)
+            return _owner_died(loss, history)
+    return _process_cause(history, loss.worker, loss.node, loss.time) or _unknown(loss)
 
 
 def _process_cause(history: History, worker: str, node: str, moment: float) -> Cause | None:
@@ -61,27 +59,17 @@ def _crashed_while_its_node_answered(history: History, worker: str, node: str) -
 
 def _asked_for(loss: ev.Loss) -> Cause:
     clause = loss.detail or "nothing used it any more"
-    return Cause(
-        # Thousands of short-lived actors make a few rows.
-        key=f"normal/{loss.subject.notebook}/{loss.subject.name}/{clause}/{loss.time // 60:.0f}",
-        kind="asked",
-        time=loss.time,
-        clause=clause,
-        title=sentence(clause),
-        normal=True,
-    )
+    # Thousands of short-lived actors make a few rows.
+    key = f"normal/{loss.subject.notebook}/{loss.subject.name}/{clause}/{loss.time // 60:.0f}"
+    return Cause(key, "asked", loss.time, clause, sentence(clause), normal=True)
 
 
 def _failed_start(loss: ev.Loss) -> Cause:
     *earlier, last = loss.detail.strip().splitlines() or ["Ray gave no reason"]
-    return Cause(
-        key=f"start/{loss.subject.name}/{last[:80]}/{loss.time // 60:.0f}",
-        kind="startup",
-        time=loss.time,
-        clause=f"it could not start: {last.strip()}",
-        title=f"Could not start: {last.strip()}",
-        steps=(Step("saw", "\n".join(earlier[-8:])),) if earlier else (),
-    )
+    key = f"start/{loss.subject.name}/{last[:80]}/{loss.time // 60:.0f}"
+    failed = f"could not start: {last.strip()}"
+    steps = (Step("saw", "\n".join(earlier[-8:])),) if earlier else ()
+    return Cause(key, "startup", loss.time, f"it {failed}", sentence(failed), steps=steps)
 
 
 def _full_store(loss: ev.Loss, history: History) -> Cause:
@@ -96,12 +84,12 @@ def _full_store(loss: ev.Loss, history: History) -> Cause:
         title=sentence(clause),
         node=loss.node,
         steps=(Step("saw", loss.detail),) if loss.detail else (),
-        advice=("release values in %cluster memory, or restart with a larger --object-store",),
+        advice=(STORE_ADVICE,),
     )
 
 
 def _out_of_files(loss: ev.Loss, history: History) -> Cause:
-    clause = out_of_files(history, loss.node, loss.pid, loss.time)
+    clause = FILES.clause(history, loss.node, loss.pid, loss.time)
     return Cause(
         key=f"worker/{loss.worker}",
         kind="files",
@@ -109,7 +97,7 @@ def _out_of_files(loss: ev.Loss, history: History) -> Cause:
         clause=f"its process {clause}",
         title=f"A worker on {loss.node_name} {clause}",
         node=loss.node,
-        advice=(FILES_ADVICE,),
+        advice=(FILES.advice,),
     )
 
 
@@ -153,5 +141,5 @@ def _unknown(loss: ev.Loss) -> Cause:
         title="Lost for an unknown reason",
         node=loss.node,
         steps=(Step("saw", f"{where}Ray said: {loss.detail or 'nothing'}"),),
-        advice=("keep the evidence with %why --report FILE",),
+        advice=(REPORT_ADVICE,),
     )

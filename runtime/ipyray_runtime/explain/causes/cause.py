@@ -1,22 +1,27 @@
 """A root cause, and the state of its node just before."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.record.events import Sample
-from ipyray_runtime.record.logs import last_words
+from ipyray_runtime.record.logs import failure_line
 
 LOOK_BACK = 60.0
+REPORT_ADVICE = "keep the evidence with %why --report FILE"
+STORE_ADVICE = "release values in %cluster memory, or restart with a larger --object-store"
+FROZEN = "is frozen (stopped by a signal such as SIGSTOP, or a debugger)"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Cause:
     key: str  # losses with one key are one incident
     kind: str  # see Explanation.cause
     time: float
     clause: str  # follows "... died because"
     title: str
+    _: KW_ONLY
+    fate: str = ""  # of a node: what became of its raylet
     node: str = ""
     steps: tuple[Step, ...] = ()
     advice: tuple[str, ...] = ()
@@ -25,7 +30,7 @@ class Cause:
 
 
 def quoted(log_name: str, lines: tuple[str, ...]) -> str:
-    words = last_words(lines)
+    words = failure_line(lines)
     return f'{log_name}: "{words[:160]}"' if words else ""
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ipyray_runtime.explain.causes.cause import Cause, log_step, quoted
+from ipyray_runtime.explain.causes.cause import FROZEN, Cause, log_step, quoted
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
@@ -10,7 +10,6 @@ from ipyray_runtime.explain.phrases import clock, ending, sentence
 from ipyray_runtime.record import events as ev
 
 _ROLES = {"gcs_server": "its GCS (Ray's head process)", "gateway": "its gateway"}
-_FROZEN = "is frozen (stopped by a signal such as SIGSTOP, or a debugger)"
 _START_AGAIN = "%cluster start makes a new one; the notebook's variables are safe"
 _RECENT = 60.0
 
@@ -28,15 +27,10 @@ def cluster_cause(history: History, contact: ev.ContactLost | None = None) -> Ca
         found = _cause(contact.time, clause, _START_AGAIN)
     if found is None:
         seen = ", ".join(f"{role} {state}" for role, state in states.items())
-        found = replace(
-            _cause(
-                contact.time,
-                f"{contact.symptom}; why is unknown",
-                "check the network and the gateway's machine; the next cell tries again",
-            ),
-            kind="unknown",
-            steps=(Step("saw", seen or "its processes are on another machine"),),
-        )
+        advice = "check the network and the gateway's machine; the next cell tries again"
+        found = _cause(contact.time, f"{contact.symptom}; why is unknown", advice)
+        saw = Step("saw", seen or "its processes are on another machine")
+        found = replace(found, kind="unknown", steps=(saw,))
     return _on_head(found, history)
 
 
@@ -44,8 +38,8 @@ def gateway_cause(history: History, moment: float) -> Cause:
     """For what a gateway held when it was replaced."""
     advice = "run the cell that made it again"
     if reaped := history.last(ev.ProcessEnded, moment, role="gateway", asked=False):
-        cause = _reaped(reaped, advice)
-        return replace(cause, clause=f"the gateway, which held it, {ending(reaped.returncode)}")
+        clause = f"the gateway, which held it, {ending(reaped.returncode).text}"
+        return replace(_reaped(reaped, advice), clause=clause)
     started = history.last(ev.GatewayStarted, moment)
     clause = "the gateway, which held it, was replaced; why is unknown"
     return _cause(started.time if started else moment, clause, advice)
@@ -78,7 +72,7 @@ def _silent(history: History, states: dict[str, str], moment: float) -> Cause | 
     advice = "if it does not come back, %cluster restart"
     for role, name in _ROLES.items():
         if states.get(role) == "stopped":
-            return _cause(moment, f"{name} {_FROZEN}", advice)
+            return _cause(moment, f"{name} {FROZEN}", advice)
     if silent is None:
         return None
     if silent.refused or states.get("gcs_server") == "gone":
@@ -93,24 +87,16 @@ def _gateway_end(history: History, moment: float) -> ev.ProcessEnded | None:
 
 
 def _reaped(reaped: ev.ProcessEnded, advice: str) -> Cause:
-    fate = ending(reaped.returncode)
-    name = _ROLES[reaped.role]
-    evidence = quoted(reaped.log_name, reaped.log) if "killed" not in fate else ""
+    how, fate = ending(reaped.returncode)
+    evidence = quoted(reaped.log_name, reaped.log) if how != "killed" else ""
     because = Step("because", f"process {reaped.pid} {fate} at {clock(reaped.time)}", evidence)
-    return replace(
-        _cause(reaped.time, f"{name} {fate}", advice), steps=(because, *log_step(reaped.log))
-    )
+    cause = _cause(reaped.time, f"{_ROLES[reaped.role]} {fate}", advice)
+    return replace(cause, title=f"Cluster: {cause.clause}", steps=(because, *log_step(reaped.log)))
 
 
 def _cause(moment: float, clause: str, advice: str) -> Cause:
-    return Cause(
-        key=f"cluster/{moment:.3f}",
-        kind="cluster",
-        time=moment,
-        clause=clause,
-        title=f"Cluster: {clause}" if clause.startswith("it") else sentence(clause),
-        advice=(advice,),
-    )
+    key = f"cluster/{moment:.3f}"
+    return Cause(key, "cluster", moment, clause, sentence(clause), advice=(advice,))
 
 
 def _on_head(cause: Cause, history: History) -> Cause:

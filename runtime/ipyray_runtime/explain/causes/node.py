@@ -1,6 +1,9 @@
 """Why a node was lost, down to its raylet's fate."""
 
-from ipyray_runtime.explain.causes.cause import Cause, log_step, quoted
+from typing import NamedTuple
+
+from ipyray_runtime.explain.causes.cause import FROZEN, Cause, log_step, quoted
+from ipyray_runtime.explain.causes.reported import reported_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import clock, ending, signalled
@@ -14,6 +17,12 @@ _ON_PURPOSE = {
 }
 
 
+class _Fate(NamedTuple):
+    text: str
+    on_purpose: bool = False
+    crashed: bool = False
+
+
 def node_cause(history: History, node: str) -> Cause | None:
     """None while the node is well."""
     if not node:
@@ -23,13 +32,13 @@ def node_cause(history: History, node: str) -> Cause | None:
     silent = history.last(ev.NodeSilent, node=node)
     if silent and (back := history.last(ev.NodeBack, node=node)) and back.time > silent.time:
         silent = None
-    if not (witnessed := died or silent or reaped):
+    if not (latest := died or silent or reaped):
         return None
 
-    name = witnessed.node_name
+    name = latest.node_name
     log = reaped if reaped and reaped.log else history.last(ev.NodeLog, node=node)
     lines = log.log if log else ()
-    fate, on_purpose = _fate(reaped, died, silent, lines)
+    fate, on_purpose, crashed = _fate(reaped, died, silent, lines)
     frozen = bool(silent and silent.state == "stopped")
     moment = min(one.time for one in (reaped, died, silent) if one)
     if silent and (frozen or not reaped):
@@ -38,7 +47,7 @@ def node_cause(history: History, node: str) -> Cause | None:
 
     steps = [
         Step("because", f"node {name} stopped answering at {clock(moment)}"),
-        Step("because", fate, quoted(log.log_name, lines) if log and "crashed" in fate else ""),
+        Step("because", fate, quoted(log.log_name, lines) if log and crashed else ""),
     ]
     if frozen and died:
         steps.append(Step("then", f"Ray declared it dead at {clock(died.time)}"))
@@ -51,6 +60,7 @@ def node_cause(history: History, node: str) -> Cause | None:
         time=moment,
         clause=f"its node {name} {lost}: {fate}",
         title=f"Node {name} {lost}: {fate}",
+        fate=fate,
         node=node,
         steps=tuple(steps),
         advice=() if on_purpose else (f"full logs: %cluster logs {name}",),
@@ -64,31 +74,22 @@ def _fate(
     died: ev.NodeDied | None,
     silent: ev.NodeSilent | None,
     log: tuple[str, ...],
-) -> tuple[str, bool]:
-    """What happened to the raylet, and whether someone meant it."""
+) -> _Fate:
     # A frozen raylet is later ended as a matter of course, which is not what went wrong.
     if silent and silent.state == "stopped":
-        return "its raylet is frozen (stopped by a signal such as SIGSTOP, or a debugger)", False
-    if reaped and reaped.asked and not (died and died.time < reaped.time - 1):
-        return f"it was ended on request (its raylet {ending(reaped.returncode)})", True
+        return _Fate(f"its raylet {FROZEN}")
+    signal = fatal_signal("\n".join(log))
+    end = ending(reaped.returncode) if reaped else signalled(signal) if signal else None
+    if end and reaped and reaped.asked and not (died and died.time < reaped.time - 1):
+        text = f"it was ended on request (its raylet {end.text})"
+        return _Fate(text, on_purpose=True, crashed=end.kind == "crashed")
     if died and died.reason != "unexpected":
-        return _ON_PURPOSE[died.reason], died.reason != "preempted"
+        return _Fate(_ON_PURPOSE[died.reason], on_purpose=died.reason != "preempted")
     if silent and silent.state == "running" and died and not (reaped and reaped.time < died.time):
-        return "its raylet was running, but did not answer Ray's health checks in time", False
-    if reaped:
-        return f"its raylet {ending(reaped.returncode)}{_files(log)}", False
-    if name := fatal_signal("\n".join(log)):
-        return f"its raylet {signalled(name)}{_files(log)}", False
+        return _Fate("its raylet was running, but did not answer Ray's health checks in time")
+    after = f" after it {reported.phrase}" if (reported := reported_cause(*log)) else ""
+    if end:
+        return _Fate(f"its raylet {end.text}{after}", crashed=end.kind == "crashed")
     if silent and (silent.refused or silent.state == "gone"):
-        return (
-            f"its raylet ended{_files(log)}, with no signal logged, and its machine stayed up",
-            False,
-        )
-    return (
-        "nothing more came from it; whether it froze, went down or was cut off is unknown",
-        False,
-    )
-
-
-def _files(log: tuple[str, ...]) -> str:
-    return " after it ran out of open files" if "Too many open files" in "".join(log) else ""
+        return _Fate(f"its raylet ended{after}, with no signal logged, and its machine stayed up")
+    return _Fate("nothing more came from it; whether it froze, went down or was cut off is unknown")

@@ -1,19 +1,16 @@
 """Why a worker's process ended, from its own evidence."""
 
-import re
 from dataclasses import replace
 
-from ipyray_runtime.explain.causes.cause import Cause
+from ipyray_runtime.explain.causes.cause import REPORT_ADVICE, Cause
+from ipyray_runtime.explain.causes.reported import reported_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import ending, place, processes, signalled, size, telling_frames
 from ipyray_runtime.record import events as ev
-from ipyray_runtime.record.logs import last_exception
+from ipyray_runtime.record import logs
 
-FILES_ADVICE = "close files and sockets when done (`with open(...)`), or raise `ulimit -n`"
 _SIGKILL = -9
-# What a worker tells Ray on `sys.exit`. With torch loaded it may take seconds more to end.
-_ANNOUNCED_EXIT = re.compile(r"Worker exits with an exit code (\d+)\.")
 
 
 def worker_cause(history: History, worker: str) -> Cause | None:
@@ -24,9 +21,7 @@ def worker_cause(history: History, worker: str) -> Cause | None:
     ended = history.last(ev.WorkerEnded, worker=worker)
     if ended is None:
         return None
-    base = Cause(
-        key=f"worker/{worker}", kind="crash", time=ended.time, clause="", title="", node=ended.node
-    )
+    base = Cause(f"worker/{worker}", "crash", ended.time, clause="", title="", node=ended.node)
     if asked := history.last(ev.KillAsked, ended.time + 1, target=worker):
         return replace(base, kind="asked", clause=asked.why, title="Ended on request", normal=True)
     if ended.exit_type.startswith("INTENDED"):
@@ -34,9 +29,9 @@ def worker_cause(history: History, worker: str) -> Cause | None:
         return replace(base, kind="asked", clause=clause, title="Ended normally", normal=True)
     if ended.returncode == _SIGKILL and ended.kernel_memory_kills:
         return _kernel_kill(base, ended, history)
-    if ended.returncode is None and (announced := _ANNOUNCED_EXIT.search(ended.detail)):
+    if ended.returncode is None and (announced := logs.ANNOUNCED_EXIT.search(ended.detail)):
         ended = replace(ended, returncode=int(announced[1]))
-    return _with_files(_crash(base, ended), ended, history)
+    return _with_reported(_crash(base, ended), ended, history)
 
 
 def _crash(base: Cause, ended: ev.WorkerEnded) -> Cause:
@@ -54,18 +49,18 @@ def _crash(base: Cause, ended: ev.WorkerEnded) -> Cause:
             clause="its process ended, and how is unknown",
             title=f"A worker on {ended.node_name} ended for an unknown reason",
             steps=(Step("because", f"{process} vanished"), Step("saw", "; ".join(saw)), *steps),
-            advice=("keep the evidence with %why --report FILE",),
+            advice=(REPORT_ADVICE,),
         )
-    fate = signalled(ended.fatal) if ended.returncode is None else ending(ended.returncode)
+    how, fate = signalled(ended.fatal) if ended.returncode is None else ending(ended.returncode)
     advice: tuple[str, ...]
-    if fate.startswith("crashed"):
+    if how == "crashed":
         meaning = "native code (a C extension, ctypes, a driver) failed"
         advice = ("check the native call at that line, and its library's version",)
         if not ended.stack:
             meaning, advice = f"{meaning}, and left no Python stack", ()
-    elif fate.startswith("was killed"):
+    elif how == "killed":
         meaning, advice = "a person or a program sent that signal", ()
-    elif logged := last_exception(ended.log):
+    elif logged := logs.last_exception(ended.log):
         fate, meaning, advice = f"{fate}, after it logged {logged}", "its code chose to exit", ()
     else:
         meaning = "its code ended the process itself, as os._exit() or exit() in C does"
@@ -79,25 +74,18 @@ def _crash(base: Cause, ended: ev.WorkerEnded) -> Cause:
     )
 
 
-def _with_files(cause: Cause, ended: ev.WorkerEnded, history: History) -> Cause:
-    """Blames open files only where the process itself said that they had run out."""
-    if "Too many open files" not in "".join((ended.detail, *ended.log)):
+def _with_reported(cause: Cause, ended: ev.WorkerEnded, history: History) -> Cause:
+    if not (reported := reported_cause(ended.detail, *ended.log)):
         return cause
-    clause = out_of_files(history, ended.node, ended.pid, ended.time)
+    clause = reported.clause(history, ended.node, ended.pid, ended.time)
     return replace(
         cause,
-        kind="files",
+        kind=reported.kind,
         clause=f"{cause.clause} after it {clause}",
         title=f"A worker on {ended.node_name} {clause}",
         steps=(*cause.steps[:1], Step("because", f"it {clause}"), *cause.steps[1:]),
-        advice=(FILES_ADVICE,),
+        advice=(reported.advice,),
     )
-
-
-def out_of_files(history: History, node: str, pid: int, moment: float) -> str:
-    seen = history.last(ev.Pressure, moment + 5, pid=pid, node=node, resource="files")
-    figures = f"{seen.used} open, of a limit of {seen.limit}" if seen else "its limit is unknown"
-    return f"ran out of open files ({figures})"
 
 
 def _memory_kill(kill: ev.MemoryKill) -> Cause:
@@ -107,8 +95,8 @@ def _memory_kill(kill: ev.MemoryKill) -> Cause:
     if kill.used and kill.total:
         whole = f"{node} was using {size(kill.used)} of {size(kill.total)}"
     limit = f", past Ray's limit of {size(kill.threshold)}" if kill.threshold else ""
-    victim = f"process {kill.pid}" if kill.pid else "its worker before any of its code ran"
-    steps = [Step("because", f"Ray's memory monitor killed {victim}: {whole}{limit}")]
+    killed = f"process {kill.pid}" if kill.pid else "its worker before any of its code ran"
+    steps = [Step("because", f"Ray's memory monitor killed {killed}: {whole}{limit}")]
     if kill.others:
         steps.append(Step("others", processes(kill.others[:4])))
     advice = "work in smaller pieces, or ask for --memory so that less shares the node"
@@ -132,13 +120,8 @@ def _kernel_kill(base: Cause, ended: ev.WorkerEnded, history: History) -> Cause:
     sample = history.last(ev.Sample, ended.time + 1, node=ended.node)
     whole = f" of the node's {size(sample.memory_total)}" if sample and sample.memory_total else ""
     used = f"it had reached {size(ended.peak_memory or 0)}{whole}"
-    steps = [
-        Step(
-            "because",
-            f"process {ended.pid} got SIGKILL in the second when Linux counted an "
-            f"out-of-memory kill on {ended.node_name}",
-        )
-    ]
+    counted = f"when Linux counted an out-of-memory kill on {ended.node_name}"
+    steps = [Step("because", f"process {ended.pid} got SIGKILL in the second {counted}")]
     if seen := history.last(ev.Pressure, ended.time, node=ended.node, resource="memory"):
         others = [one for one in seen.largest if one.pid != ended.pid]
         steps += [Step("others", processes(others[:4]))] if others else []
@@ -153,6 +136,5 @@ def _kernel_kill(base: Cause, ended: ev.WorkerEnded, history: History) -> Cause:
 
 
 def _first_sentence(text: str) -> str:
-    """Ray follows what it knows with a list of guesses."""
-    known = text.partition(" Some common causes")[0].partition(" Traceback")[0]
+    known = logs.without_guesses(text).partition(" Traceback")[0]
     return known.strip().partition("\n")[0][:240].rstrip(".")

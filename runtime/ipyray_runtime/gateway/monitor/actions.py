@@ -24,10 +24,10 @@ _SAMPLES_SENT = 5000
 
 @dataclass
 class RecordActions:
-    cluster: ClusterWatch
+    cluster_watch: ClusterWatch
     recorder: Recorder
-    jobs: JobWatch
-    values: ValueWatch
+    job_watch: JobWatch
+    value_watch: ValueWatch
     tables: MonitorTables
 
     def install(self, handlers: ActionHandlers) -> None:
@@ -35,46 +35,39 @@ class RecordActions:
         handlers.add(actions.update_record, self.look)
         handlers.add(actions.read_record, self.record)
         handlers.add(actions.explain_lost_value, self.lost_value)
-        handlers.add(actions.refresh_objects, self.refresh_objects)
+        handlers.add(actions.refresh_objects, lambda: self.tables.list_objects(now=True))
 
     async def events(self) -> list[dict[str, Any]]:
-        self.jobs.note_ends()
+        self.job_watch.note_ends()
         events = self.recorder.history().all(ev.Event)
         return [flat(one) for one in events if not isinstance(one, ev.Sample)]
 
     async def look(self, name: str, notebook: str) -> None:
         """Brings the record up to date for `%why`."""
-        self.values.note_releases()
-        for node in list(self.cluster.nodes.values()):
+        self.value_watch.note_releases()
+        for node in list(self.cluster_watch.nodes.values()):
             if node.ended:
-                await self.values.note_losses_early(node.id)
-        await self.jobs.look(name, notebook)
+                await self.value_watch.note_losses_early(node.id)
+        await self.job_watch.look(name, notebook)
         await self.recorder.settle(("worker", "actor", "values", "raylet log"))
 
     async def record(self) -> list[dict[str, Any]]:
-        nodes = self.cluster.nodes.values()
+        nodes = self.cluster_watch.nodes.values()
         share = max(1, _SAMPLES_SENT // max(1, len(nodes)))
         samples = [one for node in nodes for one in list(node.samples)[-share:]]
         return [to_dict(one) for one in (*self.recorder.history().all(ev.Event), *samples)]
 
     async def lost_value(self, name: str, notebook: str) -> str:
-        history = self.recorder.history()
+        history, wanted = self.recorder.history(), ("value", name, notebook)
         for event in reversed(history.all(ev.Event)):
             subject = getattr(event, "subject", None)
-            if subject and (subject.kind, subject.name, subject.notebook) == (
-                "value",
-                name,
-                notebook,
-            ):
+            if subject and (subject.kind, subject.name, subject.notebook) == wanted:
                 lost = isinstance(event, ev.Loss) and explain_loss_of(event, history, [])
                 return as_message(lost) if lost else ""
         return ""
 
-    async def refresh_objects(self) -> None:
-        await self.tables.list_objects(now=True)
-
     async def node_logs(self, node: str, lines: int) -> str:
-        watch = next((one for one in self.cluster.nodes.values() if one.name == node), None)
+        watch = next((one for one in self.cluster_watch.nodes.values() if one.name == node), None)
         if watch is None:
             raise IpyrayError(f"nothing is known of a node `{node}` yet")
         problem = "the node is dead"

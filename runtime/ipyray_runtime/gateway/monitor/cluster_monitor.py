@@ -5,16 +5,14 @@ never reaches a run.
 """
 
 import asyncio
-import functools
 import os
 import platform
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from importlib import metadata
-from typing import ParamSpec
 
 from ipyray_runtime.client.loss import state_of
 from ipyray_runtime.engine.interface import Engine, RayFailure, RayNode
-from ipyray_runtime.engine.private_probes import Control, News, ray_token
+from ipyray_runtime.engine.private_probes import Gcs, GcsUpdate, ray_token
 from ipyray_runtime.explain.phrases import short_name
 from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.monitor.actions import RecordActions
@@ -42,21 +40,11 @@ from ipyray_runtime.log import logger, suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import ActorFacts, WorkerGone
+from ipyray_runtime.record.probe_log import may_fail
 from ipyray_runtime.record.redaction import keep_environment_secret, keep_secret
 from ipyray_runtime.registry import ClusterRecord
 
-_P = ParamSpec("_P")
-
-
-def _harmless(method: Callable[_P, None]) -> Callable[_P, None]:
-    @functools.wraps(method)
-    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> None:
-        try:
-            method(*args, **kwargs)
-        except Exception:
-            logger.exception("the record missed an event")
-
-    return guarded
+_never_raises = may_fail("recording an event")
 
 
 async def _or_unknown(
@@ -67,10 +55,8 @@ async def _or_unknown(
     except Exception:
         logger.exception("a death could not be explained")
         said = f" Ray said: {failure.text}" if failure else ""
-        message = (
-            f"the cause is unknown, as ipyray failed to examine it (see `%cluster logs`).{said}"
-        )
-        return pb.Fault(error=error, message=message)
+        message = "the cause is unknown, as ipyray failed to examine it (see `%cluster logs`)."
+        return pb.Fault(error=error, message=message + said)
 
 
 class ClusterMonitor:
@@ -82,7 +68,7 @@ class ClusterMonitor:
         values: Values,
         runs: dict[str, Run],
         jobs: Jobs,
-        own_actors: Actors,
+        actors: Actors,
         tables: TableStore,
         handlers: ActionHandlers,
         link_secret: str,
@@ -91,92 +77,85 @@ class ClusterMonitor:
         keep_secret(record.token, link_secret, ray_token())
         keep_environment_secret()
         self._recorder = recorder = Recorder(record.record_dir)
-        recorder.load()
         self._workers = workers = WorkerIndex()
-        self._cluster = cluster = ClusterWatch(
-            Control(engine.address),
+        self._cluster_watch = cluster_watch = ClusterWatch(
+            Gcs(engine.address),
             recorder,
             own_address=engine.own_ip,
             name_of=self._name_of,
             control_state=lambda: state_of(record.gcs) if record.gcs else "",
+            on_measured=self._warn_about,
         )
-        self._exits = WorkerExits(cluster, recorder, workers, has_supervisor=record.kind == "local")
-        self._actors = actors = ActorWatch(
-            own_actors, tables, cluster, recorder, workers, self._exits
-        )
-        self._deaths = Deaths(values, cluster, recorder, self._exits, actors)
-        self._jobs = JobWatch(
-            jobs, own_actors, recorder, Stalls(nodes, jobs, cluster, workers, actors)
-        )
-        self._failures = Failures(runs, cluster, recorder, self._jobs, actors)
-        self._values = ValueWatch(engine, nodes, values, recorder)
-        self._warnings = EarlyWarnings(cluster, recorder, workers, actors)
-        self._tables = MonitorTables(tables, nodes.own, cluster, recorder, workers)
-        cluster.on_measured = self._warn_about
-        actors.on_death = self._failures.tell_maker
-        actions = RecordActions(cluster, recorder, self._jobs, self._values, self._tables)
+        self._exits = exits = WorkerExits(cluster_watch, recorder, workers, record.kind == "local")
+        actor_watch = ActorWatch(actors, tables, cluster_watch, recorder, workers, exits)
+        stalls = Stalls(nodes, jobs, cluster_watch, workers, actor_watch)
+        job_watch = JobWatch(jobs, actors, recorder, stalls)
+        value_watch = ValueWatch(engine, nodes, values, recorder)
+        self._actor_watch, self._job_watch, self._value_watch = actor_watch, job_watch, value_watch
+        self._deaths = Deaths(values, cluster_watch, recorder, exits, actor_watch)
+        self._failures = Failures(runs, cluster_watch, recorder, job_watch, actor_watch)
+        self._warnings = EarlyWarnings(cluster_watch, recorder, workers, actor_watch)
+        self._tables = MonitorTables(tables, nodes.own, cluster_watch, recorder, workers)
+        actor_watch.on_death = self._failures.tell_maker
+        actions = RecordActions(cluster_watch, recorder, job_watch, value_watch, self._tables)
         actions.install(handlers)
         self.node_logs = actions.node_logs
         nodes.on_death.append(self._node_died)
         if jobs.replaced_another:
-            self._values.note_what_the_last_gateway_held()
+            value_watch.note_what_the_last_gateway_held()
 
     async def run(self) -> None:
-        recorder = self._recorder
-        recorder.add(
-            ev.GatewayStarted(pid=os.getpid(), versions=await asyncio.to_thread(_versions))
-        )
+        versions = await asyncio.to_thread(_versions)
+        self._recorder.add(ev.GatewayStarted(pid=os.getpid(), versions=versions))
         await asyncio.gather(
-            self._cluster.follow(self._hear, self._actors.catch_up),
-            self._cluster.check_control(),
-            self._every_second("samples and values", self._tidy),
-            self._every_second("jobs", self._jobs.check),
-            self._every_second("objects", self._tables.list_objects),
+            self._cluster_watch.follow(self._update, self._actor_watch.catch_up),
+            self._cluster_watch.check_gcs(),
+            self._recorder.repeat("samples and values", self._tidy),
+            self._recorder.repeat("jobs", self._job_watch.check),
+            self._recorder.repeat("objects", self._tables.list_objects),
         )
 
-    @_harmless
+    @_never_raises
     def run_started(self, run: Run) -> None:
         self._workers.note_run(run)
-        self._warnings.greet(run)
+        self._warnings.deliver_pending(run)
         if run.job.spec.kind != pb.JobSpec.WAITED:
-            self._jobs.follow(run.job)
+            self._job_watch.follow(run.job)
 
-    @_harmless
+    @_never_raises
     def run_ended(self, run: Run, ending: pb.Ending) -> None:
         if ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
             self._failures.of_run(run, ending)
         elif ending.kind == pb.Ending.DONE and run.job.is_open:
-            followed = self._jobs.follow(run.job)
-            followed.longest_run = max(followed.longest_run, ending.seconds, 1e-3)
+            watched = self._job_watch.follow(run.job)
+            watched.longest_run = max(watched.longest_run, ending.seconds, 1e-3)
 
-    @_harmless
+    @_never_raises
     def job_refused(self, spec: pb.JobSpec, fault: pb.Fault) -> None:
         self._failures.of_job(spec, fault)
 
-    @_harmless
+    @_never_raises
     def killing_worker(self, run: Run) -> None:
         if run.started:
             asked = "its timeout" if run.timed_out else "an interrupt"
             why = f"ipyray killed it, as {short_name(run_subject(run))} ignored {asked}"
             self._recorder.add(ev.KillAsked(target=run.started.worker, why=why), routine=True)
 
-    @_harmless
+    @_never_raises
     def actor_created(self, replica: Replica) -> None:
-        self._actors.adopt(replica)
+        self._actor_watch.adopt(replica)
 
-    @_harmless
+    @_never_raises
     def killing_actor(self, replica: Replica, reason: str) -> None:
         self._deaths.of_actor_on_request(replica, reason)
 
-    @_harmless
+    @_never_raises
     def value_kept(self, value: Value) -> None:
-        self._values.kept(value)
+        self._value_watch.kept(value)
 
     async def explain_raised(self, run: Run, ending: pb.Ending) -> None:
-        try:
+        with may_fail("explaining an error"):
             await self._failures.annotate(run, ending)
-        except Exception:
-            logger.exception("an error could not be explained")
 
     async def explain_death(self, run: Run, failure: RayFailure | None) -> pb.Fault:
         return await _or_unknown(self._deaths.of_run(run, failure), "WorkerDied", failure)
@@ -189,15 +168,15 @@ class ClusterMonitor:
     ) -> pb.Fault:
         return await _or_unknown(self._deaths.of_value(name, node, failure), "ObjectLost", failure)
 
-    @_harmless
-    def _hear(self, news: News) -> None:
-        if isinstance(news, ActorFacts):
-            self._actors.hear(news)
-        elif isinstance(news, WorkerGone):
-            self._exits.begin(news.worker, news.node)
+    @_never_raises
+    def _update(self, update: GcsUpdate) -> None:
+        if isinstance(update, ActorFacts):
+            self._actor_watch.update(update)
+        elif isinstance(update, WorkerGone):
+            self._exits.begin(update.worker, update.node)
 
     def _node_died(self, node: RayNode) -> None:
-        self._recorder.spawn("values", self._values.note_losses(node.id))
+        self._recorder.spawn("values", self._value_watch.note_losses(node.id))
 
     async def _name_of(self, node: str) -> str:
         if node not in self._nodes.by_id:
@@ -206,19 +185,11 @@ class ClusterMonitor:
 
     async def _tidy(self) -> None:
         self._tables.publish_samples()
-        self._values.note_releases()
+        self._value_watch.note_releases()
 
-    @_harmless
+    @may_fail("warning of trouble")
     def _warn_about(self, node: NodeWatch) -> None:
         self._warnings.check(node, self._runs.values())
-
-    async def _every_second(self, probe: str, step: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            await asyncio.sleep(1)
-            try:
-                await step()
-            except Exception as error:
-                self._recorder.probe_failed(probe, error)
 
 
 def _versions() -> dict[str, str]:

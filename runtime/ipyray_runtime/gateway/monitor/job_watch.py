@@ -1,8 +1,9 @@
-"""Follows jobs and kept values: when they end or go, and when a job is stuck or silent."""
+"""Follows jobs: when they end, and when one is stuck or silent."""
 
 import asyncio
 import time
 from dataclasses import dataclass, field
+from typing import cast
 
 from ipyray_runtime.explain.explanation import as_message
 from ipyray_runtime.explain.symptoms import explain_look
@@ -26,34 +27,36 @@ FAILURES_RECORDED = 20
 LOOKS_AT_ONCE = 4
 _ACTS_PER_JOB = 100
 _BEFORE_TIMEOUT = 2.0
-_OUTCOMES = {"done": "finished", "failed": "failed", "cancelled": "was cancelled"}
 
 
 @dataclass
-class Followed:
+class WatchedJob:
     job: GatewayJob
     recorded: bool = False  # the record knows of it, so must learn of its end
     longest_run: float = 0
     failures: int = 0
     done: set[str] = field(default_factory=set)  # the warnings given, and the looks taken
+    deaths: set[str] = field(default_factory=set)  # the incidents that it has been told of
 
 
+@dataclass
 class JobWatch:
-    def __init__(self, jobs: Jobs, actors: Actors, recorder: Recorder, stalls: Stalls) -> None:
-        self._jobs, self._actors = jobs, actors
-        self._recorder, self._stalls = recorder, stalls
-        self._followed: dict[str, Followed] = {}
+    jobs: Jobs
+    actors: Actors
+    recorder: Recorder
+    stalls: Stalls
+    _watched: dict[str, WatchedJob] = field(default_factory=dict)
 
-    def follow(self, job: GatewayJob) -> Followed:
-        if (followed := self._followed.get(job.id)) is None:
-            followed = self._followed[job.id] = Followed(job)
+    def follow(self, job: GatewayJob) -> WatchedJob:
+        if (watched := self._watched.get(job.id)) is None:
+            watched = self._watched[job.id] = WatchedJob(job)
             if job.spec.kind != pb.JobSpec.WAITED and not job.spec.HasField("define_actor"):
-                followed.recorded = True
+                watched.recorded = True
                 started = ev.JobStarted(time=job.submitted, job=job.id, subject=_subject(job))
-                self._recorder.add(started, routine=True)
-        return followed
+                self.recorder.add(started, routine=True)
+        return watched
 
-    def once(self, job: GatewayJob, what: str) -> bool:
+    def _once(self, job: GatewayJob, what: str) -> bool:
         done = self.follow(job).done
         if what in done or len(done) >= _ACTS_PER_JOB:
             return False
@@ -61,25 +64,21 @@ class JobWatch:
         return True
 
     def note_ends(self) -> None:
-        for followed in [one for one in self._followed.values() if one.job.ended]:
-            job = self._followed.pop(followed.job.id).job
-            if followed.recorded:
-                outcome = "ended" if job.is_open else _OUTCOMES[job.state]
+        for watched in [one for one in self._watched.values() if one.job.ended]:
+            job = self._watched.pop(watched.job.id).job
+            if watched.recorded:
+                outcome = cast(ev.Outcome, "ended" if job.is_open else job.state)
                 ended = ev.JobEnded(
                     time=job.ended or 0, job=job.id, subject=_subject(job), outcome=outcome
                 )
-                self._recorder.add(ended, routine=True)
+                self.recorder.add(ended, routine=True)
 
     async def check(self) -> None:
         self.note_ends()
-        jobs = [job for job in self._jobs.active.values() if not job.stopping]
-        silent = [
-            run
-            for job in jobs
-            for run in job.runs.values()
-            if run.started and _silence(run) > STUCK_SECONDS
-        ]
-        blocked = bool(silent) and bool(await self._stalls.stuck_demand())
+        jobs = [job for job in self.jobs.active.values() if not job.stopping]
+        running = (run for job in jobs for run in job.runs.values() if run.started)
+        silent = any(_silence(run) > STUCK_SECONDS for run in running)
+        blocked = silent and bool(await self.stalls.stuck_demand())
         for job in jobs:
             if job.ended is None:
                 await self._check_job(self.follow(job), blocked)
@@ -88,7 +87,7 @@ class JobWatch:
         """Records what the live work of that name is doing; without a name, all that lingers."""
         self.note_ends()
         runs = []
-        for job in self._jobs.active.values():
+        for job in self.jobs.active.values():
             spec = job.spec
             if notebook in ("", spec.origin.notebook) and name in ("", spec.name, spec.on.name):
                 # A running part says more than a queued one, and the longest silent the most.
@@ -99,62 +98,57 @@ class JobWatch:
                     runs.append(run)
         runs = sorted(runs, key=lambda run: not run.started)[:LOOKS_AT_ONCE]
         await asyncio.gather(*map(self._look, runs[:1] if name else runs))
-        for replica in self._actors.replicas() if name and not runs else ():
+        for replica in self.actors.replicas() if name and not runs else ():
             actor = replica.actor
             if actor.name == name and notebook in ("", actor.notebook) and replica.state == "alive":
                 where = replica.started.node_name if replica.started else ""
                 idle = ev.Looked(
                     job="", subject=actor_subject(replica), state="idle", seconds=0, node_name=where
                 )
-                self._recorder.add(idle, routine=True)
+                self.recorder.add(idle, routine=True)
                 break
 
-    async def _check_job(self, followed: Followed, blocked: bool) -> None:
-        job = followed.job
+    async def _check_job(self, watched: WatchedJob, blocked: bool) -> None:
+        job = watched.job
         runs = sorted(job.runs.values(), key=lambda run: run.heard_at)
         queued = next((run for run in runs if not run.started), None)
-        if queued and self._is_stuck(queued) and self.once(job, "stuck"):
-            await self._warn(queued)
+        if queued and self._is_stuck(queued) and self._once(job, "stuck"):
+            self._warn(queued, await self.stalls.look(queued))
         if running := next((run for run in runs if run.started), None):
-            await self._check_running(running, followed, blocked)
+            await self._check_running(running, watched, blocked)
 
-    async def _check_running(self, run: Run, followed: Followed, blocked: bool) -> None:
+    async def _check_running(self, run: Run, watched: WatchedJob, blocked: bool) -> None:
         job, silence = run.job, _silence(run)
         # Its stack is the one thing that cannot be had after a timeout.
         due = job.spec.timeout and run.started_at + job.spec.timeout - time.time() < _BEFORE_TIMEOUT
-        early = followed.failures < LOOKS_AT_ONCE
-        if due and early and silence > 0.5 and self.once(job, f"timeout {run.id}"):
+        early = watched.failures < LOOKS_AT_ONCE
+        if due and early and silence > 0.5 and self._once(job, f"timeout {run.id}"):
             await self._look(run)
-        elif job.is_open and silence > _long_silence(followed) and self.once(job, "silent"):
-            await self._warn(run)
-        elif blocked and silence > STUCK_SECONDS and "blocked" not in followed.done:
+        elif job.is_open and silence > _long_silence(watched) and self._once(job, "silent"):
+            self._warn(run, await self.stalls.look(run))
+        elif blocked and silence > STUCK_SECONDS and "blocked" not in watched.done:
             # Ever more rarely: the request that is stuck may be another cell's.
-            again = self.once(job, f"look {int(silence).bit_length()}")
-            if again and (seen := await self._stalls.look(run)).needs and self.once(job, "blocked"):
-                self._tell(run, seen)
+            again = self._once(job, f"look {int(silence).bit_length()}")
+            if again and (seen := await self.stalls.look(run)).needs and self._once(job, "blocked"):
+                self._warn(run, seen)
 
     def _is_stuck(self, run: Run) -> bool:
-        needs = self._stalls.needs_of(run) if _silence(run) > STUCK_SECONDS else {}
-        if not needs or len(run.demands) > 1 or not self._stalls.is_stuck(needs, run.node):
+        needs = self.stalls.needs_of(run) if _silence(run) > STUCK_SECONDS else {}
+        if not needs or len(run.demands) > 1 or not self.stalls.is_stuck(needs, run.node):
             return False
-        return any(holder.idle for holder in self._stalls.holders(needs, run.node))
+        return any(holder.idle for holder in self.stalls.holders(needs, run.node))
 
-    async def _look(self, run: Run) -> ev.Looked:
-        seen = await self._stalls.look(run)
-        self._keep(run, seen)
-        return seen
+    async def _look(self, run: Run) -> None:
+        self._keep(run, await self.stalls.look(run))
 
-    async def _warn(self, run: Run) -> None:
-        self._tell(run, await self._stalls.look(run))
-
-    def _tell(self, run: Run, seen: ev.Looked) -> None:
+    def _warn(self, run: Run, seen: ev.Looked) -> None:
         self._keep(run, seen)
         run.job.notify(as_message(explain_look(seen)))
 
     def _keep(self, run: Run, seen: ev.Looked) -> None:
         if run.job.ended is None:
             self.follow(run.job).recorded = True
-            self._recorder.add(seen, routine=True)
+            self.recorder.add(seen, routine=True)
 
 
 def _subject(job: GatewayJob) -> ev.Subject:
@@ -168,7 +162,7 @@ def _silence(run: Run) -> float:
     return now() - run.heard_at
 
 
-def _long_silence(followed: Followed) -> float:
-    if not followed.longest_run:
+def _long_silence(watched: WatchedJob) -> float:
+    if not watched.longest_run:
         return SILENT_SECONDS_UNCOMPARED
-    return max(SILENT_SECONDS, SILENT_FACTOR * followed.longest_run)
+    return max(SILENT_SECONDS, SILENT_FACTOR * watched.longest_run)

@@ -1,4 +1,4 @@
-"""Watches one node: whether it answers, how it fares, and its raylet's last words."""
+"""Watches one node: whether it answers, how it fares, and its raylet's last log lines."""
 
 import asyncio
 import time
@@ -8,26 +8,30 @@ from pathlib import Path
 from typing import Literal
 
 from ipyray_runtime.engine.private_agent import AgentMachine
-from ipyray_runtime.engine.private_machine import LocalMachine
-from ipyray_runtime.engine.private_probes import Raylet
+from ipyray_runtime.engine.private_machine import LocalMachine, Usage
+from ipyray_runtime.engine.private_probes import Raylet, RayletStats
 from ipyray_runtime.explain.causes.cause import LOOK_BACK
 from ipyray_runtime.gateway.monitor import spill
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.log import suppress
 from ipyray_runtime.record import events as ev
-from ipyray_runtime.record.facts import Machine, NoAnswer, NodeFacts, RayletStats, Usage
+from ipyray_runtime.record import logs
+from ipyray_runtime.record.facts import NoAnswer, NodeFacts
+from ipyray_runtime.record.probe_log import log_failure, may_fail
 from ipyray_runtime.record.worker_notes import WorkerNotes
 
 SAMPLE_SECONDS = 5.0
 SAMPLES_HELD = 120
 _PING_TIMEOUT = 2.0
 _RAY_MEMORY_THRESHOLD = 0.95
+_SAMPLED = ev.Sample.__dataclass_fields__.keys()
 
 
 class NodeWatch:
     def __init__(self, facts: NodeFacts, name: str, recorder: Recorder) -> None:
         self.facts = facts
         self.id, self.name = facts.id, name
+        self.where = ev.Where(node=facts.id, node_name=name)
         self.state: Literal["alive", "not answering", "dead"] = "alive" if facts.alive else "dead"
         self.ended = not facts.alive  # its raylet has, though Ray may not know yet
         self.last_heard = time.time() if facts.alive else facts.ended
@@ -38,10 +42,10 @@ class NodeWatch:
         self.notes = WorkerNotes(facts.id)
         self.samples = deque[ev.Sample](maxlen=SAMPLES_HELD)
         self.agent = AgentMachine(facts)
-        self.machine: Machine = self.agent
+        self.machine: LocalMachine | AgentMachine = self.agent
         self.raylet = Raylet(facts)
         self.on_measured: Callable[[NodeWatch], None] = lambda _node: None
-        self.last_words: asyncio.Task[None] | None = None
+        self.log_reader: asyncio.Task[None] | None = None
         self._recorder = recorder
         self._pids: list[int] = []
         self._spill_folders: list[Path] = []
@@ -68,9 +72,8 @@ class NodeWatch:
         await self.close()
 
     def death(self, moment: float) -> ev.NodeDied:
-        facts = self.facts
         return ev.NodeDied(
-            time=moment, node=self.id, node_name=self.name, reason=facts.reason, detail=facts.detail
+            time=moment, **self.where, reason=self.facts.reason, detail=self.facts.detail
         )
 
     async def close(self) -> None:
@@ -83,6 +86,7 @@ class NodeWatch:
         try:
             self._pids = await self.raylet.worker_pids(_PING_TIMEOUT)
         except NoAnswer as error:
+            log_failure(f"a ping of {self.name}")
             self._misses += 1
             gone = error.refused or self.machine.raylet_state() == "gone"
             # One miss may be the gateway's own doing, on a busy machine.
@@ -91,7 +95,7 @@ class NodeWatch:
             return False
         if self.state == "not answering":
             seconds = time.time() - self.last_heard
-            self._recorder.add(ev.NodeBack(node=self.id, node_name=self.name, seconds=seconds))
+            self._recorder.add(ev.NodeBack(**self.where, seconds=seconds))
             self.state, self.ended = "alive", False
         self._misses, self._refused, self.last_heard = 0, False, time.time()
         return True
@@ -116,57 +120,42 @@ class NodeWatch:
         use = self.machine.process(pid)
         count, limit = (use.open_files, use.open_files_limit) if use else (None, None)
         if limit is None:
-            await asyncio.sleep(1.2)  # until its watcher has looked again
+            await asyncio.sleep(1.2)  # until its parent has looked again
             with suppress(NoAnswer):
                 await self.read_notes()
             count, limit = self.notes.open_files.get(pid, (None, None))
         if not limit or not (certain or (count or 0) >= limit - 2):
             return False
         used = limit if certain else count or 0
-        self._recorder.add(
-            ev.Pressure(
-                node=self.id, node_name=self.name, resource="files", used=used, limit=limit, pid=pid
-            )
-        )
+        pressure = ev.Pressure(**self.where, resource="files", used=used, limit=limit, pid=pid)
+        self._recorder.add(pressure)
         return True
 
     def live_pids(self) -> list[int]:
         return [*self._pids, *([self.usage.raylet_pid] if self.usage else [])]
 
     def sample(self) -> ev.Sample:
-        usage, stats = self.usage, self.stats
         counts = [found for pid in self.live_pids() if (found := self.open_files(pid))]
         count, limit = max(
             counts, key=lambda one: (one[0] / one[1] if one[1] else 0, one[0]), default=(None, None)
         )
+        measured = [one._asdict() for one in (self.usage, self.stats) if one]
         return ev.Sample(
-            node=self.id,
-            node_name=self.name,
+            **self.where,
+            **{name: one[name] for one in measured for name in one.keys() & _SAMPLED},
             silent_for=round(time.time() - self.last_heard, 1),
-            cpu_percent=usage.cpu_percent if usage else None,
-            gpu_percent=usage.gpu_percent if usage else None,
-            raylet_cpu_percent=usage.raylet_cpu_percent if usage else None,
-            memory_used=usage.memory_used if usage else None,
-            memory_total=usage.memory_total if usage else None,
             open_files=count,
             open_files_limit=limit,
-            store_used=stats.store_used if stats else None,
-            store_total=stats.store_total if stats else None,
             spilled=self._spilled,
         )
 
     def pin_samples(self) -> None:
         """Copies the state before a death among the events, which last longer than samples."""
         now = time.time()
-        if now - self._pinned > 1 and not (
-            self._pinned and self.ended and now - self._pinned < LOOK_BACK
-        ):
+        if now - self._pinned > (LOOK_BACK if self.ended else 1):
             recent = [one for one in self.samples if one.time > max(now - LOOK_BACK, self._pinned)]
-            for sample in (
-                *recent[:1],
-                *recent[1:][-1:],
-                *([] if self._misses > 1 else [self.sample()]),
-            ):
+            present = [] if self._misses > 1 else [self.sample()]
+            for sample in (*recent[:1], *recent[1:][-1:], *present):
                 self._recorder.add(sample)
             self._pinned = now
 
@@ -174,7 +163,7 @@ class NodeWatch:
         local = await asyncio.to_thread(LocalMachine.find, self.facts) if on_this_machine else None
         self.machine = local or self.agent
         await self.ping()
-        self.memory_threshold = self.machine.memory_threshold() or self.memory_threshold
+        self.memory_threshold = self.machine.memory_threshold or self.memory_threshold
         with suppress(NoAnswer):
             settings = await self.raylet.settings()
             self.memory_threshold = settings.get("memory_usage_threshold", self.memory_threshold)
@@ -197,6 +186,7 @@ class NodeWatch:
             try:
                 await step()
             except Exception as error:
+                log_failure(f"the probe of {probe} on {self.name}")
                 # Trouble with the node itself is recorded as such.
                 if self.state == "alive" and await self.ping():
                     self._recorder.probe_failed(probe, error, self.id)
@@ -207,6 +197,7 @@ class NodeWatch:
             self.usage = await self.machine.usage(self._pids)
             await self.read_notes()
         except NoAnswer as error:
+            log_failure(f"the probe of usage on {self.name}")
             # A node in trouble keeps its last figures; one that is well must not show stale ones.
             if await self.ping():
                 self.usage = None
@@ -215,45 +206,35 @@ class NodeWatch:
         last = self.samples[-1].time if self.samples else 0
         if time.time() - last > SAMPLE_SECONDS - 0.1 and not self.ended and (self.stats or last):
             self.samples.append(self.sample())
-            self._recorder.add_sample(self.samples[-1])
+            self._recorder.samples.append(self.samples[-1])
         self.on_measured(self)
 
     async def _read_stats(self) -> None:
         if self.state == "alive":
             stats = await self.raylet.stats()
-            spilled = await self._spilled_now() if stats.spilled else 0
-            self.stats, self._spilled = stats, spilled
+            self._spilled = await self._spilled_now() if stats.spilled_ever else 0
+            self.stats = stats
 
     async def _spilled_now(self) -> int | None:
         if self._spill_folders:
             return await asyncio.to_thread(spill.bytes_in, self._spill_folders)
-        with suppress(NoAnswer):
+        with may_fail("reading what a node has spilled", NoAnswer):
             state = (await self.machine.read(spill.STATE_LOG, 0)).decode(errors="replace")
-            return spill.bytes_logged(state, self.id)
+            return logs.spilled_now(state, self.id)
         return None
 
     def _fell_silent(self, *, refused: bool) -> None:
         if self.state == "dead" or (self.state == "not answering" and refused <= self._refused):
             return
         self.state, self._refused, self.ended = "not answering", refused, refused
-        self._recorder.add(
-            ev.NodeSilent(
-                node=self.id,
-                node_name=self.name,
-                since=self.last_heard,
-                refused=refused,
-                state=self.machine.raylet_state(),
-            )
-        )
+        state, since = self.machine.raylet_state(), self.last_heard
+        self._recorder.add(ev.NodeSilent(**self.where, since=since, refused=refused, state=state))
         self.pin_samples()
         self.on_measured(self)
-        self.last_words = self._recorder.spawn("raylet log", self._keep_last_words())
+        self.log_reader = self._recorder.spawn("raylet log", self._keep_log())
 
-    async def _keep_last_words(self) -> None:
+    async def _keep_log(self) -> None:
         """At once, while whatever serves the node's logs is still alive."""
         with suppress(NoAnswer):
             name, lines = await self.machine.raylet_log()
-            if lines:
-                self._recorder.add(
-                    ev.NodeLog(node=self.id, node_name=self.name, log_name=name, log=lines)
-                )
+            self._recorder.add(ev.NodeLog(**self.where, log_name=name, log=lines))

@@ -5,13 +5,15 @@ It belongs to the gateway's event loop.
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache
+
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.log import logger
-from ipyray_runtime.record.events import Event, ProbeFailed, Sample
+from ipyray_runtime.record.events import Event, ProbeFailed
 from ipyray_runtime.record.facts import NoAnswer
 from ipyray_runtime.record.files import EventFile
 
@@ -21,22 +23,17 @@ _REBUILD_AFTER = 500
 
 class Recorder:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         self.version = 0
         self._journals = {name: EventFile(folder, name) for name in ("events", "routine")}
-        self._held = {name: deque[Event](maxlen=EVENTS_HELD) for name in self._journals}
-        self._samples = EventFile(folder, "samples")
+        # It starts with what an earlier gateway of this cluster wrote.
+        self._held = {name: deque(file, EVENTS_HELD) for name, file in self._journals.items()}
+        self.samples = EventFile(folder, "samples")
         self._notes = EventFile(folder, "notes")
         self._noted: list[Event] = []
         self._notes_stamp = (0, 0)
         self._history: History | None = None
-        self._failed_probes: set[tuple[str, str]] = set()
+        self._failed_probes = LRUCache[tuple[str, str], bool](4096)
         self._tasks: set[asyncio.Task[Any]] = set()
-
-    def load(self) -> None:
-        """Takes up what an earlier gateway of this cluster wrote."""
-        for name, journal in self._journals.items():
-            self._held[name].extend(journal)
 
     def add(self, event: Event, *, routine: bool = False) -> None:
         name = "routine" if routine else "events"
@@ -48,29 +45,32 @@ class Recorder:
         elif self._history:
             self._history.add(event)
 
-    def add_sample(self, sample: Sample) -> None:
-        self._samples.append(sample)
-
-    def read_notes(self) -> None:
+    def history(self) -> History:
         if (stamp := self._notes.stamp()) != self._notes_stamp:
             self._notes_stamp = stamp
             self._noted = list(self._notes)[-EVENTS_HELD:]
             self._history = None
             self.version += 1
-
-    def history(self) -> History:
-        self.read_notes()
         if self._history is None:
             self._history = History([*self._held["events"], *self._held["routine"], *self._noted])
         return self._history
 
-    def probe_failed(self, probe: str, problem: object, node: str = "") -> None:
-        """Recorded once, however often the probe fails."""
-        if (probe, node) not in self._failed_probes:
-            self._failed_probes.add((probe, node))
-            if isinstance(problem, Exception) and not isinstance(problem, NoAnswer):
-                logger.error("the probe of %s failed", probe, exc_info=problem)
-            self.add(ProbeFailed(probe=probe, problem=str(problem)[:300], node=node), routine=True)
+    def probe_failed(self, probe: str, error: BaseException, node: str = "") -> None:
+        """Recorded and logged once, however often the probe fails."""
+        if not self._failed_probes.get((probe, node)):
+            self._failed_probes[probe, node] = True
+            unforeseen = None if isinstance(error, NoAnswer) else error
+            logger.error("the probe of %s failed: %s", probe, error, exc_info=unforeseen)
+            self.add(ProbeFailed(probe=probe, problem=str(error)[:300], node=node), routine=True)
+
+    async def repeat(self, probe: str, step: Callable[[], Awaitable[None]]) -> None:
+        """Runs a probe again a second after it has ended or failed, for ever."""
+        while True:
+            try:
+                await step()
+            except Exception as error:
+                self.probe_failed(probe, error)
+            await asyncio.sleep(1)
 
     def spawn(self, probe: str, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Runs a probe in the background. If it fails, only its evidence is lost."""

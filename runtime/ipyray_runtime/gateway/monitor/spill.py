@@ -2,12 +2,12 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ipyray_runtime.log import suppress
+from ipyray_runtime.record.probe_log import may_fail
 
 # The raylet rewrites this log every 10 s. Raylets on one machine overwrite each other's.
 STATE_LOG = "debug_state.txt"
@@ -15,24 +15,18 @@ STATE_LOG = "debug_state.txt"
 
 def spill_folders(settings: Mapping[str, Any], node: str) -> list[Path]:
     """From a raylet's settings; none if it spills to something other than files."""
-    try:
+    with suppress(KeyError, TypeError, ValueError):
         folders = json.loads(settings["object_spilling_config"])["params"]["directory_path"]
-    except (KeyError, TypeError, ValueError):
-        return []
-    listed = [folders] if isinstance(folders, str) else folders
-    return [Path(folder, f"ray_spilled_objects_{node}") for folder in listed]
+        listed = [folders] if isinstance(folders, str) else folders
+        return [Path(folder, f"ray_spilled_objects_{node}") for folder in listed]
+    return []
 
 
 def bytes_in(folders: Sequence[Path]) -> int:
     total = 0
     for folder in folders:
-        with suppress(OSError), os.scandir(folder) as files:
+        with may_fail("listing spilled files", OSError), os.scandir(folder) as files:
             for file in files:
-                with suppress(FileNotFoundError):
+                with may_fail("sizing a spilled file", FileNotFoundError):
                     total += file.stat().st_size
     return total
-
-
-def bytes_logged(state: str, node: str) -> int | None:
-    found = re.search(r"num bytes currently spilled: (\d+)\n", state)
-    return int(found[1]) if found and f"Node ID: {node}" in state else None

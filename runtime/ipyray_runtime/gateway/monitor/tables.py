@@ -3,7 +3,8 @@
 import os
 import time
 from collections import deque
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.history import History
@@ -14,148 +15,118 @@ from ipyray_runtime.gateway.monitor.node_watch import SAMPLES_HELD, NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, owner_of
 from ipyray_runtime.gateway.table_store import TableStore
-from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol.rows import Casualty, IncidentRow, NodeRow, ObjectRow, SampleRow
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import NoAnswer
+from ipyray_runtime.record.probe_log import may_fail
 
 INCIDENTS_SHOWN = 200  # of each sort: failures, and normal exits
 CASUALTIES_SHOWN = 500
 OBJECTS_SHOWN = 50
 _SMALLEST_OBJECT = 100 * 1024  # smaller ones are not in the store
-_CASUALTY_KINDS: dict[str, Literal["actor", "job", "trial", "value"]] = {
-    "actor": "actor",
-    "trial": "trial",
-    "value": "value",
-}
+_Row = TypeVar("_Row", NodeRow, SampleRow)
 
 
+@dataclass
 class MonitorTables:
-    def __init__(
-        self,
-        tables: TableStore,
-        own_node: str,
-        cluster: ClusterWatch,
-        recorder: Recorder,
-        workers: WorkerIndex,
-    ) -> None:
-        self._tables, self._own_node = tables, own_node
-        self._cluster, self._recorder, self._workers = cluster, recorder, workers
+    tables: TableStore
+    own_node: str
+    cluster_watch: ClusterWatch
+    recorder: Recorder
+    workers: WorkerIndex
+
+    def __post_init__(self) -> None:
         self._samples: dict[str, deque[tuple[float, str]]] = {}
         self._incidents: dict[str, IncidentRow] = {}
         self._incidents_version = -1
         self._incidents_due = 0.0
         self._objects: dict[str, ObjectRow] = {}
         self._objects_wanted = self._objects_listed = float("-inf")
-        tables.derive("nodes", self._node_rows)
-        tables.derive("incidents", self._incident_rows)
-        tables.derive("ray_objects", self._object_rows)
+        self.tables.derive("nodes", self._node_rows)
+        self.tables.derive("incidents", self._incident_rows)
+        self.tables.derive("ray_objects", self._object_rows)
 
     def publish_samples(self) -> None:
-        tables = self._tables
-        for gone in self._samples.keys() - self._cluster.nodes.keys():
+        for gone in self._samples.keys() - self.cluster_watch.nodes.keys():
             for _, key in self._samples.pop(gone):
-                tables.drop("samples", key)
-        for node in self._cluster.nodes.values():
+                self.tables.drop("samples", key)
+        for node in self.cluster_watch.nodes.values():
             shown = self._samples.setdefault(node.id, deque())
             if node.samples and not (shown and shown[-1][0] == node.samples[-1].time):
                 sample = node.samples[-1]
                 shown.append((sample.time, f"{node.id}/{sample.time:.0f}"))
-                tables.put("samples", shown[-1][1], _sample_row(sample))
+                self.tables.put("samples", shown[-1][1], _row(SampleRow, vars(sample)))
                 if len(shown) > SAMPLES_HELD:
-                    tables.drop("samples", shown.popleft()[1])
+                    self.tables.drop("samples", shown.popleft()[1])
 
     async def list_objects(self, *, now: bool = False) -> None:
         """Makes every worker list its references, so it is done often only for a reader."""
         moment = time.monotonic()
-        if not now and moment - self._objects_listed < (
-            2 if moment - self._objects_wanted < 10 else 20
-        ):
+        pause = 2 if moment - self._objects_wanted < 10 else 20
+        if not now and moment - self._objects_listed < pause:
             return
         self._objects_listed = moment
-        nodes = [node for node in self._cluster.nodes.values() if node.state == "alive"]
-        if not now and not any(
-            node.stats and (node.stats.store_used or node.stats.spilled) for node in nodes
-        ):
+        nodes = [node for node in self.cluster_watch.nodes.values() if node.state == "alive"]
+        stores = [node.stats for node in nodes if node.stats]
+        if not now and not any(one.store_used or one.spilled_ever for one in stores):
             self._objects = {}
             return
         ours: set[str] = set()
         rows: dict[str, ObjectRow] = {}
         for node in nodes:
-            with suppress(NoAnswer):
+            with may_fail("listing objects", NoAnswer):
                 for worker in (await node.raylet.stats(objects=True)).workers:
-                    if worker.pid == os.getpid() and node.id == self._own_node:
+                    if worker.pid == os.getpid() and node.id == self.own_node:
                         ours.update(one.id for one in worker.objects)
                         continue
-                    subject = self._workers.last_subject(worker.id)
+                    subject = self.workers.subjects.get(worker.id)
                     holder = full_name(subject) if subject else f"pid {worker.pid} on {node.name}"
-                    for one in worker.objects:
-                        if one.size >= _SMALLEST_OBJECT and one.id not in rows:
-                            rows[one.id] = _object_row(one.id, one.size, holder, subject)
+                    for key, size in worker.objects:
+                        if size >= _SMALLEST_OBJECT and key not in rows:
+                            rows[key] = _object_row(key, size, holder, subject)
         largest = sorted(
-            (row for row in rows.values() if row["id"] not in ours), key=lambda row: -row["size"]
+            (key for key in rows if key not in ours), key=lambda key: -rows[key]["size"]
         )
-        self._objects = {row["id"]: row for row in largest[:OBJECTS_SHOWN]}
+        self._objects = {key: rows[key] for key in largest[:OBJECTS_SHOWN]}
 
     def _object_rows(self) -> dict[str, ObjectRow]:
         self._objects_wanted = time.monotonic()
         return self._objects
 
     def _node_rows(self) -> dict[str, NodeRow]:
-        history = self._recorder.history()
-        return {node.id: _node_row(node, history) for node in self._cluster.nodes.values()}
+        history = self.recorder.history()
+        return {node.id: _node_row(node, history) for node in self.cluster_watch.nodes.values()}
 
     def _incident_rows(self) -> dict[str, IncidentRow]:
-        history, began = self._recorder.history(), time.monotonic()
-        if self._recorder.version != self._incidents_version and began >= self._incidents_due:
+        history, began = self.recorder.history(), time.monotonic()
+        if self.recorder.version != self._incidents_version and began >= self._incidents_due:
             found = incidents(history).values()
             shown = [one for one in found if not one.normal][-INCIDENTS_SHOWN:]
             shown += [one for one in found if one.normal][-INCIDENTS_SHOWN:]
             self._incidents = {one.cause.key: _incident_row(one, history) for one in shown}
-            self._incidents_version = self._recorder.version
+            self._incidents_version = self.recorder.version
             # However fast actors die, this takes a twentieth of the gateway's time at most.
             self._incidents_due = began + 20 * (time.monotonic() - began)
         return self._incidents
 
 
+def _row(shape: type[_Row], values: dict[str, Any]) -> _Row:
+    return cast(_Row, {name: values[name] for name in shape.__annotations__})
+
+
 def _node_row(node: NodeWatch, history: History) -> NodeRow:
     cause = node_cause(history, node.id) if node.state != "alive" else None
-    sample = node.sample()
-    return {
+    resources = node.facts.resources
+    own = {
         "id": node.id,
         "name": node.name,
         "address": node.facts.address,
         "state": node.state,
-        "cause": cause.title.partition(": ")[2] if cause else "",
+        "cause": cause.fate if cause else "",
         "last_heard": node.last_heard,
-        "resources": {
-            name: amount
-            for name, amount in node.facts.resources.items()
-            if not name.startswith("node:")
-        },
-        "cpu_percent": sample.cpu_percent,
-        "gpu_percent": sample.gpu_percent,
-        "memory_used": sample.memory_used,
-        "memory_total": sample.memory_total,
-        "open_files": sample.open_files,
-        "open_files_limit": sample.open_files_limit,
-        "store_used": sample.store_used,
-        "store_total": sample.store_total,
-        "spilled": sample.spilled,
+        "resources": {key: resources[key] for key in resources if not key.startswith("node:")},
     }
-
-
-def _sample_row(sample: ev.Sample) -> SampleRow:
-    return {
-        "node": sample.node,
-        "time": sample.time,
-        "cpu_percent": sample.cpu_percent,
-        "gpu_percent": sample.gpu_percent,
-        "memory_used": sample.memory_used,
-        "open_files": sample.open_files,
-        "store_used": sample.store_used,
-        "spilled": sample.spilled,
-    }
+    return _row(NodeRow, vars(node.sample()) | own)
 
 
 def _object_row(key: str, size: int, holder: str, subject: ev.Subject | None) -> ObjectRow:
@@ -173,26 +144,11 @@ def _object_row(key: str, size: int, holder: str, subject: ev.Subject | None) ->
 def _incident_row(incident: Incident, history: History) -> IncidentRow:
     cause = incident.cause
     losses = [loss for loss in incident.losses if loss.subject.kind != "call"]
-    casualties: list[Casualty] = [
-        {
-            "kind": _CASUALTY_KINDS.get(loss.subject.kind, "job"),
-            "name": _casualty_name(loss.subject),
-            "time": loss.time,
-            "restarted": loss.again,
-            "owner": owner_of(loss.maker or loss.subject),
-        }
-        for loss in losses[:CASUALTIES_SHOWN]
-    ]
+    casualties = [_casualty(loss) for loss in losses[:CASUALTIES_SHOWN]]
     title = cause.title
     if cause.kind == "node":
         name = history.all(ev.NodeEvent, node=cause.node)[-1].node_name
-        node: Casualty = {
-            "kind": "node",
-            "name": name,
-            "time": cause.time,
-            "restarted": False,
-            "owner": None,
-        }
+        node = Casualty(kind="node", name=name, time=cause.time, restarted=False, owner=None)
         casualties.insert(0, node)
     elif losses and cause.kind != "cluster":
         first = min(losses, key=lambda loss: loss.reason == "owner")
@@ -208,6 +164,13 @@ def _incident_row(incident: Incident, history: History) -> IncidentRow:
     }
 
 
-def _casualty_name(subject: ev.Subject) -> str:
+def _casualty(loss: ev.Loss) -> Casualty:
+    subject = loss.subject
     plain = subject.kind in ("actor", "value", "job") and subject.name and not subject.label
-    return subject.name if plain else short_name(subject).replace("`", "")
+    return {
+        "kind": "job" if subject.kind == "cell" or subject.kind == "call" else subject.kind,
+        "name": subject.name if plain else short_name(subject).replace("`", ""),
+        "time": loss.time,
+        "restarted": loss.again,
+        "owner": owner_of(loss.maker or subject),
+    }

@@ -1,7 +1,6 @@
 """The notebook's names for what Ray knows only as workers, pids and files."""
 
-from collections import OrderedDict
-from typing import NamedTuple
+from cachetools import FIFOCache
 
 from ipyray_runtime.explain.phrases import full_name
 from ipyray_runtime.gateway.work.actor import Replica
@@ -13,12 +12,6 @@ from ipyray_runtime.record.events import Frame, Subject
 WORKERS_REMEMBERED = 4096
 CELLS_REMEMBERED = 256
 _SOURCE_CHARACTERS = 100_000
-
-
-class WorkerUse(NamedTuple):
-    subject: Subject
-    node: str
-    pid: int
 
 
 def from_origin(subject: Subject, origin: pb.Origin) -> Subject:
@@ -50,54 +43,41 @@ def actor_subject(replica: Replica) -> Subject:
     return from_origin(Subject("actor", actor.name, label), actor.spec.origin)
 
 
+def actor_key(replica: Replica) -> str:
+    return replica.ray.id if replica.ray else replica.id
+
+
 def owner_of(subject: Subject | None) -> Owner | None:
     if subject is None or not subject.notebook:
         return None
-    return {
-        "notebook": subject.notebook,
-        "cell_id": subject.cell_id,
-        "cell_number": subject.cell_number,
-    }
+    return Owner(
+        notebook=subject.notebook, cell_id=subject.cell_id, cell_number=subject.cell_number
+    )
 
 
 class WorkerIndex:
     def __init__(self) -> None:
-        self._workers: OrderedDict[str, WorkerUse] = OrderedDict()
-        self._cells: OrderedDict[str, tuple[int, str]] = OrderedDict()
+        self.subjects = FIFOCache[str, Subject](WORKERS_REMEMBERED)  # what each worker ran last
+        self.nodes = FIFOCache[str, str](WORKERS_REMEMBERED)
+        self.by_process = FIFOCache[tuple[str, int], str](WORKERS_REMEMBERED)  # by node and pid
+        self._cells = FIFOCache[str, tuple[int, str]](CELLS_REMEMBERED)  # by file name
 
     def note_run(self, run: Run) -> None:
         started, spec = run.started, run.job.spec
         assert started
         subject = actor_subject(run.replica) if run.replica else run_subject(run)
-        self.note(started.worker, WorkerUse(subject, started.node, started.pid))
+        self.note(started.worker, started.node, started.pid, subject)
         if filename := spec.work.filename:
             self._cells[filename] = spec.origin.cell_number, spec.work.source[:_SOURCE_CHARACTERS]
-            self._cells.move_to_end(filename)
-            if len(self._cells) > CELLS_REMEMBERED:
-                self._cells.popitem(last=False)
 
-    def note(self, worker: str, use: WorkerUse) -> None:
-        self._workers[worker] = use
-        self._workers.move_to_end(worker)
-        if len(self._workers) > WORKERS_REMEMBERED:
-            self._workers.popitem(last=False)
-
-    def last_subject(self, worker: str) -> Subject | None:
-        return self._workers[worker].subject if worker in self._workers else None
-
-    def node_of(self, worker: str) -> str:
-        return self._workers[worker].node if worker in self._workers else ""
-
-    def worker_of(self, node: str, pid: int) -> str:
-        workers = reversed(self._workers.items())
-        return next((key for key, one in workers if one.pid == pid and one.node == node), "")
+    def note(self, worker: str, node: str, pid: int, subject: Subject) -> None:
+        self.subjects[worker], self.nodes[worker] = subject, node
+        self.by_process[node, pid] = worker
 
     def process_name(self, node: str, pid: int) -> str:
-        if (subject := self.last_subject(self.worker_of(node, pid))) is None:
+        if (subject := self.subjects.get(self.by_process.get((node, pid), ""))) is None:
             return ""
-        return (
-            full_name(subject) if subject.kind == "actor" else f"the worker of {full_name(subject)}"
-        )
+        return ("" if subject.kind == "actor" else "the worker of ") + full_name(subject)
 
     def with_source(self, stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
         return tuple(map(self._with_source, stack))

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from ipyray_runtime.gateway.monitor import spill
+from ipyray_runtime.record import logs
 
 
 def settings(**params):
@@ -29,6 +30,6 @@ def test_a_node_that_does_not_spill_to_files_has_no_folder(found):
 
 def test_the_state_log_counts_only_if_it_is_whole_and_the_nodes_own():
     state = "NodeManager:\nNode ID: n1\n- num bytes currently spilled: 420\n"
-    assert spill.bytes_logged(state, "n1") == 420
-    assert spill.bytes_logged(state, "n2") is None
-    assert spill.bytes_logged(state[:-2], "n1") is None
+    assert logs.spilled_now(state, "n1") == 420
+    assert logs.spilled_now(state, "n2") is None
+    assert logs.spilled_now(state[:-2], "n1") is None
