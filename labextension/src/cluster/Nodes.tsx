@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import type { NodeRow, SampleRow } from "../data/rows";
+import type { NodeRow, Readings } from "../data/rows";
 import { Figures } from "../ui/Figures";
 import { ago, bytes, clock, NONE, number, percent, short } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
@@ -11,7 +11,7 @@ import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
 import { type History, useHistory, useNodes } from "./history";
 
-type Figure = keyof SampleRow & keyof NodeRow;
+type Figure = keyof Readings;
 
 interface Gauge {
   field: Figure;
