@@ -4,24 +4,21 @@ import asyncio
 import logging
 import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import ray
 
 from ipyray_runtime.engine import private_locations
 from ipyray_runtime.engine.failures import failure_of
-from ipyray_runtime.engine.interface import (
-    EngineError,
-    RayNode,
-    Result,
-    Stored,
-)
+from ipyray_runtime.engine.interface import EngineError, RayNode, Result, Stored
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.protocol import SILENCE_SECONDS
 
 
 class Driver:
+    """This process as a driver of Ray. RayEngine adds the tasks and the actors."""
+
     def __init__(
         self, address: str, namespace: str, temp_dir: str | None, packages: Sequence[str] = ()
     ) -> None:
@@ -55,7 +52,8 @@ class Driver:
             raise ClusterLost(f"Ray has not answered for {timeout:.0f} s") from None
 
     def call_and_forget(self, function: Callable[..., object], *args: Any) -> None:
-        self._threads.submit(function, *args)
+        # The executor logs what a callback raises.
+        self._threads.submit(function, *args).add_done_callback(Future.result)
 
     async def survey(self) -> tuple[list[RayNode], dict[str, float]]:
         return await self.call(_survey, timeout=None)
@@ -77,7 +75,6 @@ class Driver:
     async def read(
         self, stored: Stored, use: Callable[[memoryview], Result], timeout: float
     ) -> Result:
-
         def get() -> Result:
             return use(memoryview(ray.get(stored, timeout=timeout)).cast("B"))
 

@@ -8,9 +8,7 @@ import ray
 from ray.actor import ActorHandle
 
 from ipyray_runtime.engine.failures import failure_of
-from ipyray_runtime.engine.interface import (
-    EngineError,
-)
+from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 REFERENCE_TYPES = (ray.ObjectRef, ActorHandle)
@@ -49,5 +47,5 @@ def name_reference(reference: Any) -> tuple[str, str]:
 def find_actor(name: str, namespace: str) -> Any | None:
     try:
         return ray.get_actor(name, namespace)
-    except ValueError:
+    except ValueError:  # how Ray says that there is none
         return None

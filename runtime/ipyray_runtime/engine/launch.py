@@ -7,7 +7,7 @@ import json
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.util.scheduling_strategies import (
@@ -46,8 +46,7 @@ def _options(placement: Placement) -> dict[str, Any]:
 
 class _Task:
     def __init__(self, driver: Driver, generator: Any, on_failure: OnFailure) -> None:
-        self._driver = driver
-        self._generator = generator
+        self._driver, self._generator = driver, generator
         self._items: list[Stored] = []
         self._reading = threading.Lock()
         loop = asyncio.get_running_loop()
@@ -86,23 +85,21 @@ class _Task:
         self._driver.call_and_forget(cancel)
 
 
-class _PlacementGroup:
-    def __init__(self, driver: Driver, group: Any) -> None:
-        self._driver = driver
-        self.group = group
+class _PlacementGroup(NamedTuple):
+    driver: Driver
+    group: Any
 
     async def ready(self) -> None:
-        while not await self._driver.call(self.group.wait, 1):
+        while not await self.driver.call(self.group.wait, 1):
             pass
 
     def remove(self) -> None:
-        self._driver.call_and_forget(ray.util.remove_placement_group, self.group)
+        self.driver.call_and_forget(ray.util.remove_placement_group, self.group)
 
 
 class _Actor:
     def __init__(self, driver: Driver, handle: Any) -> None:
-        self._driver = driver
-        self._handle = handle
+        self._driver, self._handle = driver, handle
         self.id: str = handle._actor_id.hex()
 
     def submit(self, arguments: Arguments, on_failure: OnFailure) -> _Task:

@@ -9,7 +9,7 @@ from ipyray_runtime.engine.interface import Engine
 from ipyray_runtime.gateway.api.cluster_actions import ClusterActions
 from ipyray_runtime.gateway.api.holdings import Holdings
 from ipyray_runtime.gateway.api.service import GatewayService
-from ipyray_runtime.gateway.api.survey import NodeQuestions
+from ipyray_runtime.gateway.api.survey import SurveyActions
 from ipyray_runtime.gateway.api.tables import GatewayTables
 from ipyray_runtime.gateway.api.work_actions import WorkActions
 from ipyray_runtime.gateway.blobs import Blobs
@@ -26,13 +26,14 @@ from ipyray_runtime.gateway.work.actor import ActorObserver
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
 from ipyray_runtime.gateway.work.job import GatewayJob
-from ipyray_runtime.gateway.work.job_blobs import JobBlobs, ValueObserver
+from ipyray_runtime.gateway.work.job_blobs import JobBlobs, ValueObserver, pin_inputs
 from ipyray_runtime.gateway.work.jobs import Jobs
 from ipyray_runtime.gateway.work.links import Links
 from ipyray_runtime.gateway.work.run import Launcher, Run, RunObserver
 from ipyray_runtime.gateway.work.submission import Submissions
 from ipyray_runtime.gateway.work.waiting import Waiting
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.actions import release_object
 from ipyray_runtime.registry import ClusterRecord
 
 
@@ -46,7 +47,7 @@ class Monitor(RunObserver, ActorObserver, ValueObserver, Protocol):
 
 
 class Assembled(NamedTuple):
-    """For the process to serve and run. No part is given this."""
+    """The parts that the gateway's process serves and runs. No part is given this."""
 
     service: GatewayService
     sweeps: SweepService
@@ -84,30 +85,33 @@ async def assemble(
         cluster, engine, nodes, values, runs, jobs, actors, tables, handlers, links.secret
     )
 
-    greeting = pb.Assignment(link=address, link_secret=links.secret, cluster=cluster.id)
-    launcher = Launcher(engine, pools, nodes, values, monitor, runs, greeting)
+    link_details = pb.Assignment(link=address, link_secret=links.secret, cluster=cluster.id)
+    launcher = Launcher(engine, pools, nodes, values, monitor, runs, link_details)
     waiting = Waiting(nodes, runs, actors)
 
     def new_job(spec: pb.JobSpec) -> GatewayJob:
         held = JobBlobs(spec, engine, blobs, values, monitor)
-        return jobs.add(GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end))
+        jobs.active[spec.id] = GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end)
+        return jobs.active[spec.id]
 
     definitions = ActorDefinitions(cluster, engine, pools, nodes, actors, monitor, new_job)
     submissions = Submissions(gateway_id, nodes, jobs, actors, definitions, new_job)
     sweeps = SweepService(cluster, tables, blobs, handlers)
     lifetime = Lifetime(cluster, supervisor, nodes, kernels, values, jobs, actors, sweeps.running)
     GatewayTables(cluster, engine, nodes, kernels, blobs, values, jobs, actors).install(tables)
-    ClusterActions(cluster, supervisor, nodes, actors, lifetime, monitor.node_logs).install(
-        handlers
-    )
-    WorkActions(blobs, values, jobs, actors, definitions).install(handlers)
-    NodeQuestions(engine, nodes, pools).install(handlers)
-    holdings = Holdings(kernels, values, jobs, actors, sweeps.tables.holdings)
+    for actions in (
+        ClusterActions(cluster, supervisor, nodes, actors, lifetime, monitor.node_logs),
+        WorkActions(jobs, actors, definitions),
+        SurveyActions(engine, nodes, pools),
+    ):
+        actions.install(handlers)
+    holdings = Holdings(kernels, blobs, values, jobs, actors, sweeps.tables.holdings)
+    handlers.add(release_object, holdings.release)
     service = GatewayService(
         cluster.id, gateway_id, nodes, kernels, pools, blobs, jobs, submissions, holdings,
         tables, handlers, monitor,
     )  # fmt: skip
 
     sweeps.recover()
-    await definitions.adopt_survivors(lambda spec: JobBlobs(spec, engine, blobs, values, monitor))
+    await definitions.adopt_survivors(lambda spec: pin_inputs(spec, blobs, values))
     return Assembled(service, sweeps, nodes, monitor, lifetime)

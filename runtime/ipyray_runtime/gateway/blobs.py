@@ -4,14 +4,16 @@ A blob stays in the store for as long as anything in the gateway refers to it: a
 value, an actor's definition, a reservation or the cache of recent inputs.
 """
 
+import math
 import mmap
-import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from cachetools import LRUCache
+from cachetools import FIFOCache, LRUCache
 from humanfriendly import format_size
 
 from ipyray_runtime.engine.interface import Engine, EngineError, Stored
@@ -29,6 +31,8 @@ _WINDOWS_MAPPED = 8
 
 @dataclass(eq=False)
 class Blob:
+    """One large piece, as chunks in the object store. A chunk is None until it is uploaded."""
+
     digest: bytes
     size: int
     label: str
@@ -47,15 +51,13 @@ class Blob:
 
 class Blobs:
     def __init__(self, engine: Engine, nodes: Nodes, kernels: Kernels, *, local: bool) -> None:
-        self._local = local
-        self._engine = engine
-        self._nodes = nodes
+        self._engine, self._nodes, self._local = engine, nodes, local
         self._by_digest: weakref.WeakValueDictionary[bytes, Blob] = weakref.WeakValueDictionary()
         self._reserved: dict[str, tuple[str, list[Blob]]] = {}
         self._windows: LRUCache[int, memoryview] = LRUCache(_WINDOWS_MAPPED)
-        # Least recently used first.
-        self.cache: dict[bytes, Blob] = {}
-        kernels.on_gone.append(lambda kernel: self._forget_kernel(kernel.hello.kernel))
+        # Not an LRUCache, for which listing it in a view would count as use.
+        self.cache: FIFOCache[bytes, Blob] = FIFOCache(math.inf, lambda blob: blob.size)
+        kernels.on_gone.append(self._forget_kernel)
 
     @property
     def store_bytes(self) -> int:
@@ -64,12 +66,9 @@ class Blobs:
     def reserve(self, reservation: pb.Reservation) -> list[pb.Piece]:
         """Pin the pieces until `claim`, and return those that are still to be sent."""
         self._refuse_if_too_large(reservation.pieces)
-        blobs = []
-        for piece in reservation.pieces:
-            blob = self._usable(piece.digest) or self._add(
-                piece, reservation.origin, [None] * chunk_count(piece.size)
-            )
-            blobs.append(blob)
+        blobs = [
+            self._usable(p.digest) or self._add(p, reservation.origin) for p in reservation.pieces
+        ]
         _, earlier = self._reserved.get(reservation.job, ("", []))
         self._reserved[reservation.job] = (reservation.kernel, earlier + blobs)
         return [p for p, blob in zip(reservation.pieces, blobs, strict=True) if not blob.complete]
@@ -87,12 +86,16 @@ class Blobs:
             blobs.append(blob)
         return blobs
 
-    def adopt(self, piece: pb.Piece, chunks: list[Stored], origin: pb.Origin, node: str) -> Blob:
-        """Take a piece that a run has made, unless the store has the same bytes already."""
-        known = self._usable(piece.digest)
-        if known and known.complete:
-            return known
-        return self._add(piece, origin, list(chunks), node)
+    def adopt(
+        self, piece: pb.Piece, yielded: Iterator[Stored], origin: pb.Origin, node: str
+    ) -> Blob:
+        """Take a piece's chunks from a run, unless the store has the same bytes already."""
+        chunks = [next(yielded) for _ in range(chunk_count(piece.size))]
+        blob = self._usable(piece.digest)
+        if not (blob and blob.complete):
+            blob = self._add(piece, origin)
+            blob.chunks, blob.node = chunks, node
+        return blob
 
     def remember(self, blobs: list[Blob], kernel: str) -> None:
         """Keep what a kernel has just used, so that it need not send it again."""
@@ -101,29 +104,22 @@ class Blobs:
         labels = {blob.label for blob in blobs}
         # Older states of the same variables.
         self.uncache(lambda blob: blob.origin.kernel == kernel and blob.label in labels)
-        for blob in blobs:
-            self.cache.pop(blob.digest, None)
-            self.cache[blob.digest] = blob
-        excess = sum(blob.size for blob in self.cache.values()) - CACHE_SHARE * self.store_bytes
-        for blob in list(self.cache.values())[: len(self.cache) - len(set(blobs))]:
-            if excess > 0:
-                excess -= self.cache.pop(blob.digest).size
+        self.cache.update((blob.digest, blob) for blob in blobs)
+        limit, latest = CACHE_SHARE * self.store_bytes, len(set(blobs))
+        while self.cache.currsize > limit and len(self.cache) > latest:
+            self.cache.popitem()
 
     def uncache(self, unwanted: Callable[[Blob], bool]) -> None:
-        self.cache = {digest: blob for digest, blob in self.cache.items() if not unwanted(blob)}
+        for blob in list(filter(unwanted, self.cache.values())):
+            del self.cache[blob.digest]
 
     def _forget_kernel(self, kernel: str) -> None:
         self._reserved = {job: held for job, held in self._reserved.items() if held[0] != kernel}
         self.uncache(lambda blob: blob.origin.kernel == kernel)
         self._windows.clear()
 
-    def node_of(self, digest: bytes) -> tuple[str, str]:
-        """The blob's label, and the node where it was made."""
-        blob = self._by_digest.get(digest)
-        return (blob.label, blob.node) if blob else ("", "")
-
     async def put_chunk(self, chunk: pb.Chunk) -> None:
-        blob, size = self._locate(chunk)
+        blob, size = self.locate(chunk)
         data = self._window(chunk.window)[:size] if chunk.HasField("window") else chunk.data
         if len(data) != size:
             raise IpyrayError(f"a chunk of `{blob.label}` has {len(data)} bytes, not {size}")
@@ -138,7 +134,7 @@ class Blobs:
             ) from None
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
-        blob, size = self._locate(chunk)
+        blob, size = self.locate(chunk)
         window = self._window(chunk.window) if chunk.HasField("window") else None
 
         def hand_over(data: memoryview) -> pb.Chunk:
@@ -153,30 +149,27 @@ class Blobs:
         blob = self._by_digest.get(digest)
         return None if blob is None or self._nodes.is_dead(blob.node) else blob
 
-    def _add(
-        self, piece: pb.Piece, origin: pb.Origin, chunks: list[Stored | None], node: str = ""
-    ) -> Blob:
+    def _add(self, piece: pb.Piece, origin: pb.Origin) -> Blob:
         # A copy, or the blob would keep the whole message that `origin` is a part of.
-        own_origin = pb.Origin()
-        own_origin.CopyFrom(origin)
-        blob = self._by_digest.setdefault(
-            piece.digest, Blob(piece.digest, piece.size, piece.label, own_origin, chunks)
-        )
-        blob.chunks, blob.node = chunks, node  # mends a lost blob for all who hold it
+        new = Blob(piece.digest, piece.size, piece.label, deepcopy(origin), [])
+        # A lost blob stays the same object, and is so restored for all who hold it.
+        blob = self._by_digest.setdefault(piece.digest, new)
+        blob.chunks, blob.node = [None] * chunk_count(piece.size), ""
         return blob
 
-    def _locate(self, chunk: pb.Chunk) -> tuple[Blob, int]:
+    def locate(self, chunk: pb.Chunk) -> tuple[Blob, int]:
+        """The chunk's blob, and the chunk's size."""
         blob = self._by_digest.get(chunk.digest)
         if blob is None or chunk.index >= len(blob.chunks):
             raise ObjectLost("the value is no longer in the cluster's object store")
         return blob, min(CHUNK_BYTES, blob.size - chunk.index * CHUNK_BYTES)
 
     def _refuse_if_too_large(self, pieces: Iterable[pb.Piece]) -> None:
-        sizes: dict[str, int] = {}
+        sizes: Counter[str] = Counter()
         for piece in pieces:
-            sizes[piece.label] = sizes.get(piece.label, 0) + piece.size
-        if sum(sizes.values()) > self.store_bytes:
-            largest = max(sizes, key=lambda label: sizes[label])
+            sizes[piece.label] += piece.size
+        if sizes.total() > self.store_bytes:
+            ((largest, _),) = sizes.most_common(1)
             larger = (
                 "give the cluster a larger --object-store"
                 if self._local
@@ -184,7 +177,7 @@ class Blobs:
                 "larger --object-store-memory"
             )
             raise NotSerializable(
-                f"the inputs take {format_size(sum(sizes.values()))} (`{largest}` takes "
+                f"the inputs take {format_size(sizes.total())} (`{largest}` takes "
                 f"{format_size(sizes[largest])}), and the limit is the size of the object store, "
                 f"{format_size(self.store_bytes)}. Load the data in the remote cell, or {larger}."
             )
@@ -196,11 +189,8 @@ class Blobs:
                 raise IpyrayError("that file is not a window of ipyray's")
             inode = path.stat().st_ino
             if inode not in self._windows:
-                descriptor = os.open(path, os.O_RDWR)
-                try:
-                    self._windows[inode] = memoryview(mmap.mmap(descriptor, CHUNK_BYTES))
-                finally:
-                    os.close(descriptor)
+                with path.open("r+b", buffering=0) as file:
+                    self._windows[inode] = memoryview(mmap.mmap(file.fileno(), CHUNK_BYTES))
         except OSError as error:
             raise IpyrayError(f"the gateway cannot share memory with its client: {error}") from None
         return self._windows[inode]

@@ -15,6 +15,8 @@ ABSENCE_SECONDS = 600.0
 
 @dataclass
 class Kernel:
+    """A client that has joined. `notebook` is the identity that it was granted, if any."""
+
     hello: pb.Hello
     notebook: str
     notices: list[str] = field(default_factory=list)
@@ -23,7 +25,7 @@ class Kernel:
 class Kernels:
     def __init__(self) -> None:
         self.by_id: dict[str, Kernel] = {}
-        self.on_gone: list[Callable[[Kernel], None]] = []
+        self.on_gone: list[Callable[[str], None]] = []  # given the kernel's id
 
     async def join(self, hello: pb.Hello) -> Kernel:
         deadline = now() + HANDOVER_SECONDS
@@ -45,24 +47,24 @@ class Kernels:
             del self.by_id[kernel.hello.kernel]
             # Over a network, a client that has left may be back in a moment.
             wait = 0.2 if kernel.hello.local else ABSENCE_SECONDS
-            later(wait, self._give_up_on, kernel)
+            later(wait, self._give_up_on, kernel.hello.kernel)
 
     def notebooks(self) -> list[Kernel]:
         return [kernel for kernel in self.by_id.values() if kernel.notebook]
 
-    def _give_up_on(self, kernel: Kernel) -> None:
-        if kernel.hello.kernel not in self.by_id:
+    def _give_up_on(self, kernel: str) -> None:
+        if kernel not in self.by_id:
             for listener in self.on_gone:
                 listener(kernel)
 
     def _is_taken(self, notebook: str, hello: pb.Hello) -> bool:
         return any(
-            other.notebook == notebook and not _is_same_seat(other.hello, hello)
+            other.notebook == notebook and not _is_same_kernel(other.hello, hello)
             for other in self.notebooks()
         )
 
 
-def _is_same_seat(old: pb.Hello, new: pb.Hello) -> bool:
+def _is_same_kernel(old: pb.Hello, new: pb.Hello) -> bool:
     """Jupyter keeps a kernel's id over a restart, when a forked child may keep its socket open."""
     restarted = bool(new.jupyter_kernel) and old.jupyter_kernel == new.jupyter_kernel
     return restarted or old.kernel == new.kernel

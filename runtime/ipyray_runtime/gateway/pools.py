@@ -10,7 +10,7 @@ from ipyray_runtime.engine.interface import Engine, EngineError, Placement
 from ipyray_runtime.engine.resources import Demand
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.gateway.event_loop import spawn
-from ipyray_runtime.gateway.kernels import Kernel, Kernels
+from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record.worker_notes import worker_runtime_env
@@ -39,15 +39,15 @@ class Pools:
         """For ipyray's own question to a node. The worker then stays warm for the pool."""
         return Placement((), self._runtime_env(pool, {}, []), node)
 
-    def welcome(self, kernel: str) -> None:
+    def prepare_for(self, kernel: str) -> None:
         """Start a worker now, while the user is still typing the first cell."""
         if kernel not in self._of_kernel:
             self._of_kernel[kernel], self._spare = self._spare or kernel, ""
         self._warm_up(kernel)
 
-    def _prepare_for_successor(self, kernel: Kernel) -> None:
+    def _prepare_for_successor(self, kernel: str) -> None:
         """A kernel that goes is usually being restarted."""
-        if self._of_kernel.pop(kernel.hello.kernel, None) and not self._spare:
+        if self._of_kernel.pop(kernel, None) and not self._spare:
             self._spare = uuid.uuid4().hex
             self._warm_up(self._spare)
 

@@ -1,7 +1,7 @@
 """Kept values, and the plain Ray references that runs have left."""
 
-import weakref
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from ipyray_runtime.engine.interface import Stored
 from ipyray_runtime.errors import ErrorCode, ObjectLost
@@ -23,6 +23,8 @@ class Reference:
 
 @dataclass(eq=False)
 class Value:
+    """A kept value, with all that it keeps in the object store."""
+
     kept: pb.KeptValue
     origin: pb.Origin
     blobs: list[Blob]
@@ -36,11 +38,9 @@ class Values:
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
         self.by_key: dict[str, Value] = {}
-        self._references: weakref.WeakValueDictionary[str, Reference] = (
-            weakref.WeakValueDictionary()
-        )
+        self._references: WeakValueDictionary[str, Reference] = WeakValueDictionary()
         self._held_by_kernels: dict[str, Reference] = {}
-        kernels.on_gone.append(lambda kernel: self._forget_kernel(kernel.hello.kernel))
+        kernels.on_gone.append(self._forget_kernel)
 
     def keep(self, value: Value) -> None:
         if earlier := self.by_key.pop(value.kept.key, None):
@@ -53,8 +53,9 @@ class Values:
                 self.release(other.kept.key)
         self.by_key[value.kept.key] = value
 
-    def add_reference(self, reference: Reference) -> None:
-        self._references[reference.key] = self._held_by_kernels[reference.key] = reference
+    def add_references(self, references: list[Reference]) -> None:
+        for reference in references:
+            self._references[reference.key] = self._held_by_kernels[reference.key] = reference
 
     def references_of(self, worker: str) -> list[Reference]:
         return [held for held in self._references.values() if held.worker == worker]

@@ -25,12 +25,8 @@ def large_pieces(payloads: Iterable[pb.Payload]) -> list[pb.Piece]:
 
 
 def payloads_of(ending: pb.Ending) -> list[pb.Payload]:
-    return [
-        ending.result,
-        ending.process_state,
-        ending.raised.payload,
-        *(v.payload for v in ending.kept),
-    ]
+    kept = [value.payload for value in ending.kept]
+    return [ending.result, ending.process_state, ending.raised.payload, *kept]
 
 
 def size_of(payload: pb.Payload) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ipyray_runtime.gateway.blobs import Blobs
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.values import Value, Values
 from ipyray_runtime.gateway.work.actors import Actors
@@ -14,6 +15,7 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 @dataclass
 class Holdings:
     kernels: Kernels
+    blobs: Blobs
     values: Values
     jobs: Jobs
     actors: Actors
@@ -24,31 +26,23 @@ class Holdings:
         if lookup.keys:
             return [_value(value) for key in lookup.keys if (value := self.values.by_key.get(key))]
         notebook, name = lookup.notebook, lookup.name
-        jobs = [
-            job
-            for job in self.jobs.held.values()
-            if job.spec.origin.notebook == notebook
-            and job.spec.name
-            and name in ("", job.spec.name)
-        ]
+        jobs = [j for j in self.jobs.held_by(notebook) if j.spec.name and name in ("", j.spec.name)]
         values = [v for v in self.values.of_notebook(notebook) if name in ("", v.kept.name)]
-        if name:
-            for kernel in self.kernels.notebooks():
-                if kernel.notebook == notebook:
-                    if jobs:
-                        jobs[-1].kernel = kernel.hello.kernel
-                    if values:
-                        values[-1].kernel = kernel.hello.kernel
-        actors = [a.holding() for a in self.actors.of_notebook(notebook)]
-        others = self.sweeps(notebook)
-        found = [*map(_job, jobs), *map(_value, values), *others, *actors]
+        for kernel in self.kernels.notebooks():
+            if name and kernel.notebook == notebook:
+                for newest in (*jobs[-1:], *values[-1:]):
+                    newest.kernel = kernel.hello.kernel
+        actors = [actor.holding() for actor in self.actors.of_notebook(notebook)]
+        found = [*map(_job, jobs), *map(_value, values), *self.sweeps(notebook), *actors]
         # A name that was reused means the living thing, not a dead actor.
         found.sort(key=lambda holding: holding.state != "dead")
         return [holding for holding in found if name in ("", holding.name)]
 
-    def release(self, key: str) -> None:
-        self.values.release(key)
-        self.jobs.release(key)
+    async def release(self, object: str) -> None:
+        """A kept value, a Ray reference, a job's results or a cached input, by its key."""
+        self.values.release(object)
+        self.jobs.release(object)
+        self.blobs.uncache(lambda blob: blob.cached_id == object)
 
 
 def _job(job: GatewayJob) -> pb.Holding:
@@ -59,6 +53,7 @@ def _job(job: GatewayJob) -> pb.Holding:
         origin=spec.origin,
         mapped=spec.mapped,
         each_node=spec.each_node,
+        on=spec.on if spec.HasField("on") else None,
         work=pb.Work(
             source=spec.work.source,
             filename=spec.work.filename,
@@ -66,8 +61,6 @@ def _job(job: GatewayJob) -> pb.Holding:
             item_name=spec.work.item_name,
         ),
     )
-    if spec.HasField("on"):
-        summary.on.CopyFrom(spec.on)
     return pb.Holding(
         kind=pb.Holding.JOB,
         key=job.id,

@@ -14,12 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.faults import fault_for
 from ipyray_runtime.log import ignored
-from ipyray_runtime.protocol import (
-    CLUSTER_HEADER,
-    CODE_TRAILER,
-    MAX_MESSAGE_BYTES,
-    TOKEN_HEADER,
-)
+from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
 from ipyray_runtime.registry import ClusterRecord
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -79,15 +74,11 @@ async def serve(
         for method in descriptor.methods
     }
     server = grpc.aio.server(handlers=[_Authenticator(cluster, handlers)], options=_OPTIONS)
-    if listener := cluster.listener:
-        if listener.certificate_file:
-            pair = (
-                Path(listener.key_file).read_bytes(),
-                Path(listener.certificate_file).read_bytes(),
-            )
-            server.add_secure_port(listener.address, grpc.ssl_server_credentials([pair]))
-        else:
-            server.add_insecure_port(listener.address)
+    if (listener := cluster.listener) and listener.certificate_file:
+        pair = Path(listener.key_file).read_bytes(), Path(listener.certificate_file).read_bytes()
+        server.add_secure_port(listener.address, grpc.ssl_server_credentials([pair]))
+    elif listener:
+        server.add_insecure_port(listener.address)
     server.add_insecure_port(cluster.address)
     await server.start()
     return server

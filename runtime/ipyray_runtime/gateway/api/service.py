@@ -45,7 +45,7 @@ class GatewayService:
         kernel = await self.kernels.join(hello)
         try:
             if kernel.notebook:
-                self.pools.welcome(hello.kernel)
+                self.pools.prepare_for(hello.kernel)
             while True:
                 notices, kernel.notices = kernel.notices, []
                 yield pb.Heartbeat(
@@ -67,11 +67,11 @@ class GatewayService:
         return pb.Empty()
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
+        blob, _ = self.blobs.locate(chunk)
         try:
             return await self.blobs.get_chunk(chunk)
         except EngineError as error:
-            name, node = self.blobs.node_of(chunk.digest)
-            fault = await self.observer.explain_lost_value(name, node, error.failure)
+            fault = await self.observer.explain_lost_value(blob.label, blob.node, error.failure)
             raise to_error(fault) from None
 
     def submit(self, spec: pb.JobSpec) -> AsyncIterator[bytes]:
@@ -89,7 +89,7 @@ class GatewayService:
 
     async def release(self, lookup: pb.Lookup) -> pb.Empty:
         for key in lookup.keys:
-            self.holdings.release(key)
+            await self.holdings.release(key)
         return pb.Empty()
 
     async def changes(self, request: pb.ChangesRequest) -> pb.Json:

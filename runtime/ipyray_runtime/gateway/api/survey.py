@@ -8,7 +8,7 @@ from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.pools import Pools
-from ipyray_runtime.log import ignored
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SURVEY_SECONDS, actions
 
 # Each costs a worker's start, and the machines of a large cluster are of a few kinds.
@@ -16,7 +16,7 @@ MACHINES_ASKED = 16
 
 
 @dataclass
-class NodeQuestions:
+class SurveyActions:
     engine: Engine
     nodes: Nodes
     pools: Pools
@@ -29,29 +29,26 @@ class NodeQuestions:
         return self.engine.own_ip
 
     async def survey(self, kernel: str, marker: str) -> actions.NodeAnswers:
-        async def ask(node: RayNode) -> tuple[bool, dict[str, str]] | None:
+        async def ask(node: RayNode) -> tuple[bool | None, dict[str, str]]:
             placement = self.pools.on_node(kernel, node.id)
-            try:
-                await self.pools.warmed(placement)
+            await self.pools.warmed(placement)
+            with suppress(EngineError, ClusterLost):
                 return await self.engine.describe_node(placement, marker, SURVEY_SECONDS)
-            except (EngineError, ClusterLost):
-                ignored()
-                return None
+            return None, {}
 
-        nodes = self.nodes
-        asked = sample(nodes.alive)
-        answers = dict(
-            zip([n.name for n in asked], await asyncio.gather(*map(ask, asked)), strict=True)
-        )
+        asked = sample(self.nodes.alive)
+        answers = await asyncio.gather(*map(ask, asked))
+        by_sight: dict[bool | None, list[str]] = {True: [], False: [], None: []}
         libraries: dict[str, dict[str, list[str]]] = {}
-        for name, answer in answers.items():
-            for library, version in answer[1].items() if answer else ():
-                libraries.setdefault(library, {}).setdefault(version, []).append(name)
+        for node, (sees_marker, versions) in zip(asked, answers, strict=True):
+            by_sight[sees_marker].append(node.name)
+            for library, version in versions.items():
+                libraries.setdefault(library, {}).setdefault(version, []).append(node.name)
         return {
-            "seeing": [name for name, answer in answers.items() if answer and answer[0]],
-            "blind": [name for name, answer in answers.items() if answer and not answer[0]],
-            "silent": [name for name, answer in answers.items() if not answer],
-            "may_grow": bool(nodes.addable or nodes.open_ended),
+            "seeing": by_sight[True],
+            "blind": by_sight[False],
+            "silent": by_sight[None],
+            "may_grow": bool(self.nodes.addable or self.nodes.open_ended),
             "libraries": libraries,
         }
 

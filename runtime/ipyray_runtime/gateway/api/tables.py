@@ -1,6 +1,6 @@
 """The views' tables that the gateway's own state gives."""
 
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,9 +11,7 @@ from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.gateway.values import Values
-from ipyray_runtime.gateway.work.actor import GatewayActor
 from ipyray_runtime.gateway.work.actors import Actors
-from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.jobs import Jobs
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import size_of
@@ -23,6 +21,8 @@ from ipyray_runtime.registry import ClusterRecord
 # Ray's health is doubted early, though the cluster is given up on only much later.
 DOUBT_SECONDS = 3.0
 SHOWN_AFTER_SECONDS = 1.0
+_RAYS_OWN_RESOURCE = re.compile("^(node:|bundle_|accelerator_type:)|_group_")
+_Kind = Literal["kept", "result", "input", "cached"]
 
 
 @dataclass
@@ -43,15 +43,8 @@ class GatewayTables:
         tables.derive("objects", self._objects)
 
     def _cluster(self) -> ClusterRow:
-        def shown(resources: dict[str, float]) -> dict[str, float]:
-            internal = ("node:", "bundle_", "accelerator_type:")
-            return {
-                name: amount
-                for name, amount in resources.items()
-                if not name.startswith(internal) and "_group_" not in name
-            }
-
-        cluster, total = self.cluster, shown(self.nodes.total())
+        cluster = self.cluster
+        total = {k: v for k, v in self.nodes.total().items() if not _RAYS_OWN_RESOURCE.search(k)}
         return {
             "id": cluster.id,
             "name": cluster.name,
@@ -98,13 +91,7 @@ class GatewayTables:
         rows: dict[str, ObjectRow] = {}
         counted: set[bytes] = set()
 
-        def add(
-            key: str,
-            name: str,
-            kind: Literal["kept", "result", "input", "cached"],
-            origin: pb.Origin,
-            blobs: Iterable[Blob],
-        ) -> ObjectRow:
+        def add(key: str, name: str, kind: _Kind, origin: pb.Origin, blobs: list[Blob]) -> None:
             row: ObjectRow = rows.get(key) or {
                 "id": key,
                 "name": name,
@@ -120,29 +107,20 @@ class GatewayTables:
                     row["size"] += blob.size
             if row["size"] or kind == "kept":
                 rows[key] = row
-            return row
 
         for key, value in self.values.by_key.items():
-            if value.lost:
-                continue
-            row = add(key, value.kept.name, "kept", value.origin, value.blobs)
-            row["type_name"], row["size"] = value.kept.type_name, size_of(value.kept.payload)
+            if not value.lost:
+                add(key, value.kept.name, "kept", value.origin, value.blobs)
+                rows[key]["type_name"] = value.kept.type_name
+                rows[key]["size"] = size_of(value.kept.payload)
         for job in self.jobs.held.values():
-            results = (blob for _, blobs, _ in job.blobs.results for blob in blobs)
+            results = [blob for _, blobs, _ in job.blobs.results for blob in blobs]
             add(job.id, job.spec.name or job.title, "result", job.spec.origin, results)
-        users: list[GatewayJob | GatewayActor] = [
-            *self.jobs.active.values(),
-            *self.actors.by_name.values(),
-        ]
-        for user in users:
-            for blob in user.blobs.inputs:
-                add(
-                    f"input/{user.spec.id}/{blob.label}",
-                    blob.label,
-                    "input",
-                    user.spec.origin,
-                    [blob],
-                )
+        pinned = [(job.spec, job.blobs.inputs) for job in self.jobs.active.values()]
+        pinned += [(actor.spec, actor.inputs) for actor in self.actors.by_name.values()]
+        for spec, inputs in pinned:
+            for blob in inputs.blobs:
+                add(f"input/{spec.id}/{blob.label}", blob.label, "input", spec.origin, [blob])
         for blob in self.blobs.cache.values():
             add(blob.cached_id, blob.label, "cached", blob.origin, [blob])
         return rows

@@ -1,11 +1,9 @@
-"""The actions on jobs, values and actors."""
+"""The actions on jobs and actors."""
 
 from dataclasses import dataclass
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway.blobs import Blobs
 from ipyray_runtime.gateway.handlers import ActionHandlers
-from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
 from ipyray_runtime.gateway.work.jobs import Jobs
@@ -14,8 +12,6 @@ from ipyray_runtime.protocol import actions
 
 @dataclass
 class WorkActions:
-    blobs: Blobs
-    values: Values
     jobs: Jobs
     actors: Actors
     definitions: ActorDefinitions
@@ -23,7 +19,6 @@ class WorkActions:
     def install(self, handlers: ActionHandlers) -> None:
         handlers.add(actions.cancel_job, self.cancel_job)
         handlers.add(actions.mark_read, self.mark_read)
-        handlers.add(actions.release_object, self.release_object)
         handlers.add(actions.list_actors, self.list_actors)
         handlers.add(actions.kill_actor, self.kill_actor)
         handlers.add(actions.restart_actor, self.restart_actor)
@@ -34,11 +29,6 @@ class WorkActions:
 
     async def mark_read(self, job: str) -> None:
         self.jobs.get(job).unread = False
-
-    async def release_object(self, object: str) -> None:
-        self.values.release(object)
-        self.jobs.release(object)
-        self.blobs.uncache(lambda blob: blob.cached_id == object)
 
     async def list_actors(self, notebook: str) -> list[dict[str, object]]:
         return [
@@ -65,7 +55,7 @@ class WorkActions:
 
     async def restart_actor(self, actor: str, notebook: str) -> str:
         found = self.actors.get(notebook, actor)
-        if not found.blobs.loaded:
+        if not found.inputs.work:
             raise IpyrayError(
                 f"the inputs of `{actor}` were lost with a gateway: run its cell again"
             )

@@ -13,8 +13,8 @@ from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import ActorDied
 from ipyray_runtime.gateway.event_loop import later, spawn
 from ipyray_runtime.gateway.faults import fault_for, fault_of
-from ipyray_runtime.gateway.work.job_blobs import JobBlobs
-from ipyray_runtime.gateway.work.run import RAY_VERDICT_SECONDS, Run, WorkerLink
+from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
+from ipyray_runtime.gateway.work.run import RAY_FAILURE_SECONDS, Run, WorkerLink
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
@@ -25,6 +25,8 @@ _LINE_CHARACTERS = 2000
 
 
 class ActorObserver(Protocol):
+    """What the monitor is told and asked about actors."""
+
     def actor_created(self, replica: "Replica") -> None:
         """Also after a restart, and for an actor found by a new gateway. See `replica.ray`."""
 
@@ -36,18 +38,18 @@ class ActorObserver(Protocol):
 
 
 class GatewayActor:
-    """`on_crash` restarts a replica if it may be, and returns a sentence that says so."""
+    """One `%%actor` cell's replicas. `on_crash` may restart one, and says so if it does."""
 
     def __init__(
         self,
         spec: pb.JobSpec,
-        blobs: JobBlobs,
+        inputs: PinnedInputs,
         folder: Path,
         observer: ActorObserver,
         on_crash: Callable[["Replica"], str],
     ) -> None:
         self.spec, self.observer, self.on_crash = spec, observer, on_crash
-        self.blobs = blobs  # the cell's inputs, for a restart
+        self.inputs = inputs  # of its cell, for a restart
         self.notebook, self.name = spec.origin.notebook, spec.name
         self.demand = demand_of(spec.resources)
         self.group = spec.define_actor.replicas > 0
@@ -104,7 +106,7 @@ class Replica:
         self.environment: dict[str, str] = {}
         self.death: asyncio.Future[pb.Fault] = asyncio.get_running_loop().create_future()
         # Calls wait here and not in Ray, which would run a cancelled one all the same.
-        self._queue: collections.deque[tuple[Run, asyncio.Future[None]]] = collections.deque()
+        self._queue: dict[Run, asyncio.Future[None]] = {}
 
     @property
     def label(self) -> str:
@@ -124,8 +126,7 @@ class Replica:
         """Wait for the run's turn."""
         if self.state == "dead":
             raise to_error(await asyncio.shield(self.death))
-        turn = asyncio.get_running_loop().create_future()
-        self._queue.append((run, turn))
+        turn = self._queue[run] = asyncio.get_running_loop().create_future()
         self.advance()
         await turn
 
@@ -135,18 +136,17 @@ class Replica:
             self.advance()
 
     def advance(self) -> None:
-        for waiter in list(self._queue):
-            run, turn = waiter
+        for run, turn in list(self._queue.items()):
             if len(self.running) >= self.actor.concurrency or not self.accepts_runs:
                 break
-            if turn.done() or self.state == "alive" or run.job.spec.HasField("define_actor"):
-                self._queue.remove(waiter)
-                if not turn.done():
+            if self.state == "alive" or run.job.spec.HasField("define_actor"):
+                del self._queue[run]
+                if not turn.cancelled():
                     self.running.append(run)
                     turn.set_result(None)
 
     def lose_link(self) -> None:
-        later(RAY_VERDICT_SECONDS if self.running else 0.2, self.died, None)
+        later(RAY_FAILURE_SECONDS if self.running else 0.2, self.died, None)
 
     def died(self, failure: RayFailure | None) -> None:
         if self.state != "dead":
@@ -178,9 +178,8 @@ class Replica:
 
     def _end_runs(self, fault: pb.Fault) -> None:
         self.death.set_result(fault)
-        runs = self.running + [run for run, _ in self._queue]
-        self.running = []
-        self._queue.clear()
+        runs = [*self.running, *self._queue]
+        self.running, self._queue = [], {}
         for run in runs:
             run.retire()
             run.settle(pb.Ending(kind=pb.Ending.FAULT, fault=fault))

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import uuid
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +18,15 @@ from ipyray_runtime.gateway.pools import Pools
 from ipyray_runtime.gateway.work.actor import ActorObserver, GatewayActor, Replica
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.job import GatewayJob
-from ipyray_runtime.gateway.work.job_blobs import JobBlobs
+from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry import ClusterRecord
 
 
 @dataclass
 class ActorDefinitions:
+    """Makes, replaces, restarts and adopts actors."""
+
     cluster: ClusterRecord
     engine: Engine
     pools: Pools
@@ -42,7 +45,9 @@ class ActorDefinitions:
             job.notify(f"`{old.name}` was not alive, so there was no state to keep.")
         demands = [demand_of(spec.resources)] * (spec.define_actor.replicas or 1)
         self.nodes.check_schedulable(demands, job.pinned_node())
-        actor = self._add(spec, job.blobs.copy())
+        actor = self._add(spec, job.blobs.inputs)
+        if old:
+            old.inputs = PinnedInputs()  # now: it and its replicas wait for a garbage collection
         reason = "replaced by a new run of its cell"
         self._build(job, actor, list(actor.replicas), old.replicas if old else [], reason)
 
@@ -50,25 +55,24 @@ class ActorDefinitions:
         self, actor: GatewayActor, ranks: list[int], reason: str, restarts: int = 0
     ) -> GatewayJob:
         """Run the actor's cell again in new processes."""
-        spec = pb.JobSpec()
-        spec.CopyFrom(actor.spec)
+        spec = deepcopy(actor.spec)
         spec.id, spec.kind = uuid.uuid4().hex, pb.JobSpec.BACKGROUND
         job = self.new_job(spec)
-        job.blobs.take_inputs(actor.blobs)
+        job.blobs.inputs = actor.inputs
         old = [actor.replicas[rank] for rank in ranks]
         for rank in ranks:
             actor.replicas[rank] = Replica(actor, rank, restarts)
         self._build(job, actor, [actor.replicas[rank] for rank in ranks], old, reason)
         return job
 
-    async def adopt_survivors(self, new_blobs: Callable[[pb.JobSpec], JobBlobs]) -> None:
+    async def adopt_survivors(self, pin: Callable[[pb.JobSpec], PinnedInputs]) -> None:
         """Find the actors of an earlier gateway."""
         for file in Path(self.cluster.scratch, "actors").glob("*"):
             holding = pb.Holding.FromString(file.read_bytes())
-            actor = self._add(holding.job, new_blobs(holding.job))
+            actor = self._add(holding.job, PinnedInputs())
             actor.interface = holding.interface
             try:
-                actor.blobs.load()
+                actor.inputs = pin(actor.spec)
             except IpyrayError:
                 log.ignored()
                 actor.spec.define_actor.restarts = 0  # its large inputs went with that gateway
@@ -81,17 +85,16 @@ class ActorDefinitions:
                     replica.died(None)
             self._relink(actor)
 
-    def _add(self, spec: pb.JobSpec, blobs: JobBlobs) -> GatewayActor:
+    def _add(self, spec: pb.JobSpec, inputs: PinnedInputs) -> GatewayActor:
         folder = Path(self.cluster.scratch, "actors")
-        actor = GatewayActor(spec, blobs, folder, self.observer, self._restart_after_crash)
+        actor = GatewayActor(spec, inputs, folder, self.observer, self._restart_after_crash)
         self.actors.by_name[actor.notebook, actor.name] = actor
         return actor
 
     def _relink(self, actor: GatewayActor) -> None:
         """Any call makes the replicas open a link to this gateway."""
         work = pb.Work(call=pb.Call(operation=pb.Call.DESCRIBE))
-        spec = pb.JobSpec(id=uuid.uuid4().hex, origin=actor.spec.origin, work=work)
-        spec.parts.add()
+        spec = pb.JobSpec(id=uuid.uuid4().hex, origin=actor.spec.origin, work=work, parts=[{}])
         spec.on.notebook, spec.on.name = actor.notebook, actor.name
         job = self.new_job(spec)
         job.watchers += 1
@@ -101,8 +104,7 @@ class ActorDefinitions:
     def _restart_after_crash(self, replica: Replica) -> str:
         """Restart it if it may be, and say so."""
         actor, allowed = replica.actor, replica.actor.spec.define_actor.restarts
-        current = self.actors.by_name.get((actor.notebook, actor.name)) is actor
-        if not current or replica not in actor.replicas or replica.restarts >= allowed:
+        if replica not in self.actors.replicas() or replica.restarts >= allowed:
             return ""
         self.restart(actor, [replica.rank], "restarted", replica.restarts + 1)
         note = f"was restarted ({replica.restarts + 1} of {allowed}), and its state was reset."
@@ -120,7 +122,7 @@ class ActorDefinitions:
                 await asyncio.gather(*(replica.kill(why) for replica in old))
                 await self._create(actor, new, job.pinned_node())
                 if actor.group:
-                    await self._introduce(actor, new, old)
+                    await self._set_rendezvous(actor, new, old)
                 for replica in new:
                     replica.accepts_runs = True
                     replica.advance()
@@ -148,8 +150,10 @@ class ActorDefinitions:
                 replica.ray = await self.engine.create_actor(name, placement, actor.concurrency)
                 self.observer.actor_created(replica)
 
-    async def _introduce(self, actor: GatewayActor, new: list[Replica], old: list[Replica]) -> None:
-        """Set what torch.distributed reads. A restarted rank keeps its group's meeting place."""
+    async def _set_rendezvous(
+        self, actor: GatewayActor, new: list[Replica], old: list[Replica]
+    ) -> None:
+        """Set what torch.distributed reads. A restarted rank keeps its group's address."""
         if len(new) < len(actor.replicas):
             shared = old[0].environment
         elif first := new[0].ray:
@@ -172,8 +176,7 @@ def _redefine(job: GatewayJob, actor: GatewayActor) -> None:
 
     def conclude() -> None:
         if job.succeeded:
-            actor.spec = job.spec
-            actor.blobs.take_inputs(job.blobs)
+            actor.spec, actor.inputs = job.spec, job.blobs.inputs
             actor.save()
 
     if shape(actor.spec) != shape(job.spec):

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 from typing import NamedTuple
 
+from ipyray_runtime.gateway.event_loop import wait_at_most
 from ipyray_runtime.protocol import HEARTBEAT_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -22,7 +23,7 @@ class EventLog:
     def __init__(self) -> None:
         self._entries: list[_Entry] = []
         self._output_bytes = 0
-        self._waiters: list[asyncio.Future[None]] = []
+        self._grown = asyncio.Event()
         self.end = 0
 
     def append(self, event: pb.Event, *, wake: bool = True) -> None:
@@ -35,7 +36,8 @@ class EventLog:
             if self._output_bytes > OUTPUT_BYTES_KEPT:
                 self._drop_middle_output()
         if wake:
-            self._wake()
+            self._grown.set()
+            self._grown.clear()  # those who were waiting wake all the same
 
     def forget_before(self, position: int) -> None:
         count = self._index(position)
@@ -58,20 +60,7 @@ class EventLog:
     async def wait(self, position: int) -> None:
         """Until there are events from `position`, or a heartbeat is due."""
         if position >= self.end:
-            loop = asyncio.get_running_loop()
-            waiter = loop.create_future()
-            self._waiters.append(waiter)
-            heartbeat = loop.call_later(HEARTBEAT_SECONDS, self._wake)
-            try:
-                await waiter
-            finally:
-                heartbeat.cancel()
-
-    def _wake(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+            await wait_at_most(HEARTBEAT_SECONDS, self._grown)
 
     def _index(self, position: int) -> int:
         return bisect.bisect_left(self._entries, position, key=lambda entry: entry.position)

@@ -1,6 +1,5 @@
 """A job: parts that share one piece of work, and the events that they give."""
 
-import asyncio
 import collections
 import time
 from collections.abc import Callable
@@ -33,6 +32,8 @@ class Reason(NamedTuple):
 
 
 class GatewayJob:
+    """Gives each part a run, retries it after a death, and ends when all parts have."""
+
     def __init__(
         self,
         spec: pb.JobSpec,
@@ -52,18 +53,17 @@ class GatewayJob:
         self.labels: list[str] = []
         self.runs: dict[int, Run] = {}
         self.parts = self.parts_ended = 0
-        self.submitted, self.submitted_at = time.time(), now()  # for people, and for deadlines
+        self.submitted = time.time()
         self.ended: float | None = None
-        self.finished = asyncio.Event()
         self.watchers = 0
-        self.unwatched_since = now()
+        self.submitted_at = self.ended_at = self.unwatched_since = now()  # on the loop's clock
         self.unread = bool(spec.name)  # without a name, no later kernel could ask for it
         self.stopping = False
         # For an actor's own cell.
         self.keeps_state = False
         self.before_finish: Callable[[], None] = lambda: None
         self._queue: collections.deque[tuple[pb.Part, str, Replica | None]] = collections.deque()
-        self._verdict = pb.Finished()
+        self._finished = pb.Finished()
         self._failures = 0
         self._time_left = spec.timeout
         self._timed_out = False
@@ -113,13 +113,13 @@ class GatewayJob:
 
     def cancel(self) -> None:
         if not self.stopping:
-            self._verdict.cancelled = True
+            self._finished.cancelled = True
         self._stop()
 
     def abort(self, error: BaseException) -> None:
         if not self.stopping:
-            self._verdict.fault.CopyFrom(fault_for(error))
-            self.launcher.observer.job_refused(self.spec, self._verdict.fault)
+            self._finished.fault.CopyFrom(fault_for(error))
+            self.launcher.observer.job_refused(self.spec, self._finished.fault)
             self._stop()
 
     def notify(self, text: str) -> None:
@@ -148,16 +148,15 @@ class GatewayJob:
         if self.ended is not None:
             return
         self.before_finish()
-        verdict = self._verdict
-        failed = verdict.HasField("fault") or verdict.HasField("failed_part")
-        self.state = "failed" if failed else "cancelled" if verdict.cancelled else "done"
-        self.detail = verdict.fault.message or (self.detail if failed else "")
-        self.ended = time.time()
+        finished = self._finished
+        failed = finished.HasField("fault") or finished.HasField("failed_part")
+        self.state = "failed" if failed else "cancelled" if finished.cancelled else "done"
+        self.detail = finished.fault.message or (self.detail if failed else "")
+        self.ended, self.ended_at = time.time(), now()
         for timer in self._timers:
             timer.cancel()
         self.blobs.drop_inputs()
-        self.log.append(pb.Event(finished=verdict))
-        self.finished.set()
+        self.log.append(pb.Event(finished=finished))
         self._on_end(self)
 
     @property
@@ -171,8 +170,11 @@ class GatewayJob:
                 ending = await run.perform()
             except Exception as error:
                 ending = ending_for(error)
-            if run.timed_out and ending.kind != pb.Ending.FAULT:
-                self._blame_timeout(ending)
+            if self.is_open and run.timed_out and ending.kind != pb.Ending.FAULT:
+                timeout = RemoteTimeout(
+                    f"it did not finish in {format_timespan(self.spec.timeout)}"
+                )
+                ending.MergeFrom(ending_for(timeout))
             if ending.kind == pb.Ending.RAISED:
                 await self.launcher.observer.explain_raised(run, ending)
             self.launcher.observer.run_ended(run, ending)
@@ -197,34 +199,28 @@ class GatewayJob:
             return
         self._failures += 1
         if self._failures == 1 and not self.stopping:
-            self._verdict.failed_part = run.part.index
+            self._finished.failed_part = run.part.index
             raised = ending.raised
             self.detail = ending.fault.message or f"{raised.type_name}: {raised.message[:500]}"
         # Ranks wait for each other, so the rest of a group would hang.
-        hopeless = self._failures == self.parts_ended == FAILURES_TO_GIVE_UP and self.spec.mapped
-        if (run.replica or hopeless) and not self.stopping:
-            self._stop(finish=False)
+        all_fail = self._failures == self.parts_ended == FAILURES_TO_GIVE_UP and self.spec.mapped
+        if (run.replica or all_fail) and not self.stopping:
+            self._stop()
 
-    def _stop(self, *, finish: bool = True) -> None:
+    def _stop(self) -> None:
         if self.ended is not None:
             return
         self.stopping = True
         self._queue.clear()
         for run in list(self.runs.values()):
             run.stop(timed_out=self._timed_out)
-        if finish and not self.runs:
+        if not self.runs:
             self._finish()
 
     def _time_out(self, reason: str = "") -> None:
         self._timed_out = True
         limit = format_timespan(self.spec.timeout)
         self.abort(RemoteTimeout(f"{self.title} did not finish in {limit}{reason}."))
-
-    def _blame_timeout(self, ending: pb.Ending) -> None:
-        if self.is_open:
-            ending.kind = pb.Ending.FAULT
-            message = f"it did not finish in {format_timespan(self.spec.timeout)}"
-            ending.fault.CopyFrom(fault_for(RemoteTimeout(message)))
 
     def _tick(self) -> None:
         self._timers[0] = later(_TICK_SECONDS, self._tick)

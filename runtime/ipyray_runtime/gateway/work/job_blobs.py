@@ -1,7 +1,10 @@
 """The bytes of a job: the inputs that its runs are handed, and the results that they leave."""
 
 import asyncio
-from typing import Any, Protocol
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from ipyray_runtime.engine.interface import Arguments, Engine, RayFailure, Stored, Task
 from ipyray_runtime.gateway.blobs import Blob, Blobs
@@ -15,6 +18,8 @@ _SHARED_WORK_BYTES = 48_000
 
 
 class ValueObserver(Protocol):
+    """What the monitor is told and asked about values."""
+
     def value_kept(self, value: Value) -> None: ...
     async def explain_lost_value(
         self, name: str, node: str, failure: RayFailure | None
@@ -22,117 +27,93 @@ class ValueObserver(Protocol):
         """`node` is where the value was made, if that is known."""
 
 
+class PinnedInputs(NamedTuple):
+    """A job's inputs as they were when it came: a kept value may change before a part runs."""
+
+    work: bytes = b""  # empty once the inputs are dropped or lost
+    values: Sequence[pb.KeptValue] = ()
+    references: Sequence[Reference] = ()
+    shared: Sequence[Blob] = ()  # what every part is handed
+    blobs: Sequence[Blob] = ()  # those, and the parts' items
+
+
+def pin_inputs(spec: pb.JobSpec, blobs: Blobs, values: Values) -> PinnedInputs:
+    uploaded = blobs.claim(spec.id)
+    used, references = values.inputs(spec.work)
+    sent = blobs.of([spec.work.inputs, spec.work.process_state])
+    shared = sent + [blob for value in used for blob in value.blobs]
+    blobs.remember(sent, spec.origin.kernel)
+    kept, every = [value.kept for value in used], list(dict.fromkeys(uploaded + shared))
+    return PinnedInputs(spec.work.SerializeToString(), kept, references, shared, every)
+
+
+@dataclass
 class JobBlobs:
-    def __init__(
-        self,
-        spec: pb.JobSpec,
-        engine: Engine,
-        blobs: Blobs,
-        values: Values,
-        observer: ValueObserver,
-    ) -> None:
-        self._engine, self._blobs, self._values, self._observer = engine, blobs, values, observer
-        self._spec = spec
-        self._work: bytes | asyncio.Future[Stored] = b""
-        self._kept: list[pb.KeptValue] = []
-        self._shared: list[Blob] = []
-        self._references: list[Reference] = []
-        self.inputs: list[Blob] = []
-        # What each ending holds, by its position in the job's log.
-        self.results: list[tuple[int, list[Blob], list[Reference]]] = []
+    """Keeps a job's inputs and results in the object store."""
+
+    spec: pb.JobSpec
+    engine: Engine
+    blobs: Blobs
+    values: Values
+    observer: ValueObserver
+    inputs: PinnedInputs = field(default_factory=PinnedInputs)
+    # What each ending holds, by its position in the job's log.
+    results: list[tuple[int, list[Blob], list[Reference]]] = field(default_factory=list)
+    _stored_work: asyncio.Future[Stored] | None = None
 
     def load(self) -> None:
-        """Pin the inputs as they are now: a kept value may change before a part runs."""
-        blobs, work = self._blobs, self._spec.work
-        uploaded = blobs.claim(self._spec.id)
-        values, self._references = self._values.inputs(work)
-        self._kept = [value.kept for value in values]
-        sent = blobs.of([work.inputs, work.process_state])
-        self._shared = sent + [blob for value in values for blob in value.blobs]
-        self.inputs = list(dict.fromkeys(uploaded + self._shared))
-        blobs.remember(sent, self._spec.origin.kernel)
-        self._work = work.SerializeToString()
-
-    @property
-    def loaded(self) -> bool:
-        return self._work != b""
-
-    def copy(self) -> "JobBlobs":
-        """With the same inputs, which it keeps after this one has dropped them."""
-        other = JobBlobs(self._spec, self._engine, self._blobs, self._values, self._observer)
-        other.take_inputs(self)
-        return other
-
-    def take_inputs(self, other: "JobBlobs") -> None:
-        self._work, self._kept, self._shared = other._work, other._kept, other._shared
-        self._references, self.inputs = other._references, other.inputs
+        self.inputs = pin_inputs(self.spec, self.blobs, self.values)
 
     def claim_more(self) -> None:
-        self.inputs = list(dict.fromkeys(self.inputs + self._blobs.claim(self._spec.id)))
+        every = dict.fromkeys([*self.inputs.blobs, *self.blobs.claim(self.spec.id)])
+        self.inputs = self.inputs._replace(blobs=list(every))
 
     def drop_inputs(self) -> None:
-        self._work, self._kept, self._shared, self._references, self.inputs = b"", [], [], [], []
+        self.inputs, self._stored_work = PinnedInputs(), None
 
     def forget_results(self, before: int) -> None:
         self.results = [held for held in self.results if held[0] >= before]
 
     async def arguments(self, part: pb.Part, assignment: pb.Assignment) -> Arguments:
-        if isinstance(self._work, bytes) and len(self._work) > _SHARED_WORK_BYTES:
-            self._work = asyncio.ensure_future(self._engine.put_argument(self._work))
-        work = self._work if isinstance(self._work, bytes) else await asyncio.shield(self._work)
-        assignment.kept.extend(self._kept)
-        blobs = self._shared + self._blobs.of([part.item])
+        inputs = self.inputs
+        if len(inputs.work) > _SHARED_WORK_BYTES and not self._stored_work:
+            self._stored_work = asyncio.ensure_future(self.engine.put_argument(inputs.work))
+        work = await asyncio.shield(self._stored_work) if self._stored_work else inputs.work
+        assignment.kept.extend(inputs.values)
+        blobs = [*inputs.shared, *self.blobs.of([part.item])]
         beside: dict[Any, Any] = {blob.digest: blob.chunks for blob in blobs}
-        beside |= {reference.key: reference.stored for reference in self._references}
+        beside |= {reference.key: reference.stored for reference in inputs.references}
         return assignment.SerializeToString(), work, beside
 
     async def take_results(
         self, ending: pb.Ending, task: Task | None, started: pb.Started | None, log: EventLog
     ) -> None:
-        origin = self._spec.origin
-        if ending.lost_input:
-            node = next((blob.node for blob in self._shared if blob.label == ending.lost_input), "")
-            lost = await self._observer.explain_lost_value(ending.lost_input, node, None)
-            ending.fault.CopyFrom(lost)
+        inputs = self.inputs
+        if label := ending.lost_input:
+            node = next((blob.node for blob in inputs.shared if blob.label == label), "")
+            ending.fault.CopyFrom(await self.observer.explain_lost_value(label, node, None))
         pieces = large_pieces(payloads_of(ending))
         if not (pieces or ending.kept or ending.ray_references):
             return
         assert task and started
+        # Copies, or a value would keep the whole messages that its origin and fields are parts of.
+        origin = deepcopy(self.spec.origin)
         count = sum(chunk_count(piece.size) for piece in pieces) + len(ending.ray_references)
-        escort = 1 if ending.ray_references else 0  # see Attachments.to_yield
-        yielded = iter((await task.yielded(escort + count))[escort:])
+        skipped = 1 if ending.ray_references else 0  # see Attachments.to_yield
+        yielded = iter((await task.yielded(skipped + count))[skipped:])
         references = [
             Reference(left.key, left.description, next(yielded), started.worker, origin.kernel)
             for left in ending.ray_references
         ]
-        made = [
-            self._blobs.adopt(
-                piece,
-                [next(yielded) for _ in range(chunk_count(piece.size))],
-                origin,
-                started.node,
-            )
-            for piece in pieces
-        ]
-        for reference in references:
-            self._values.add_reference(reference)
+        made = [self.blobs.adopt(piece, yielded, origin, started.node) for piece in pieces]
+        self.values.add_references(references)
         for kept in ending.kept:
-            self._keep(kept, references + self._references, started.node)
-        fetched = {
-            p.digest
-            for p in large_pieces([ending.result, ending.process_state, ending.raised.payload])
-        }
-        results = [blob for blob in made if blob.digest in fetched]
-        if self._spec.kind == pb.JobSpec.WAITED and self._spec.work.returns.variables:
-            self._blobs.remember(results, origin.kernel)
+            blobs, held = self.blobs.of([kept.payload]), [*references, *inputs.references]
+            value = Value(deepcopy(kept), origin, blobs, held, started.node, origin.kernel)
+            self.values.keep(value)
+            self.observer.value_kept(value)
+        results = self.blobs.of([ending.result, ending.process_state, ending.raised.payload])
+        del made  # only now are its blobs held by the values and the results
+        if self.spec.kind == pb.JobSpec.WAITED and self.spec.work.returns.variables:
+            self.blobs.remember(results, origin.kernel)
         self.results.append((log.end, results, references))
-
-    def _keep(self, kept: pb.KeptValue, references: list[Reference], node: str) -> None:
-        # Copies, or the value would keep the whole messages that these are parts of.
-        own, origin = pb.KeptValue(), pb.Origin()
-        own.CopyFrom(kept)
-        origin.CopyFrom(self._spec.origin)
-        blobs = self._blobs.of([kept.payload])
-        value = Value(own, origin, blobs, references, node, origin.kernel)
-        self._values.keep(value)
-        self._observer.value_kept(value)

@@ -3,8 +3,8 @@
 from ipyray_runtime.engine.interface import RayFailure, RayNode
 from ipyray_runtime.errors import ClusterLost, ObjectLost
 from ipyray_runtime.gateway.blobs import Blobs
-from ipyray_runtime.gateway.event_loop import now, spawn
-from ipyray_runtime.gateway.kernels import Kernel, Kernels
+from ipyray_runtime.gateway.event_loop import now
+from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.run import Run
@@ -30,17 +30,12 @@ class Jobs:
         replaced_another: bool,
     ) -> None:
         self._runs, self._kernels, self._blobs = runs, kernels, blobs
-        self.replaced_another = replaced_another  # this gateway did
+        self.replaced_another = replaced_another  # an earlier gateway of this cluster
         self.active: dict[str, GatewayJob] = {}
         self.held: dict[str, GatewayJob] = {}  # background jobs, ended or not, until released
         self._ended: dict[str, GatewayJob] = {}
-        self._ended_at: dict[str, float] = {}
         nodes.on_death.append(self._fail_runs_on)
         kernels.on_gone.append(self._cancel_cells_of)
-
-    def add(self, job: GatewayJob) -> GatewayJob:
-        self.active[job.id] = job
-        return job
 
     def find(self, job_id: str) -> GatewayJob | None:
         return self.active.get(job_id) or self.held.get(job_id) or self._ended.get(job_id)
@@ -55,7 +50,7 @@ class Jobs:
     def note_end(self, job: GatewayJob) -> None:
         self.active.pop(job.id, None)
         if job.id not in self.held:
-            self._ended[job.id], self._ended_at[job.id] = job, now()
+            self._ended[job.id] = job
             if job.spec.kind == pb.JobSpec.BACKGROUND:
                 job.blobs.results.clear()  # it was released while it ran
 
@@ -68,9 +63,7 @@ class Jobs:
 
     def tidy(self) -> None:
         for run in self._runs.values():
-            if run.task and run.task.completed and now() - run.heard_at > 1:
-                run.heard_at = now()
-                spawn(run.check_silence())
+            run.check_silence()
         for job in list(self.active.values()):
             unwatched = 0 if job.watchers else now() - job.unwatched_since
             waited = job.spec.kind != pb.JobSpec.BACKGROUND
@@ -79,16 +72,17 @@ class Jobs:
         for job in list(self._ended.values()):
             fetching = job.blobs.results and job.kernel in self._kernels.by_id
             kept_for = UNFETCHED_SECONDS if fetching else LINGER_SECONDS
-            if now() - self._ended_at[job.id] > kept_for:
-                del self._ended[job.id], self._ended_at[job.id]
+            if now() - job.ended_at > kept_for:
+                del self._ended[job.id]
                 job.blobs.results.clear()
 
+    def held_by(self, notebook: str) -> list[GatewayJob]:
+        return [job for job in self.held.values() if job.spec.origin.notebook == notebook]
+
     def hold(self, job: GatewayJob) -> None:
-        for other in list(self.held.values()):
-            same = (other.spec.origin.notebook, other.spec.name)
+        for other in self.held_by(job.spec.origin.notebook):
             # With its kernel gone and its name taken, nothing could reach it again.
-            orphan = other.kernel not in self._kernels.by_id
-            if orphan and same == (job.spec.origin.notebook, job.spec.name):
+            if other.spec.name == job.spec.name and other.kernel not in self._kernels.by_id:
                 self.release(other.id)
         self.held[job.id] = job
 
@@ -99,8 +93,8 @@ class Jobs:
             if run.started and run.started.node == node.id:
                 run.fail(failure)
 
-    def _cancel_cells_of(self, kernel: Kernel) -> None:
+    def _cancel_cells_of(self, kernel: str) -> None:
         for job in list(self.active.values()):
             waited = job.spec.kind == pb.JobSpec.WAITED and not job.stopping
-            if waited and job.kernel == kernel.hello.kernel:
+            if waited and job.kernel == kernel:
                 job.cancel()

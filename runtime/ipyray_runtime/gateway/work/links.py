@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from ipyray_runtime.gateway.event_loop import spawn
+from ipyray_runtime.gateway.work.actor import Replica
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.run import Run, WorkerLink
 from ipyray_runtime.log import ignored, logger
@@ -42,15 +43,7 @@ class Links:
             if replica := self._actors.replica(greeting.actor):
                 replica.link = link
             while True:
-                message = await _read(reader, 2**31)
-                if message.interrupt_on or message.explain_death_of:
-                    spawn(self._serve_caller(link, message))
-                elif run := self._runs.get(message.run):
-                    run.hear(link, message)
-                elif message.event.HasField("started"):
-                    link.send(pb.ToWorker(run=message.run, interrupt=True))  # given up on
-                elif replica and message.event.HasField("output"):
-                    replica.log(message.event.output)
+                self._hear(link, replica, await _read(reader, 2**31))
         except asyncio.IncompleteReadError as end:
             if end.partial:  # between two messages, it is how every worker leaves
                 ignored()
@@ -65,6 +58,16 @@ class Links:
                 run.lose_link()
             if replica and replica.link is link:
                 replica.lose_link()
+
+    def _hear(self, link: WorkerLink, replica: Replica | None, message: pb.FromWorker) -> None:
+        if message.interrupt_on or message.explain_death_of:
+            spawn(self._serve_caller(link, message))
+        elif run := self._runs.get(message.run):
+            run.hear(link, message)
+        elif message.event.HasField("started"):
+            link.send(pb.ToWorker(run=message.run, interrupt=True))  # given up on
+        elif replica and message.event.HasField("output"):
+            replica.log(message.event.output)
 
     async def _serve_caller(self, link: WorkerLink, message: pb.FromWorker) -> None:
         """Help a worker with a call that it made straight through Ray."""

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 1.2
 UNWIND_SECONDS = 60.0
 # After a worker's link has closed, how long Ray may take to say why.
-RAY_VERDICT_SECONDS = 2.0
+RAY_FAILURE_SECONDS = 2.0
 
 
 class RunObserver(Protocol):
@@ -73,7 +73,7 @@ class Launcher(NamedTuple):
     # Every run that Ray has been given and that may still be heard from.
     live: dict[str, "Run"]
     # The part of each assignment that tells a worker how to reach this gateway.
-    greeting: pb.Assignment
+    link_details: pb.Assignment
 
 
 class Run:
@@ -96,7 +96,6 @@ class Run:
         self._launcher = job.launcher
         self._group: PlacementGroup | None = None
         self._unwinding = False
-        self._placing: asyncio.Task[None] | None = None
         self._timers: list[asyncio.TimerHandle] = []
         # The worker's ending, an ending of the gateway's own, or what Ray said of a death.
         self._outcome: asyncio.Future[pb.Ending | RayFailure | None] = (
@@ -108,7 +107,7 @@ class Run:
         return [demand_of(bundle) for bundle in self.part.bundles] or [self.job.demand]
 
     async def perform(self) -> pb.Ending:
-        self._placing = spawn(self._place())
+        placing = spawn(self._place())
         try:
             outcome = await self._outcome
             if not isinstance(outcome, pb.Ending):
@@ -122,7 +121,7 @@ class Run:
                     self.task.cancel(force=False)  # for the Ray tasks that the cell started
             return outcome
         finally:
-            self._placing.cancel()
+            placing.cancel()
             for timer in self._timers:
                 timer.cancel()
             if self._group:
@@ -141,13 +140,13 @@ class Run:
             case "ending":
                 self.retire()
                 self.settle(event.ending)
-            case "output" if self._outcome.done() and self.replica:
-                self.replica.log(event.output)
             case "output":
-                if event.output.kind in (pb.Output.STDOUT, pb.Output.STDERR):
-                    self.last_output = (self.last_output + event.output.text[-2000:])[-2000:]
                 if self.replica:
                     self.replica.log(event.output)
+                    if self._outcome.done():  # it could not be stopped, and its cell has ended
+                        return
+                if event.output.kind in (pb.Output.STDOUT, pb.Output.STDERR):
+                    self.last_output = (self.last_output + event.output.text[-2000:])[-2000:]
                 self.job.tell_watchers(self, event)
             case "message" | "notice" | "waiting":
                 self.job.tell_watchers(self, event)
@@ -164,15 +163,20 @@ class Run:
             self.retire()
             self.settle(failure)
 
-    async def check_silence(self) -> None:
+    def check_silence(self) -> None:
         """Its task may have ended without a word, as when the store had no room for its results."""
-        if self.task and (failure := await self.task.hidden_failure()):
+        if self.task and self.task.completed and now() - self.heard_at > 1:
+            self.heard_at = now()
+            spawn(self._look_for_failure(self.task))
+
+    async def _look_for_failure(self, task: Task) -> None:
+        if failure := await task.hidden_failure():
             self.retire()
             self.settle(failure)
 
     def lose_link(self) -> None:
         if not self.replica:
-            self._later(RAY_VERDICT_SECONDS, self.fail, None)
+            self._later(RAY_FAILURE_SECONDS, self.fail, None)
 
     def stop(self, *, timed_out: bool = False) -> None:
         """Interrupt it, and kill its worker if that does not help. A second call kills at once."""
@@ -219,7 +223,7 @@ class Run:
 
     def _assignment(self) -> pb.Assignment:
         assignment = pb.Assignment(run=self.id, part=self.part, cpus=self.demands[0].get("CPU", 0))
-        assignment.MergeFrom(self._launcher.greeting)
+        assignment.MergeFrom(self._launcher.link_details)
         if replica := self.replica:
             assignment.replica, assignment.ray_name = replica.id, replica.ray_name
             assignment.cpus = replica.actor.demand.get("CPU", 0)

@@ -1,6 +1,6 @@
 """Turns what a client submits into a job's parts, and passes on what it later tells the job."""
 
-import collections
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -21,9 +21,7 @@ class Submissions:
     actors: Actors
     definitions: ActorDefinitions
     new_job: Callable[[pb.JobSpec], GatewayJob]
-    _cancelled_early: collections.deque[str] = field(
-        default_factory=lambda: collections.deque(maxlen=1000)
-    )
+    _cancelled_early: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
 
     def submit(self, spec: pb.JobSpec) -> GatewayJob:
         if job := self.jobs.find(spec.id):

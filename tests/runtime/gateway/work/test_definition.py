@@ -45,6 +45,14 @@ def test_running_the_cell_again_replaces_the_process_within_its_resources(kernel
     assert (old.alive, kernel.call("a").wait().worker) == (False, new)
 
 
+def test_the_inputs_of_a_replaced_actor_are_freed(cluster, engine, kernel):
+    kernel.define("a", inputs=["large"]).wait()
+    kernel.define("a").wait()
+    kernel.close()
+    cluster.advance(1)
+    assert not engine.store
+
+
 def test_a_call_to_a_replaced_actor_says_so(kernel):
     kernel.define("a").wait()
     call = kernel.call("a", "sleep 60").running()
