@@ -28,10 +28,11 @@ class Holdings:
         notebook, name = lookup.notebook, lookup.name
         jobs = [j for j in self.jobs.held_by(notebook) if j.spec.name and name in ("", j.spec.name)]
         values = [v for v in self.values.of_notebook(notebook) if name in ("", v.kept.name)]
+        newest: list[GatewayJob | Value] = [*jobs[-1:], *values[-1:]]
         for kernel in self.kernels.notebooks():
             if name and kernel.notebook == notebook:
-                for newest in (*jobs[-1:], *values[-1:]):
-                    newest.kernel = kernel.hello.kernel
+                for held in newest:
+                    held.kernel = kernel.hello.kernel
         actors = [actor.holding() for actor in self.actors.of_notebook(notebook)]
         found = [*map(_job, jobs), *map(_value, values), *self.sweeps(notebook), *actors]
         # A name that was reused means the living thing, not a dead actor.

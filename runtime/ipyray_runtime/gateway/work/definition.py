@@ -94,7 +94,8 @@ class ActorDefinitions:
     def _relink(self, actor: GatewayActor) -> None:
         """Any call makes the replicas open a link to this gateway."""
         work = pb.Work(call=pb.Call(operation=pb.Call.DESCRIBE))
-        spec = pb.JobSpec(id=uuid.uuid4().hex, origin=actor.spec.origin, work=work, parts=[{}])
+        spec = pb.JobSpec(id=uuid.uuid4().hex, origin=actor.spec.origin, work=work)
+        spec.parts.add()
         spec.on.notebook, spec.on.name = actor.notebook, actor.name
         job = self.new_job(spec)
         job.watchers += 1
