@@ -50,10 +50,8 @@ def test_the_latest_inputs_stay_cached_though_they_exceed_the_share(cluster, ker
 
 def test_a_new_state_of_a_variable_drops_the_old_one(engine, kernel):
     kernel.submit(inputs=["x"]).wait()
-    spec = kernel.spec(inputs=["x changed"])
-    kernel.cluster.service.blobs.of([spec.work.inputs])[0].label = "x"
-    kernel.send(spec).wait()
-    assert [stored.data for stored in engine.store] == [piece_of("x changed")[1]]
+    kernel.submit(inputs=["x#2"]).wait()
+    assert [stored.data for stored in engine.store] == [piece_of("x#2")[1]]
 
 
 def test_the_cache_and_the_reservations_go_with_their_kernel(cluster, engine, kernel):

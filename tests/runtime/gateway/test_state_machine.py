@@ -53,6 +53,10 @@ class GatewayMachine(RuleBasedStateMachine):
     def submit(self, script, shape, **fields):
         self.jobs.append(self.kernel.submit(script, **shape, **fields))
 
+    @rule(retries=st.integers(1, 2))
+    def submit_what_always_crashes(self, retries):
+        self.jobs.append(self.kernel.submit("crash", retries=retries))
+
     @rule(
         name=names,
         script=st.sampled_from(["", "sleep 2", "raise x", "crash 1"]),
@@ -82,7 +86,7 @@ class GatewayMachine(RuleBasedStateMachine):
     @rule(pick=picks)
     def cancel(self, pick):
         job = choose(self.unfinished(), pick)
-        if not job.cancel().runs:
+        if not job.cancel().runs and runs_are_its_own(job):
             self.cancelled_unbegun.append(job)
 
     @precondition(lambda self: self.workers())
@@ -113,7 +117,7 @@ class GatewayMachine(RuleBasedStateMachine):
     @invariant()
     def a_part_runs_at_most_once_and_once_for_each_retry(self):
         for job in self.jobs:
-            if not job.spec.HasField("define_actor"):  # a restart runs its cell again
+            if runs_are_its_own(job):
                 counts = collections.Counter(run.index for run in job.runs)
                 assert max(counts.values(), default=0) <= 1 + job.spec.retries
 
@@ -145,16 +149,23 @@ class GatewayMachine(RuleBasedStateMachine):
         cluster.until(lambda: not cluster.service.jobs.active, 300)
         self.kill(actors)
         kernel.release(*(job.id for job in self.jobs), *(held.key for held in kernel.find()))
+        # A Ray reference that a job leaves after its kernel has gone stays until it is released.
+        kernel.release("abc")
         kernel.close()
         cluster.advance(5)
         cluster.jump(LINGER_SECONDS)
+        # So does a cached input that a kernel has used after the one that sent it had gone.
+        for key, row in cluster.table("objects").items():
+            if row["kind"] == "cached" and kernel.id not in key:
+                cluster.act(actions.release_object(object=key))
 
     def every_job_has_ended_once(self):
         for job in self.jobs:
             assert job.closed and len(job.events("finished")) == 1
             assert job.batch.events[-1].HasField("finished")
             assert len(job.endings) == len(job.events("ending"))
-            assert {run.index for run in job.runs} <= set(job.endings) or job.spec.name
+            if runs_are_its_own(job):
+                assert {run.index for run in job.runs} <= set(job.endings)
 
     def nothing_is_left(self):
         service, actors = self.cluster.service, self.cluster.gateway.lifetime.actors
@@ -175,6 +186,11 @@ class GatewayMachine(RuleBasedStateMachine):
 
     def workers(self):
         return list(dict.fromkeys(run.worker for run in self.engine.runs if run.worker.alive))
+
+
+def runs_are_its_own(job):
+    """A restart is another job, which runs the same cell."""
+    return not job.spec.HasField("define_actor")
 
 
 def choose(things, pick):

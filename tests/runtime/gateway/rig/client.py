@@ -165,9 +165,11 @@ class FakeKernel(Stream):
 
     def upload(self, job, *labels):
         """Returns the labels that had to be sent."""
-        wanted = self.reserve(job, *(piece_of(label)[0] for label in labels))
+        made = [piece_of(label) for label in labels]
+        data = {piece.digest: content for piece, content in made}
+        wanted = self.reserve(job, *(piece for piece, _ in made))
         for piece in wanted:
-            chunk = pb.Chunk(digest=piece.digest, data=piece_of(piece.label)[1])
+            chunk = pb.Chunk(digest=piece.digest, data=data[piece.digest])
             self.cluster.run(self.cluster.service.put_chunk(chunk))
         return [piece.label for piece in wanted]
 

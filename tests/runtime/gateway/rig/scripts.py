@@ -11,9 +11,10 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 
 
 def piece_of(label, size=INLINE_BYTES):
-    """A large piece and its bytes, which depend only on the arguments."""
+    """A large piece and its bytes, which depend only on the arguments. `x#2` is a new `x`."""
     data = label.encode().ljust(size, b".")
-    return pb.Piece(digest=hashlib.sha256(data).digest(), size=size, label=label), data
+    digest = hashlib.sha256(data).digest()
+    return pb.Piece(digest=digest, size=size, label=label.partition("#")[0]), data
 
 
 def steps_of(source, index):
