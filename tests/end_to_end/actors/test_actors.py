@@ -1,5 +1,7 @@
 """`%%actor`, `%actor` and handles."""
 
+import pytest
+
 COUNTER = '''%%actor counter {flags}
 import asyncio, os, time
 class Counter:
@@ -132,6 +134,7 @@ def test_a_queued_call_that_is_given_up_never_runs(notebook):
     assert notebook.value("[queued.cancel(), napping.cancel(), counter.total]") == [True, True, 0]
 
 
+@pytest.mark.long
 def test_a_call_that_ignores_an_interrupt_ends_with_a_restart(notebook):
     counter(notebook)
     notebook.run("counter.add(4)")

@@ -15,6 +15,7 @@ from ipyray_runtime.registry.processes import processes_of
 from tests.harness import command, packages_in, wait_for
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_cluster_stays_on_this_machine_and_leaves_nothing_behind(open_notebook, home, tmp_path):
     trace = tmp_path / "trace"

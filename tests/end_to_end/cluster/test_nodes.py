@@ -89,6 +89,7 @@ def test_an_added_node_takes_its_values_and_resources_with_it(first):
     first.fails("%%remote --resources extra=1\n1", "Unschedulable")
 
 
+@pytest.mark.long
 def test_a_restart_keeps_the_other_flags_and_loses_handles_and_kernels(first, second):
     first.run("%%actor box\nx = 1")
     first.run("%cluster restart --idle-timeout 3h")

@@ -67,7 +67,7 @@ class Rig:
         self.watch = ClusterWatch(
             self.control, self.recorder, own_address="", name_of=name_of, control_state=str
         )
-        self.autopsies = WorkerExits(self.watch, self.recorder, WorkerIndex(), has_keeper=False)
+        self.exits = WorkerExits(self.watch, self.recorder, WorkerIndex(), has_supervisor=False)
         self.following = asyncio.create_task(
             self.watch.follow(self.news.append, lambda: asyncio.sleep(0))
         )
@@ -185,7 +185,7 @@ def test_a_crash_is_announced_and_its_evidence_read_through_the_agent(rig):
     doomed.run.remote("import ctypes\ndef fall(): ctypes.string_at(0)\nfall()")
     rig.until(lambda: rig.heard(doomed, "restarting"))
     rig.until(lambda: WorkerGone(worker, rig.node.id) in rig.news)
-    rig.run(rig.autopsies.finish(worker, rig.node.id))
+    rig.run(rig.exits.finish(worker, rig.node.id))
     ended = rig.recorder.history().last(ev.WorkerEnded, worker=worker)
     assert (ended.returncode, ended.fatal) == (-signal.SIGSEGV, "SIGSEGV")
     assert "fall" in [frame.function for frame in ended.stack]

@@ -48,6 +48,7 @@ def test_36375_a_forwarding_wrapper_is_refused_by_name_and_handles_are_safe(benc
     notebook.run("%actor kill counter")  # It may be on the node that the next test loses.
 
 
+@pytest.mark.long
 def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(bench):
     notebook, node = bench.notebook, bench.node
     notebook.run(f"%%remote {ON_TARGET} --keep replay\nreplay = bytes(5_000_000)")
@@ -88,6 +89,7 @@ def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(b
     assert (dead["state"], dead["cause"]) == ("dead", "its raylet crashed with SIGSEGV")
 
 
+@pytest.mark.long
 def test_21419_pauses_are_bridged_while_handles_are_collected_and_kill_no_node(bench):
     notebook, cluster = bench.notebook, bench.notebook.cluster()
     alive = [row["id"] for row in bench.rows("nodes") if row["state"] != "dead"]

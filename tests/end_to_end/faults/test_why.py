@@ -43,6 +43,7 @@ def test_the_last_failure_is_the_one_just_seen(bench):
     assert "exit code 7" in notebook.run("%why").stdout
 
 
+@pytest.mark.long
 def test_work_that_an_idle_actor_blocks_is_warned_once_and_explained(bench):
     notebook = bench.notebook
     notebook.run("%%actor tally --resources licence=1\ntotal = 0")
@@ -66,6 +67,7 @@ def test_a_running_job_shows_its_live_stack(bench):
     assert "cancelled" in notebook.run("%why slow").stdout
 
 
+@pytest.mark.long
 def test_an_idle_actor_short_of_files_warns_its_next_caller_once(bench):
     notebook = bench.notebook
     defined = notebook.run(

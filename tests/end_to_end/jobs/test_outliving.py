@@ -48,6 +48,7 @@ def test_a_new_kernel_finds_the_actor_the_job_and_the_array(
     notebook.run("%actor kill counter\ndel block, job")
 
 
+@pytest.mark.long
 def test_two_notebooks_use_the_same_names_without_meeting(shared_home, open_notebook, tmp_path):
     first, second = (
         open_notebook(shared_home, tmp_path, path=path) for path in ("a.ipynb", "b.ipynb")

@@ -212,6 +212,7 @@ def test_a_notebook_detaches_and_comes_back_without_the_token(site, laptop):
     assert laptop.value("kept.get()") == [4]
 
 
+@pytest.mark.long
 def test_auto_finds_the_same_gateway_and_stop_spares_ray(site, on_head, laptop):
     name = on_head.value("ipyray.cluster().name")
     assert f"`{name}`" in on_head.run("%cluster attach auto").stdout

@@ -76,6 +76,7 @@ def test_a_failed_attach_names_its_cause_and_changes_nothing(site, laptop, line,
     assert laptop.run("%remote 1 + 1").result == "2"
 
 
+@pytest.mark.long
 def test_a_wrong_ray_token_and_a_machine_that_is_no_node(site):
     attach = ("attach", site.address)
     wrong, right = ({"RAY_AUTH_TOKEN": token} for token in ("0" * 64, site.ray_token))
@@ -83,6 +84,7 @@ def test_a_wrong_ray_token_and_a_machine_that_is_no_node(site):
     assert "is no node of the Ray cluster" in site.laptop.ipyray(*attach, env=right, check=False)
 
 
+@pytest.mark.long
 def test_another_ray_is_refused_with_both_versions(site):
     older = site.head.folder / "older"
     older.mkdir()

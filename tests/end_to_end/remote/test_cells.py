@@ -119,7 +119,10 @@ def test_an_interrupt_stops_the_work_and_brings_back_the_changes(notebook):
 @pytest.mark.parametrize(
     "stubborn",
     [
-        "while True:\n    try: time.sleep(900)\n    except KeyboardInterrupt: pass",
+        pytest.param(
+            "while True:\n    try: time.sleep(900)\n    except KeyboardInterrupt: pass",
+            marks=pytest.mark.long,
+        ),
         "time.sleep(0.2); sum(range(10**13))",
     ],
     ids=["swallowed", "inside a C call"],
@@ -211,6 +214,13 @@ def test_an_impossible_request_is_refused_and_nothing_stays_queued(notebook, fla
     assert "queued" not in notebook.value("ipyray.cluster().jobs().state.tolist()")
 
 
+def test_isolate_takes_a_new_process(notebook):
+    notebook.run("%%remote used --map _=range(4)\n__import__('os').getpid()")
+    notebook.run("%%remote own --isolate\n__import__('os').getpid()")
+    assert notebook.value("own not in used")
+
+
+@pytest.mark.long
 def test_module_state_stays_with_one_kernel_and_isolate_takes_a_new_process(
     notebook, shared_home, open_notebook
 ):

@@ -220,7 +220,7 @@ def say(word):
     assert (first.stdout, second.stdout) == ("one\n" * 3, "two\n" * 3)
 
 
-@pytest.mark.parametrize("major", [6, 7])
+@pytest.mark.parametrize("major", [pytest.param(6, marks=pytest.mark.long), 7])
 def test_background_output_lands_under_its_own_cell(open_notebook, shared_home, major):
     search = [str(IPYKERNEL_6)] * (major == 6) + os.environ.get("PYTHONPATH", "").split(os.pathsep)
     notebook = open_notebook(shared_home, env={"PYTHONPATH": os.pathsep.join(filter(None, search))})

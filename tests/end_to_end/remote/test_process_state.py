@@ -51,6 +51,7 @@ def test_a_module_that_only_workers_import_follows_the_disk(notebook):
         assert remote(notebook, expression) == version
 
 
+@pytest.mark.long
 def test_autoreload_reaches_cells_and_actors(fresh):
     write(fresh, "shop/__init__.py", "")
     write(fresh, "shop/pricing.py", "def fee():\n    return 1\n")
@@ -190,6 +191,7 @@ def threads():
         assert remote(fresh, "list(threads())", f"--cpus {cpus}") == [cpus]
 
 
+@pytest.mark.long
 def test_a_registered_environment_reaches_cells_and_plain_ray(fresh):
     write(fresh, "weather.py", "WIND = 3")
     fresh.run("""import gymnasium as gym, os, weather

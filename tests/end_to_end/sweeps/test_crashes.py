@@ -146,10 +146,7 @@ assert tough.best.config["x"] == tough.trials.x.min()
     notebook.run("assert list(calm.trials.x) == list(tough.trials.x)")
 
 
-def test_a_full_disk_and_then_a_lost_cluster(open_notebook):
-    notebook = open_notebook()
-    notebook.run("%cluster start --cpus 2")
-    source = """%%tune cramped --metric loss --mode min --samples 6 --keep x
+CRAMPED = """%%tune cramped --metric loss --mode min --samples 6 --keep x
 import os, time
 x = tune.uniform(0, 1)
 while int(tune.get_context().get_trial_id()) > 1 and not os.path.exists("go"):
@@ -157,19 +154,34 @@ while int(tune.get_context().get_trial_id()) > 1 and not os.path.exists("go"):
     time.sleep(0.02)
 x
 """
-    notebook.run(source.replace("--keep", "--bg --keep"))
+
+
+def fill_the_disk(notebook):
+    """Gives the error of a sweep that could not write."""
+    notebook.run("%cluster start --cpus 2")
+    notebook.run(CRAMPED.replace("--keep", "--bg --keep"))
     notebook.eventually("list(cramped.trials.state[:4]) == ['done'] * 2 + ['running'] * 2")
     # The system's limit on a file's size fails a write midway, as a full disk does.
     limit = notebook.value("cramped.journal.stat().st_size") + 3000
     psutil.Process(loop_of(notebook).pid).rlimit(resource.RLIMIT_FSIZE, (limit, limit))
-    full = notebook.fails("cramped.wait()", "IpyrayError")
+    return notebook.fails("cramped.wait()", "IpyrayError")
+
+
+def test_a_full_disk_pauses_the_sweep_and_frees_the_cluster(open_notebook):
+    notebook = open_notebook()
+    full = fill_the_disk(notebook)
     assert "`cramped` is paused" in full.message and "File too large" in full.message
     assert notebook.value("[cramped.state, *cramped.trials.state[:4]]") == [
         "paused", "done", "done", "paused", "paused",
     ]  # fmt: skip
     notebook.run("%%remote --cpus 2 --timeout 60\npass")
 
-    cell = notebook.submit(source)
+
+@pytest.mark.long
+def test_a_sweep_resumes_after_a_full_disk_and_a_lost_cluster(open_notebook):
+    notebook = open_notebook()
+    fill_the_disk(notebook)
+    cell = notebook.submit(CRAMPED)
     notebook.wait_until(lambda: any("2 running" in d.get("text/plain", "") for d in cell.displays))
     for process in processes_of(notebook.cluster().id):
         process.kill()

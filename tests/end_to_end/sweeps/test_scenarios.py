@@ -8,6 +8,7 @@ from ipyray_runtime.sweeps.store.journal import JournalReader
 from tests.harness import run_notebook_file
 
 
+@pytest.mark.long
 def test_150_trials_share_an_actor_that_holds_a_custom_resource(notebook):
     """After Ray's issue 4870."""
     notebook.run("""%%actor tally --resources token=1
@@ -34,6 +35,7 @@ class Tally:
         notebook.wait_until(lambda: free() == (2, 0))
 
 
+@pytest.mark.long
 def test_concurrent_sweeps_keep_their_own_code_and_files(
     notebook, open_notebook, shared_home, tmp_path
 ):

@@ -124,6 +124,7 @@ def test_what_cannot_fit_is_refused_and_loses_nothing(notebook):
     assert states(notebook, "big") == ["done", "done"]
 
 
+@pytest.mark.long
 def test_a_function_for_ray_tune_runs_unchanged(notebook):
     (notebook.folder / "for_ray.py").write_text("""
 import os, pathlib, tempfile
@@ -329,6 +330,7 @@ sampler, pruner = Gated(), optuna.pruners.ThresholdPruner(upper=0.3)
     assert states(notebook, "own")[0] == "done"
 
 
+@pytest.mark.long
 def test_the_function_from_a_script(shared_home, run_script):
     script = """
 from ipyray import sweep, tune
