@@ -19,7 +19,7 @@ from benchmarks.faults.stock_cluster import start_cluster
 from ipyray_runtime.engine import private_machine
 from ipyray_runtime.engine.private_agent import AgentMachine
 from ipyray_runtime.engine.private_locations import nodes_holding
-from ipyray_runtime.engine.private_probes import Control, ray_token
+from ipyray_runtime.engine.private_probes import Gcs, ray_token
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.causes.worker import worker_cause
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
@@ -63,9 +63,9 @@ class Rig:
         async def name_of(node):
             return node[:6]
 
-        self.control = Control(address)
+        self.gcs = Gcs(address)
         self.watch = ClusterWatch(
-            self.control, self.recorder, own_address="", name_of=name_of, control_state=str
+            self.gcs, self.recorder, own_address="", name_of=name_of, control_state=str
         )
         self.exits = WorkerExits(self.watch, self.recorder, WorkerIndex(), has_supervisor=False)
         self.following = asyncio.create_task(
@@ -109,19 +109,19 @@ def test_the_token_loader_gives_the_token(rig):
 
 def test_the_gcs_lists_nodes_and_actors(rig, actor):
     worker, pid = ray.get(actor.who.remote())
-    rig.run(rig.control.ping())
-    assert {one.id for one in rig.run(rig.control.nodes())} == {n["NodeID"] for n in ray.nodes()}
-    [listed] = rig.run(rig.control.actors())
-    assert listed == rig.run(rig.control.actor(listed.id))
+    rig.run(rig.gcs.ping())
+    assert {one.id for one in rig.run(rig.gcs.nodes())} == {n["NodeID"] for n in ray.nodes()}
+    [listed] = rig.run(rig.gcs.actors())
+    assert listed == rig.run(rig.gcs.actor(listed.id))
     assert (listed.name, listed.class_name, listed.state) == ("lasting", "Subject", "alive")
     assert (listed.worker, listed.pid, listed.node) == (worker, pid, rig.node.id)
     assert listed.owner_worker == ray.get_runtime_context().get_worker_id()
-    assert rig.run(rig.control.worker_exit(worker)) is None
+    assert rig.run(rig.gcs.worker_exit(worker)) is None
 
 
 def test_the_gcs_shows_demand_that_waits(rig):
     waiting = ray.remote(num_cpus=7)(lambda: 0).remote()
-    assert rig.until(rig.control.unmet_demand) == [{"CPU": 7}]
+    assert rig.until(rig.gcs.unmet_demand) == [{"CPU": 7}]
     ray.cancel(waiting)
 
 
@@ -213,7 +213,7 @@ def test_a_raylets_last_words_come_from_its_agent_as_it_goes_and_from_a_neighbou
     raylet = rig.worker_node.all_processes["raylet"][0].process
 
     async def report():
-        async for batch in rig.control.reports():
+        async for batch in rig.gcs.reports():
             if not batch:
                 raylet.send_signal(signal.SIGSEGV)
             for news in batch:

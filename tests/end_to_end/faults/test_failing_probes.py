@@ -9,12 +9,12 @@ from tests.harness import wait_for
 
 BREAK_THE_GATEWAYS_PROBES = """
 from ipyray_runtime.engine.private_machine import LocalMachine
-from ipyray_runtime.engine.private_probes import Control, Raylet
+from ipyray_runtime.engine.private_probes import Gcs, Raylet
 
 async def changed(*_, **__):
     raise AttributeError("Ray has changed")
 
-Control.actors = Control.actor = Control.worker_exit = Control.unmet_demand = changed
+Gcs.actors = Gcs.actor = Gcs.worker_exit = Gcs.unmet_demand = changed
 Raylet.stats = LocalMachine.usage = LocalMachine.stacks = changed
 """
 
