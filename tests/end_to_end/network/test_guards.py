@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ipyray_runtime import registry
-from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
+from ipyray_runtime.protocol import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,10 @@ def test_an_oversized_message_is_refused_with_the_limit(answers):
 
 
 def test_another_protocol_or_python_is_refused_with_both_versions(answers):
-    assert "protocol 99, and the cluster's speaks 1" in answers["protocol"]["Gateway/Join"]
+    assert (
+        f"protocol 99, and the cluster's speaks {PROTOCOL_VERSION}"
+        in answers["protocol"]["Gateway/Join"]
+    )
     both = f"Python 3.8.10, and the cluster Python {platform.python_version()}"
     assert both in answers["python"]["Gateway/Join"]
 
