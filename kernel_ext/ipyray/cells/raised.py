@@ -175,14 +175,16 @@ def _trim(error: BaseException) -> TracebackType | None:
     if entries[-1] not in kept and _is_our_bug(error, ours[-1]):
         return error.__traceback__
     remote = next((entry for entry in entries if _is_remote(entry)), None)
-    # The worker has trimmed its own frames. IPython skips the first, which is its `run_code`.
+    # The worker has trimmed its own frames. IPython skips the first, which is its `run_code`,
+    # but not for a syntax error.
+    syntax = isinstance(error, SyntaxError)
     local = kept if remote is None else [entry for entry in kept if not _is_remote(entry)]
-    first = entries[:1] if package_of(entries[0].tb_frame) == "IPython" else []
+    first = entries[:1] if package_of(entries[0].tb_frame) == "IPython" and not syntax else []
     shown: list[TracebackType] = []
     for entry in local[len(first) :]:
         if package_of(entry.tb_frame) not in _MAGIC_PLUMBING:
             shown.append(entry)
-        elif entry.tb_frame.f_code.co_name == "run_cell_magic" and remote is not None:
+        elif entry.tb_frame.f_code.co_name == "run_cell_magic" and (remote is not None or syntax):
             del shown[-1:]  # the whole cell as one call, which the remote frame shows better
     return frames.chain(first + shown + [entry for entry in entries if _is_remote(entry)])
 

@@ -45,7 +45,7 @@ class Results:
             return download(self._connection.client, payload, progress)
 
     def open_detached(self, ending: pb.Ending, make_ref: Callable[..., Any]) -> shipping.Detached:
-        return shipping.open_detached(self.open(ending.result), self.namespace, make_ref)
+        return shipping.Detached(self.open(ending.result), self.namespace, make_ref)
 
     def show_notes(self, notes: Sequence[str]) -> None:
         """Each note once, however many parts give it."""

@@ -18,7 +18,7 @@ from ipyray_runtime.protocol.payloads import size_of
 Value_co = TypeVar("Value_co", covariant=True)
 
 
-class Ref(lifetime.OwningHandle, shipping.Kept, Generic[Value_co]):
+class Ref(lifetime.OwningHandle, shipping.KeptHandle, Generic[Value_co]):
     """A value that stays on the cluster. Remote code uses it as the value itself.
 
     It is freed when the notebook deletes or rebinds its last variable.

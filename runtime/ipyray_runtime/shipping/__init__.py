@@ -14,13 +14,10 @@ from ipyray_runtime.shipping.sent_inputs import SentInputs, pack
 from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
 
-Kept = KeptHandle
-open_detached = Detached
 
 __all__ = [
     "CellNames",
     "Detached",
-    "Kept",
     "KeptHandle",
     "LoadedInputs",
     "Payload",
@@ -31,7 +28,6 @@ __all__ = [
     "dumps",
     "kept_keys",
     "loads",
-    "open_detached",
     "pack",
     "rebind_instances",
     "stable_digests",
