@@ -21,7 +21,6 @@ class RunContext:
 
     def __post_init__(self) -> None:
         self.source, self.filename = self._work.source, self._work.filename
-        self.visit = self.process_state
 
     @property
     def interrupted(self) -> bool:

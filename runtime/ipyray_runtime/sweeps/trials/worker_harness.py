@@ -18,7 +18,11 @@ def run(context: RunContext) -> None:
         if rllib.is_config(value) and trial.reports == trial_spec.reports:
             from ipyray_runtime.sweeps.trials.rllib_training import train
 
-            notebooks = context.visit.notebook_value(registrations.TUNE) if context.visit else None
+            notebooks = (
+                context.process_state.notebook_value(registrations.TUNE)
+                if context.process_state
+                else None
+            )
             train(trial, value, private_rllib.env_creators(notebooks))
         return value
 

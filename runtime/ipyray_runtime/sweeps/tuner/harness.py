@@ -76,11 +76,11 @@ def run(context: RunContext) -> None:
 
 
 def _inputs(context: RunContext) -> ControllerInputs:
-    assert context.visit
+    assert context.process_state
     given = {k: v for k, v in context.namespace.items() if k[:2] != "__" and k != "get_ipython"}
     return ControllerInputs(
         connection=tuner_job.connection(),
-        process_state=flatten(context.visit.payload),
+        process_state=flatten(context.process_state.payload),
         inputs=flatten(shipping.dumps(given, context.namespace, label="the inputs")),
         source=context.source,
         filename=context.filename,
