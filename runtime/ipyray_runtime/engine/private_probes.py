@@ -178,9 +178,6 @@ class Gcs:
         return _subscription(stub, channels)
 
 
-Control = Gcs  # the name that tests/end_to_end/faults imports
-
-
 class Raylet:
     def __init__(self, node: NodeFacts) -> None:
         self._channel = open_channel(node.address, node.raylet_port)
