@@ -25,7 +25,7 @@ compiled: install
 	$(BIN)/python -m compileall -q kernel_ext runtime labextension/ipyray_lab
 
 test-quick: test-views
-	$(BIN)/python -m pytest tests/kernel_ext tests/runtime tests/labextension $(PYTEST_ARGS)
+	$(BIN)/python -m pytest tests --ignore tests/end_to_end --ignore tests/stored $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ from ipyray_runtime import shipping
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps.search_space import sites, space
-from ipyray_runtime.sweeps.store import payload_files, tables
+from ipyray_runtime.sweeps.store import payload_files
 from ipyray_runtime.sweeps.trial_spec import SPACE
 
 _HARNESS = "ipyray_runtime.sweeps.trials.worker_harness"
@@ -149,10 +149,9 @@ def _describe_plan(plan: spb.SweepPlan, source: Source, options: Options) -> str
             else f"run {stored.number_of(source.run)} of `{name}`"
         )
         as_was = " with the code and inputs that it had" if options.resume else ""
-        ended = run_state.total - tables.unfinished(run_state)
         if ended == run_state.total and (options.samples or 1) <= run_state.status.samples:
             return f"{which} has run already. A higher --samples extends it; --fresh starts anew."
-        return f"{verb} {which}{as_was}: {ended} of its trials have ended."
+        return f"{verb} {which}{as_was}: {run_state.ended} of its trials have ended."
     if plan.previous_failed:
         return f"Starting a new run of `{name}`, as the last one failed."
     if not plan.previous:

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from ipyray.flags import FlagOptions, ValueType, declare
 from ipyray.flags.values import COUNT, DURATION, POSITIVE, VARIABLES, one_of
 from ipyray.text import quantities
+from ipyray_runtime.sweeps.commands import MOST_SAMPLES
 
-MOST_SAMPLES = 1_000_000
 MOST_SEEDS = 1_000
 _MODES = {"minimize": "min", "minimise": "min", "maximize": "max", "maximise": "max"}
 

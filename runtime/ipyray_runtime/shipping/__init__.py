@@ -14,7 +14,6 @@ from ipyray_runtime.shipping.sent_inputs import SentInputs, pack
 from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
 
-
 __all__ = [
     "CellNames",
     "Detached",

@@ -97,10 +97,6 @@ def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
     return {"output": output, "error": "\n".join([*trial.notes, trial.explanation])}
 
 
-def unfinished(run_state: RunState) -> int:
-    return run_state.total - run_state.ended
-
-
 def _dimensions(run_state: RunState) -> list[rows.Dimension]:
     # `sample_from` has no range, so its values are known only from the trials.
     derived = {n: e for trial in run_state.trials[:5] for n, e in trial.config.items()}
