@@ -134,7 +134,7 @@ global___Piece = Piece
 
 @typing.final
 class Payload(google.protobuf.message.Message):
-    """User bytes. Only kernels and workers look inside."""
+    """The user's bytes. Only kernels and workers look inside."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -729,7 +729,7 @@ class Fault(google.protobuf.message.Message):
     error: builtins.str
     message: builtins.str
     code: builtins.str
-    """see errors.Code"""
+    """see errors.ErrorCode"""
     def __init__(
         self,
         *,
@@ -1029,10 +1029,13 @@ class Steering(google.protobuf.message.Message):
     CANCEL_PARTS_FIELD_NUMBER: builtins.int
     CANCEL_FIELD_NUMBER: builtins.int
     FORGET_BEFORE_FIELD_NUMBER: builtins.int
+    REQUEST_FIELD_NUMBER: builtins.int
     job: builtins.str
     cancel: builtins.bool
     forget_before: builtins.int
     """an open job drops its earlier events, and the results that they hold"""
+    request: builtins.str
+    """as in Action"""
     @property
     def add(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Part]: ...
     @property
@@ -1048,8 +1051,9 @@ class Steering(google.protobuf.message.Message):
         cancel_parts: collections.abc.Iterable[builtins.int] | None = ...,
         cancel: builtins.bool = ...,
         forget_before: builtins.int = ...,
+        request: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["add", b"add", "cancel", b"cancel", "cancel_parts", b"cancel_parts", "forget_before", b"forget_before", "job", b"job", "tell", b"tell"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["add", b"add", "cancel", b"cancel", "cancel_parts", b"cancel_parts", "forget_before", b"forget_before", "job", b"job", "request", b"request", "tell", b"tell"]) -> None: ...
 
 global___Steering = Steering
 
@@ -1184,16 +1188,20 @@ class Action(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
+    REQUEST_FIELD_NUMBER: builtins.int
     name: builtins.str
     arguments: builtins.str
     """a JSON object"""
+    request: builtins.str
+    """a request that is sent again has the same id, and acts once"""
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         arguments: builtins.str = ...,
+        request: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "name", b"name", "request", b"request"]) -> None: ...
 
 global___Action = Action
 
