@@ -53,7 +53,11 @@ class ProcessExit(NamedTuple):
     text: str  # follows "its raylet"
 
 
-def ending(returncode: int) -> ProcessExit:
+def ending(returncode: int) -> str:
+    return exit_of(returncode).text
+
+
+def exit_of(returncode: int) -> ProcessExit:
     if returncode >= 0:
         return ProcessExit("exited", f"ended with exit code {returncode}")
     return signalled(_SIGNALS.get(-returncode, f"signal {-returncode}"))

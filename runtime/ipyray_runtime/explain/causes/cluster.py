@@ -6,7 +6,7 @@ from ipyray_runtime.explain.causes.cause import FROZEN, Cause, log_step, quoted
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
-from ipyray_runtime.explain.phrases import clock, ending, sentence
+from ipyray_runtime.explain.phrases import clock, exit_of, sentence
 from ipyray_runtime.record import events as ev
 
 _ROLES = {"gcs_server": "its GCS (Ray's head process)", "gateway": "its gateway"}
@@ -38,7 +38,7 @@ def gateway_cause(history: History, moment: float) -> Cause:
     """For what a gateway held when it was replaced."""
     advice = "run the cell that made it again"
     if reaped := history.last(ev.ProcessEnded, moment, role="gateway", asked=False):
-        clause = f"the gateway, which held it, {ending(reaped.returncode).text}"
+        clause = f"the gateway, which held it, {exit_of(reaped.returncode).text}"
         return replace(_reaped(reaped, advice), clause=clause)
     started = history.last(ev.GatewayStarted, moment)
     clause = "the gateway, which held it, was replaced; why is unknown"
@@ -87,7 +87,7 @@ def _gateway_end(history: History, moment: float) -> ev.ProcessEnded | None:
 
 
 def _reaped(reaped: ev.ProcessEnded, advice: str) -> Cause:
-    how, fate = ending(reaped.returncode)
+    how, fate = exit_of(reaped.returncode)
     evidence = quoted(reaped.log_name, reaped.log) if how != "killed" else ""
     because = Step("because", f"process {reaped.pid} {fate} at {clock(reaped.time)}", evidence)
     cause = _cause(reaped.time, f"{_ROLES[reaped.role]} {fate}", advice)

@@ -6,7 +6,7 @@ from ipyray_runtime.explain.causes.cause import FROZEN, Cause, log_step, quoted
 from ipyray_runtime.explain.causes.reported import reported_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
-from ipyray_runtime.explain.phrases import clock, ending, signalled
+from ipyray_runtime.explain.phrases import clock, exit_of, signalled
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.logs import fatal_signal
 
@@ -79,7 +79,7 @@ def _fate(
     if silent and silent.state == "stopped":
         return _Fate(f"its raylet {FROZEN}")
     signal = fatal_signal("\n".join(log))
-    end = ending(reaped.returncode) if reaped else signalled(signal) if signal else None
+    end = exit_of(reaped.returncode) if reaped else signalled(signal) if signal else None
     if end and reaped and reaped.asked and not (died and died.time < reaped.time - 1):
         text = f"it was ended on request (its raylet {end.text})"
         return _Fate(text, on_purpose=True, crashed=end.kind == "crashed")

@@ -6,7 +6,14 @@ from ipyray_runtime.explain.causes.cause import REPORT_ADVICE, Cause
 from ipyray_runtime.explain.causes.reported import reported_cause
 from ipyray_runtime.explain.explanation import Step
 from ipyray_runtime.explain.history import History
-from ipyray_runtime.explain.phrases import ending, place, processes, signalled, size, telling_frames
+from ipyray_runtime.explain.phrases import (
+    exit_of,
+    place,
+    processes,
+    signalled,
+    size,
+    telling_frames,
+)
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record import logs
 
@@ -51,7 +58,7 @@ def _crash(base: Cause, ended: ev.WorkerEnded) -> Cause:
             steps=(Step("because", f"{process} vanished"), Step("saw", "; ".join(saw)), *steps),
             advice=(REPORT_ADVICE,),
         )
-    how, fate = signalled(ended.fatal) if ended.returncode is None else ending(ended.returncode)
+    how, fate = signalled(ended.fatal) if ended.returncode is None else exit_of(ended.returncode)
     advice: tuple[str, ...]
     if how == "crashed":
         meaning = "native code (a C extension, ctypes, a driver) failed"
