@@ -149,7 +149,10 @@ def _describe_plan(plan: spb.SweepPlan, source: Source, options: Options) -> str
             else f"run {stored.number_of(source.run)} of `{name}`"
         )
         as_was = " with the code and inputs that it had" if options.resume else ""
-        if ended == run_state.total and (options.samples or 1) <= run_state.status.samples:
+        if (
+            run_state.ended == run_state.total
+            and (options.samples or 1) <= run_state.status.samples
+        ):
             return f"{which} has run already. A higher --samples extends it; --fresh starts anew."
         return f"{verb} {which}{as_was}: {run_state.ended} of its trials have ended."
     if plan.previous_failed:
