@@ -4,7 +4,6 @@ The event loop owns all the state here. The client blocks, so its calls run on t
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,7 +48,7 @@ class ClusterConnection:
             return "lost"
         if self._answered is None and not self._is_listening():
             return "starting"
-        overdue = self._question and time.monotonic() - self._asked > _DOUBT_SECONDS
+        overdue = self._question and self.client.clock() - self._asked > _DOUBT_SECONDS
         return "not answering" if overdue or self._answered is False else "running"
 
     def end(self) -> None:
@@ -66,7 +65,7 @@ class ClusterConnection:
     async def ask_for_kernels(self, threads: ThreadPoolExecutor) -> None:
         """Waits only a moment, so that one frozen cluster does not hold up the list of all."""
         if self._question is None and self.state not in ("lost", "starting"):
-            self._asked = time.monotonic()
+            self._asked = self.client.clock()
             self._question = asyncio.ensure_future(self._ask(threads))
         if self._question:
             await asyncio.wait([self._question], timeout=_ANSWER_SECONDS)

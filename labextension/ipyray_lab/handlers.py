@@ -116,7 +116,7 @@ class ActHandler(_Handler):
     async def post(self, cluster: str) -> None:
         body = self.body()
         result = await self.clusters.call(
-            cluster, lambda client: wire.press(client, body.get("name"), body.get("arguments"))
+            cluster, lambda client: wire.press(client, *map(body.get, wire.PRESS_FIELDS))
         )
         self.finish({"result": result})
 

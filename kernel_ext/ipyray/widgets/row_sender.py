@@ -161,7 +161,7 @@ class RowSender:
     def _answer(self, request: dict[str, Any]) -> None:
         ticket = request.get("ticket")
         try:
-            result = wire.press(self._source, request.get("name"), request.get("arguments"))
+            result = wire.press(self._source, *map(request.get, wire.PRESS_FIELDS))
         except IpyrayError as error:
             self._send(kind="answer", ticket=ticket, problem=wire.problem_of(error))
         else:

@@ -1,8 +1,10 @@
 """What the browser is sent, in the same form by a kernel and by the Jupyter server."""
 
+import dataclasses
 import importlib.util
 import inspect
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, cast
@@ -16,6 +18,8 @@ from ipyray_runtime.protocol.rows import Changes
 SERVED_HOME = "IPYRAY_LAB_HOME"
 # A page of this size is parsed in a few milliseconds.
 PAGE_BYTES = 200_000
+# What a page sends for a button, in the order in which `press` takes them.
+PRESS_FIELDS = ("name", "arguments", "request")
 
 _compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -42,7 +46,7 @@ def arguments_of(button: actions.Action[..., Any]) -> dict[str, type]:
     return {one.name: one.annotation for one in parameters if one.default is one.empty}
 
 
-def press(source: TableSource, name: object, arguments: object) -> Any:
+def press(source: TableSource, name: object, arguments: object, request: object = None) -> Any:
     """Run a button's action. The gateway has others, which are not for a page to call."""
     action = actions.BY_NAME.get(name) if isinstance(name, str) else None
     if action is None or not action.button:
@@ -51,7 +55,10 @@ def press(source: TableSource, name: object, arguments: object) -> Any:
     if not isinstance(arguments, Mapping) or {k: type(v) for k, v in arguments.items()} != wanted:
         described = ", ".join(f"{key} ({kind.__name__})" for key, kind in wanted.items())
         raise IpyrayError(f"the action {name} takes {described}")
-    return source.act(action(**arguments))
+    given = "" if request is None else request
+    if not (isinstance(given, str) and re.fullmatch(r"[A-Za-z0-9_-]{0,64}", given)):
+        raise IpyrayError("a request's id is up to 64 letters, digits, dashes and underscores")
+    return source.act(dataclasses.replace(action(**arguments), request=given))
 
 
 def pages(changes: Changes) -> Iterator[str]:

@@ -1,6 +1,6 @@
 import type { ButtonName, Changes, Result, Values } from "./rows";
 import { bokehFromServer, post, request, unwrap } from "./server";
-import { ignored, pause, Refusal, type Source, shared } from "./source";
+import { ignored, pause, Refusal, requestId, type Source, shared } from "./source";
 import { Store } from "./store";
 
 const HOLD_SECONDS = 4;
@@ -43,7 +43,7 @@ class ServerSource implements Source {
   }
 
   act<Name extends ButtonName>(name: Name, values: Values<Name>): Promise<Result<Name>> {
-    return post(`${this.path}/act`, { name, arguments: values });
+    return post(`${this.path}/act`, { name, arguments: values, request: requestId() });
   }
 
   private async poll(): Promise<void> {

@@ -40,6 +40,12 @@ const key = Symbol.for(`ipyray.${ROUTE_VERSION}`);
 page[key] ??= { sources: new Map() };
 export const shared: Shared = page[key];
 
+/** The id of one press, which then acts once even if a browser or a proxy sends it again. */
+export function requestId(): string {
+  // `crypto.randomUUID` is missing on a page that is served over plain HTTP.
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 export function pause(seconds: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 }

@@ -1,7 +1,7 @@
 import type { AnyModel } from "@anywidget/types";
 import type { ButtonName, Changes, Result, Values } from "../data/rows";
 import { bokehFromServer, serverHasRoutes, unwrap } from "../data/server";
-import { type Source, shared } from "../data/source";
+import { requestId, type Source, shared } from "../data/source";
 import { type Problem, Store } from "../data/store";
 import { loadBokeh } from "../plots/bokeh";
 
@@ -45,9 +45,9 @@ export class KernelSource implements Source {
   }
 
   async act<Name extends ButtonName>(name: Name, values: Values<Name>): Promise<Result<Name>> {
-    const ticket = Math.random().toString(36).slice(2);
+    const ticket = requestId();
     const answer = new Promise<Answer>((resolve) => this.tickets.set(ticket, resolve));
-    this.model.send({ kind: "act", ticket, name, arguments: values });
+    this.model.send({ kind: "act", ticket, name, arguments: values, request: ticket });
     return unwrap(await answer).result as Result<Name>;
   }
 

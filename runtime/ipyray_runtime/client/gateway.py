@@ -2,10 +2,12 @@
 
 import functools
 import json
+import math
 import operator
 import os
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, cast
 
@@ -26,14 +28,14 @@ from ipyray_runtime.protocol import (
     TOKEN_HEADER,
 )
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.actions import ActionCall, R
+from ipyray_runtime.protocol.actions import READS, ActionCall, R
+from ipyray_runtime.protocol.clock import TICK_SECONDS, AwakeClock
 from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.protocol.rows import Changes
 from ipyray_runtime.registry import ClusterRecord
 
 Reply = TypeVar("Reply", bound=Message)
 
-_TICK_SECONDS = 0.5
 _CHANNEL_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -52,7 +54,11 @@ _NETWORK_OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 3000),  # despite its name, the limit for one attempt
 )
-_RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_RETRIED = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DEADLINE_EXCEEDED,  # gRPC's clock goes on while this process is paused
+)
 
 
 class TokenRefused(IpyrayError):
@@ -67,13 +73,11 @@ class ReplyStream(Iterator[Reply]):
         self._reopen = reopen
         self._call: Any = None
         self._closed = False
-        # Counted by the watchdog, not by a clock: time that this process spent suspended,
-        # or holding the GIL, says nothing about the gateway.
-        self.silent_ticks: int | None = None
+        self.deadline = math.inf  # for the reply that is being waited for
 
     def __next__(self) -> Reply:
-        self.silent_ticks = 0
-        self._client._watch(self)
+        self.deadline = self._client.clock() + SILENCE_SECONDS
+        self._client._waiting.add(self)
         try:
             while not self._closed:
                 try:
@@ -82,18 +86,14 @@ class ReplyStream(Iterator[Reply]):
                 except grpc.RpcError as error:
                     self._call = None
                     if not self._closed:
-                        self._client._raise_unless_retryable(error, self.is_overdue())
+                        self._client._raise_unless_retryable(error, self.deadline)
                 except BaseException:
                     self.break_call()
                     self._call = None
                     raise
             raise StopIteration
         finally:
-            self.silent_ticks = None
             self._client._waiting.discard(self)
-
-    def is_overdue(self) -> bool:
-        return (self.silent_ticks or 0) * _TICK_SECONDS >= SILENCE_SECONDS
 
     def break_call(self) -> None:
         if call := self._call:
@@ -112,7 +112,7 @@ class Client:
         self.cluster = cluster
         self._metadata = ((TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id))
         self._waiting: set[ReplyStream[Any]] = set()
-        self._watchdog: threading.Thread | None = None
+        self.clock = AwakeClock()
         self._closed = threading.Event()
         options = (*_CHANNEL_OPTIONS, *(() if self.local else _NETWORK_OPTIONS))
         if cluster.certificate:
@@ -124,6 +124,7 @@ class Client:
         else:
             self._channel = grpc.insecure_channel(cluster.address, options)
         self._stub: Callable[..., Any] = functools.cache(functools.partial(_stub, self._channel))
+        threading.Thread(target=self._keep_time, name="ipyray-watchdog", daemon=True).start()
 
     @property
     def local(self) -> bool:
@@ -144,14 +145,14 @@ class Client:
         self, method: str, request: Message, reply: type[Reply], timeout: float = SILENCE_SECONDS
     ) -> Reply:
         """Call `method`, such as "Gateway/Find". It is sent again if the connection breaks."""
-        deadline = time.monotonic() + timeout
+        deadline = self.clock() + timeout
         while True:
             try:
-                left = max(0.05, deadline - time.monotonic())
+                left = max(0.05, deadline - self.clock())
                 invoke = self._method("unary_unary", method, reply)
                 return cast(Reply, invoke(request, timeout=left, metadata=self._metadata))
             except grpc.RpcError as error:
-                self._raise_unless_retryable(error, time.monotonic() >= deadline)
+                self._raise_unless_retryable(error, deadline)
 
     def stream(
         self, request: Callable[[], tuple[str, Message]], reply: type[Reply]
@@ -171,7 +172,9 @@ class Client:
         return Events(self, job, position, None)
 
     def steer(self, steering: pb.Steering, timeout: float = SILENCE_SECONDS) -> None:
-        self.call("Gateway/Steer", steering, pb.Empty, timeout)
+        identified = pb.Steering(request=uuid.uuid4().hex)
+        identified.MergeFrom(steering)
+        self.call("Gateway/Steer", identified, pb.Empty, timeout)
 
     def changes(self, tables: Sequence[str], since: str = "", wait: float = 0) -> Changes:
         request = pb.ChangesRequest(tables=tables, since=since, wait=wait)
@@ -184,6 +187,8 @@ class Client:
 
     def act(self, call: ActionCall[R], timeout: float = SILENCE_SECONDS) -> R:
         action = pb.Action(name=call.name, arguments=json.dumps(call.arguments))
+        if call.name not in READS:
+            action.request = call.request or uuid.uuid4().hex
         return cast(R, json.loads(self.call("Gateway/Act", action, pb.Json, timeout).text))
 
     def lost(self, symptom: str) -> ClusterLost:
@@ -199,7 +204,7 @@ class Client:
             raise ClusterLost(f"this notebook has left cluster `{self.cluster.name}`")
         return self._stub(shape, method, reply)
 
-    def _raise_unless_retryable(self, error: grpc.RpcError, overdue: bool) -> None:
+    def _raise_unless_retryable(self, error: grpc.RpcError, deadline: float) -> None:
         code, details = error.code(), error.details() or ""
         if code == grpc.StatusCode.ABORTED:
             name, _, message = details.partition(": ")
@@ -210,29 +215,21 @@ class Client:
             raise to_error(fault) from None
         if refusal := _refusal(self.cluster, code, details):
             raise refusal from None
-        if code not in (*_RETRIED, grpc.StatusCode.DEADLINE_EXCEEDED):
+        if code not in _RETRIED:
             raise IpyrayError(f"cluster `{self.cluster.name}` refused: {details}") from None
         if not self.cluster.is_running():
             raise self.lost("its processes have ended") from None
-        if overdue or code not in _RETRIED:
+        if self.clock() >= deadline:
             raise self.silent() from None
         time.sleep(0.05)
 
-    def _watch(self, stream: ReplyStream[Any]) -> None:
-        self._waiting.add(stream)
-        if self._watchdog is None:
-            self._watchdog = threading.Thread(
-                target=self._break_silent_streams, name="ipyray-watchdog", daemon=True
-            )
-            self._watchdog.start()
-
-    def _break_silent_streams(self) -> None:
-        while not self._closed.wait(_TICK_SECONDS):
+    def _keep_time(self) -> None:
+        """Keeps the clock going, and breaks the streams that are silent."""
+        while not self._closed.wait(TICK_SECONDS):
+            moment = self.clock()
             for stream in self._waiting.copy():
-                if (ticks := stream.silent_ticks) is not None:
-                    stream.silent_ticks = ticks + 1
-                    if stream.is_overdue():
-                        stream.break_call()
+                if moment >= stream.deadline:
+                    stream.break_call()
 
 
 def _stub(channel: grpc.Channel, shape: str, method: str, reply: type[Message]) -> Any:

@@ -51,11 +51,11 @@ class Presence:
         with self._heard:
             # The thread is trying again, and the network may have healed just now.
             patience = (2 if self._client.local else 5) * HEARTBEAT_SECONDS if self._failure else 0
-            deadline = time.monotonic() + patience
+            deadline = self._client.clock() + patience
             while not self.is_fresh():
                 if self._closed or not self._client.cluster.is_running():
                     raise self._client.lost("its processes have ended")
-                if (failure := self._failure) and time.monotonic() >= deadline:
+                if (failure := self._failure) and self._client.clock() >= deadline:
                     raise type(failure)(*failure.args)
                 self._heard.wait(0.2)
             return self.heartbeat

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from ipyray_runtime.log import logger
+from ipyray_runtime.protocol.clock import AwakeClock
 
 Result = TypeVar("Result")
 _tasks: set[asyncio.Task[Any]] = set()
@@ -12,6 +13,12 @@ _tasks: set[asyncio.Task[Any]] = set()
 
 def now() -> float:
     return asyncio.get_running_loop().time()
+
+
+def leave_out_pauses() -> None:
+    """From now on, no deadline on this loop counts time in which the loop did not run."""
+    loop = asyncio.get_running_loop()
+    loop.time = AwakeClock(loop.time)  # type: ignore[method-assign]
 
 
 def later(seconds: float, callback: Callable[..., object], *args: object) -> asyncio.TimerHandle:

@@ -1,10 +1,33 @@
-"""Which coroutine answers each action of protocol/actions.py."""
+"""Which coroutine answers each action of protocol/actions.py, and that a request acts once."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from cachetools import LRUCache
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol.actions import BY_NAME, Action, P, R
+
+REMEMBERED_REQUESTS = 4096
+
+
+class Requests:
+    """The latest requests by id. A client that has had no reply sends its request again."""
+
+    def __init__(self) -> None:
+        self._tasks: LRUCache[str, asyncio.Task[Any]] = LRUCache(REMEMBERED_REQUESTS)
+
+    async def once(self, request: str, work: Callable[[], Coroutine[Any, Any, R]]) -> R:
+        """Each copy gets the first one's outcome, and the work goes on if its caller has gone."""
+        if not request:
+            return await work()
+        if request not in self._tasks:
+            task = self._tasks[request] = asyncio.create_task(work())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        outcome: R = await asyncio.shield(self._tasks[request])
+        return outcome
 
 
 class ActionHandlers:

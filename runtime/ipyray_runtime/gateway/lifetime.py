@@ -14,13 +14,13 @@ from ipyray_runtime.gateway.supervisor_pipe import SupervisorPipe
 from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.protocol.clock import TICK_SECONDS
 from ipyray_runtime.registry import ClusterRecord
 
 IDLE_SECONDS = 10 * 60
 IDLE_SECONDS_WHILE_HOLDING = 24 * 3600
 # However short the timeout, whoever started the cluster has time to join it.
 _FIRST_JOIN_SECONDS = 5.0
-_TICK_SECONDS = 0.5
 # The notebook and the title of each thing.
 Owned = list[tuple[str, str]]
 
@@ -63,7 +63,8 @@ class Lifetime:
         cluster = self.cluster
         last_used = now() + _FIRST_JOIN_SECONDS
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS)  # which also keeps the loop's clock going
+            self.kernels.tidy()
             self.jobs.tidy()
             if cluster.supervisor and not cluster.supervisor.is_alive():
                 shut_down(cluster, "its supervisor process was killed")

@@ -15,8 +15,11 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class ActionCall(Generic[R]):
+    """`request` is the id that a page gave its press. Without one, the client makes one."""
+
     name: str
     arguments: dict[str, Any]
+    request: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,16 @@ class Action(Generic[P, R]):
 
 
 BY_NAME: dict[str, Action[..., Any]] = {}
+# These change nothing, so they are sent with no id, and the gateway keeps none of their answers.
+READS: set[str] = set()
 
 
-def _action(name: str, *, button: bool = False) -> Callable[[Callable[P, R]], Action[P, R]]:
+def _action(
+    name: str, *, button: bool = False, reads: bool = False
+) -> Callable[[Callable[P, R]], Action[P, R]]:
+    if reads:
+        READS.add(name)
+
     def declare(declaration: Callable[P, R]) -> Action[P, R]:
         action = Action(name, declaration, button)
         BY_NAME[name] = action
@@ -59,7 +69,7 @@ class TrialDetail(TypedDict):
     error: str
 
 
-@_action("cluster.ping")
+@_action("cluster.ping", reads=True)
 def ping() -> None:
     """Answers only once Ray itself has."""
 
@@ -69,11 +79,11 @@ def prepare_stop(force: bool, notebook: str) -> None:
     """Every release must take this one alike, so that any can stop another's cluster."""
 
 
-@_action("cluster.logs")
+@_action("cluster.logs", reads=True)
 def cluster_logs(name: str, lines: int, notebook: str = "") -> str: ...
-@_action("cluster.host")
+@_action("cluster.host", reads=True)
 def cluster_host() -> str: ...
-@_action("cluster.survey")
+@_action("cluster.survey", reads=True)
 def survey_nodes(kernel: str, marker: str) -> NodeAnswers: ...
 @_action("node.add")
 def add_node(options: dict[str, Any]) -> str: ...
@@ -90,9 +100,9 @@ def mark_read(job: str) -> None:
 def release_object(object: str) -> None: ...
 @_action("objects.refresh")
 def refresh_objects() -> None: ...
-@_action("actor.list")
+@_action("actor.list", reads=True)
 def list_actors(notebook: str) -> list[dict[str, object]]: ...
-@_action("actor.logs")
+@_action("actor.logs", reads=True)
 def actor_logs(actor: str, notebook: str) -> str: ...
 @_action("actor.kill", button=True)
 def kill_actor(actor: str, notebook: str | None = None) -> None:
@@ -104,16 +114,16 @@ def restart_actor(actor: str, notebook: str) -> str:
     """Returns the job that runs its cell again."""
 
 
-@_action("events")
+@_action("events", reads=True)
 def list_events() -> list[dict[str, Any]]: ...
 @_action("why.look")
 def update_record(name: str, notebook: str) -> None: ...
-@_action("why.record")
+@_action("why.record", reads=True)
 def read_record() -> list[dict[str, Any]]:
     """For a client that does not share the gateway's disk."""
 
 
-@_action("why.value")
+@_action("why.value", reads=True)
 def explain_lost_value(name: str, notebook: str) -> str:
     """The message for a value that the gateway does not have; empty if it was not lost."""
 
@@ -128,5 +138,5 @@ def stop_sweep(sweep: str) -> Any: ...
 def add_trials(sweep: str, count: int) -> Any: ...
 @_action("trial.stop", button=True)
 def stop_trial(sweep: str, trial: int) -> Any: ...
-@_action("trial.detail", button=True)
+@_action("trial.detail", button=True, reads=True)
 def trial_detail(sweep: str, trial: int) -> TrialDetail: ...

@@ -71,3 +71,11 @@ def test_a_problem_carries_the_code_of_its_error():
         "message": "In any words.",
         "code": "others_have_work",
     }
+
+
+@pytest.mark.parametrize("request_id", [7, ["a"], "a" * 65, "\ud800"])
+def test_a_press_with_a_bad_id_is_refused(request_id):
+    client = mock.Mock()
+    with pytest.raises(IpyrayError, match="id is up to 64"):
+        wire.press(client, "job.cancel", {"job": "a"}, request_id)
+    client.act.assert_not_called()

@@ -4,7 +4,7 @@ import hmac
 import re
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.event_loop import leave_out_pauses
 from ipyray_runtime.gateway.faults import fault_for
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
@@ -23,6 +24,11 @@ _OPTIONS = (
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),
+)
+# A Unix socket closes when its process ends, and a client that only misses a ping is paused.
+_NEVER = 2**31 - 1
+_LOCAL_OPTIONS = (("grpc.keepalive_time_ms", _NEVER), ("grpc.http2.ping_timeout_ms", _NEVER))
+_NETWORK_OPTIONS = (
     # Notices a client whose machine has vanished.
     ("grpc.keepalive_time_ms", 4000),
     ("grpc.keepalive_timeout_ms", 10_000),
@@ -62,26 +68,49 @@ def _refusing(code: grpc.StatusCode, problem: str) -> Any:
     return grpc.stream_stream_rpc_method_handler(refuse)
 
 
+class Servers(NamedTuple):
+    """One for the Unix socket and one for a TCP port, since gRPC's keepalive is set by server."""
+
+    started: list[grpc.aio.Server]
+
+    async def stop(self, grace: float | None) -> None:
+        for server in self.started:
+            await server.stop(grace)
+
+
 async def serve(
     cluster: ClusterRecord,
     services: dict[ServiceDescriptor, object],
     check_health: Callable[[], None],
-) -> grpc.aio.Server:
+) -> Servers:
     """A service has an async method, in snake case, for each of its descriptor's."""
     handlers = {
         f"/{descriptor.full_name}/{method.name}": _handler(check_health, method, service)
         for descriptor, service in services.items()
         for method in descriptor.methods
     }
-    server = grpc.aio.server(handlers=[_Authenticator(cluster, handlers)], options=_OPTIONS)
+    servers = Servers([])
+
+    async def start(
+        address: str, options: tuple[Any, ...], tls: grpc.ServerCredentials | None = None
+    ) -> None:
+        guard = _Authenticator(cluster, handlers)
+        server = grpc.aio.server(handlers=[guard], options=_OPTIONS + options)
+        if tls:
+            server.add_secure_port(address, tls)
+        else:
+            server.add_insecure_port(address)
+        await server.start()
+        servers.started.append(server)
+
+    leave_out_pauses()
     if (listener := cluster.listener) and listener.certificate_file:
         pair = Path(listener.key_file).read_bytes(), Path(listener.certificate_file).read_bytes()
-        server.add_secure_port(listener.address, grpc.ssl_server_credentials([pair]))
+        await start(listener.address, _NETWORK_OPTIONS, grpc.ssl_server_credentials([pair]))
     elif listener:
-        server.add_insecure_port(listener.address)
-    server.add_insecure_port(cluster.address)
-    await server.start()
-    return server
+        await start(listener.address, _NETWORK_OPTIONS)
+    await start(cluster.address, _LOCAL_OPTIONS)  # last: its file says that the gateway serves
+    return servers
 
 
 def _handler(check_health: Callable[[], None], method: MethodDescriptor, service: object) -> Any:

@@ -1,17 +1,18 @@
 """The methods of the Gateway service in gateway.proto."""
 
 import asyncio
+import functools
 import json
 import platform
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.api.holdings import Holdings
 from ipyray_runtime.gateway.blobs import Blobs
 from ipyray_runtime.gateway.event_loop import now
-from ipyray_runtime.gateway.handlers import ActionHandlers
+from ipyray_runtime.gateway.handlers import ActionHandlers, Requests
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.pools import Pools
@@ -39,6 +40,9 @@ class GatewayService:
     tables: TableStore
     handlers: ActionHandlers
     observer: ValueObserver
+    # Apart, so that a busy sweep's steering does not displace a button's press.
+    _steerings: Requests = field(default_factory=Requests)
+    _actions: Requests = field(default_factory=Requests)
 
     async def join(self, hello: pb.Hello) -> AsyncIterator[pb.Heartbeat]:
         _check_versions(hello)
@@ -47,6 +51,7 @@ class GatewayService:
             if kernel.notebook:
                 self.pools.prepare_for(hello.kernel)
             while True:
+                self.kernels.stay(kernel)
                 notices, kernel.notices = kernel.notices, []
                 yield pb.Heartbeat(
                     cluster=self.cluster_id,
@@ -81,7 +86,10 @@ class GatewayService:
         return _follow(lambda: self.jobs.get(cursor.job), cursor.position)
 
     async def steer(self, steering: pb.Steering) -> pb.Empty:
-        self.submissions.steer(steering)
+        async def carry_out() -> None:
+            self.submissions.steer(steering)
+
+        await self._steerings.once(steering.request, carry_out)
         return pb.Empty()
 
     async def find(self, lookup: pb.Lookup) -> pb.Holdings:
@@ -97,7 +105,8 @@ class GatewayService:
         return pb.Json(text=json.dumps(changes, allow_nan=False))
 
     async def act(self, action: pb.Action) -> pb.Json:
-        return pb.Json(text=await self.handlers.perform(action.name, action.arguments))
+        perform = functools.partial(self.handlers.perform, action.name, action.arguments)
+        return pb.Json(text=await self._actions.once(action.request, perform))
 
 
 async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncIterator[bytes]:

@@ -1,15 +1,14 @@
 """Sweeps in the gateway: their service, their buttons and their tables. It runs no user code."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import FIFOCache
 
 from ipyray_runtime.gateway.blobs import Blobs
 from ipyray_runtime.gateway.event_loop import spawn, wait_at_most
-from ipyray_runtime.gateway.handlers import ActionHandlers
+from ipyray_runtime.gateway.handlers import ActionHandlers, Requests
 from ipyray_runtime.gateway.sweeps import planning
 from ipyray_runtime.gateway.sweeps.loops import Loops
 from ipyray_runtime.gateway.sweeps.tables import SweepTables
@@ -25,7 +24,6 @@ _ANSWER_SECONDS = 2.0
 # A loop that takes no notice of a pause or a stop for this long is stuck in the user's sampler.
 _STUCK_SECONDS = 8.0
 _REMEMBERED = 256
-Result = TypeVar("Result")
 
 
 class SweepService:
@@ -36,7 +34,7 @@ class SweepService:
         self._home = Path(cluster.home)
         # One empty file for each run that has a loop, by which a successor takes them up.
         self._marks = Path(cluster.scratch, "sweeps")
-        self._requests: FIFOCache[str, asyncio.Task[Any]] = FIFOCache(_REMEMBERED)
+        self._requests = Requests()
         self._planning = asyncio.Lock()
         self._last_status: FIFOCache[str, spb.SweepStatus] = FIFOCache(_REMEMBERED)
         self.tables = SweepTables(tables, self._home, lambda run: run in self._loops.busy)
@@ -71,12 +69,15 @@ class SweepService:
                 return await asyncio.to_thread(planning.plan, self._home, request, live)
 
         self._loops.warm()
-        return await asyncio.shield(self._once(request.request, decide))
+        return await self._requests.once(request.request, decide)
 
     async def command(self, command: spb.SweepCommand) -> spb.SweepAnswer:
-        task = self._once(command.request, lambda: self._deliver(command))
-        await asyncio.wait([task], timeout=_ANSWER_SECONDS)
-        return task.result() if task.done() else spb.SweepAnswer(pending=True)
+        """The client sends it again for as long as it is pending."""
+        delivery = self._requests.once(command.request, lambda: self._deliver(command))
+        try:
+            return await asyncio.wait_for(delivery, _ANSWER_SECONDS)
+        except TimeoutError:
+            return spb.SweepAnswer(pending=True)
 
     async def status(self, query: spb.SweepQuery) -> spb.SweepStatus:
         if (loop := self._loops.busy.get(query.run)) and query.wait > 0:
@@ -93,15 +94,6 @@ class SweepService:
 
     async def read(self, file: spb.SweepFile) -> spb.SweepFile:
         return await asyncio.to_thread(lambda: mirror.read(runs.find(self._home, file.run), file))
-
-    def _once(
-        self, request: str, work: Callable[[], Coroutine[Any, Any, Result]]
-    ) -> asyncio.Task[Result]:
-        """A client sends a request again after a broken connection, and while it is pending."""
-        if request not in self._requests:
-            task = self._requests[request] = asyncio.create_task(work())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return self._requests[request]
 
     async def _deliver(self, command: spb.SweepCommand) -> spb.SweepAnswer:
         # The kernel's upload stays pinned until the loop has saved and submitted it.

@@ -64,12 +64,18 @@ class Jobs:
     def tidy(self) -> None:
         for run in self._runs.values():
             run.check_silence()
+        paused = self._kernels.paused()
         for job in list(self.active.values()):
             unwatched = 0 if job.watchers else now() - job.unwatched_since
             waited = job.spec.kind != pb.JobSpec.BACKGROUND
-            if waited and unwatched > ABANDONED_SECONDS and not job.stopping:
+            if job.kernel in paused:
+                job.unwatched_since = now()
+            elif waited and unwatched > ABANDONED_SECONDS and not job.stopping:
                 job.cancel()
+        away = paused | self._kernels.absent()
         for job in list(self._ended.values()):
+            if job.kernel in away:
+                job.ended_at = now()  # its time to read the ending has yet to begin
             fetching = job.blobs.results and job.kernel in self._kernels.by_id
             kept_for = UNFETCHED_SECONDS if fetching else LINGER_SECONDS
             if now() - job.ended_at > kept_for:

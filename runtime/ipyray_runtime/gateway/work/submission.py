@@ -4,13 +4,17 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from cachetools import FIFOCache
+
+from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.jobs import GATEWAY_REPLACED, Jobs
 from ipyray_runtime.protocol import gateway_pb2 as pb
+
+_REMEMBERED_JOBS = 20_000
 
 
 @dataclass
@@ -22,12 +26,20 @@ class Submissions:
     definitions: ActorDefinitions
     new_job: Callable[[pb.JobSpec], GatewayJob]
     _cancelled_early: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
+    # An id outlasts its job, since a submission may be sent again much later.
+    _submitted: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(_REMEMBERED_JOBS))
 
     def submit(self, spec: pb.JobSpec) -> GatewayJob:
         if job := self.jobs.find(spec.id):
             return job
         if spec.gateway not in ("", self.gateway_id):
             raise ClusterLost(GATEWAY_REPLACED)
+        if spec.id in self._submitted:
+            raise ObjectLost(
+                "the work has ended, and its result was released while the notebook was out of "
+                "reach. It was not run again."
+            )
+        self._submitted[spec.id] = None
         job = self.new_job(spec)
         if spec.kind == pb.JobSpec.BACKGROUND:
             self.jobs.hold(job)
