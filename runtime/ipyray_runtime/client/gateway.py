@@ -19,6 +19,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 import grpc
 from google.protobuf.message import Message
 
+from ipyray_runtime.client.interrupts import sparing_locks
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.protocol import (
     CLUSTER_HEADER,
@@ -75,6 +76,7 @@ class ReplyStream(Iterator[Reply]):
         self._closed = False
         self.deadline = math.inf  # for the reply that is being waited for
 
+    @sparing_locks()
     def __next__(self) -> Reply:
         self.deadline = self._client.clock() + SILENCE_SECONDS
         self._client._waiting.add(self)
@@ -141,6 +143,7 @@ class Client:
         self._closed.set()
         self._channel.close()
 
+    @sparing_locks()
     def call(
         self, method: str, request: Message, reply: type[Reply], timeout: float = SILENCE_SECONDS
     ) -> Reply:
