@@ -19,7 +19,7 @@ from ipyray.text import quantities
 from ipyray_runtime import process_state
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
+from ipyray_runtime.protocol.payloads import is_apart, payloads_of
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,8 @@ class Submission:
                 request.connection.node_survey.add_likely_cause(unloadable)
                 raise
             finally:
-                if any(large_pieces(payloads_of(ending)) for ending in endings):
+                payloads = (payload for ending in endings for payload in payloads_of(ending))
+                if any(is_apart(piece) for payload in payloads for piece in payload.pieces):
                     request.connection.release([spec.id])
         return JobResult(value, error, endings)
 

@@ -84,6 +84,9 @@ def download(client: Client, payload: pb.Payload, progress: Progress | None = No
     moves: list[tuple[pb.Piece, memoryview]] = []
 
     def allocate(piece: pb.Piece) -> memoryview:
+        if piece.HasField("filed"):
+            wanted = pb.Chunk(filed=piece.filed, size=piece.size)
+            return memoryview(bytearray(client.call("Gateway/GetChunk", wanted, pb.Chunk).data))
         moves.append((piece, fresh_memory(piece.size)))
         return moves[-1][1]
 

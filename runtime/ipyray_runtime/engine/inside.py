@@ -44,6 +44,11 @@ def name_reference(reference: Any) -> tuple[str, str]:
     return reference.hex(), f"Ray ObjectRef {reference.hex()[:8]}"
 
 
+def actor_names(namespace: str) -> list[str]:
+    named = ray.util.list_named_actors(all_namespaces=True)
+    return [actor["name"] for actor in named if actor["namespace"] == namespace]
+
+
 def find_actor(name: str, namespace: str) -> Any | None:
     try:
         return ray.get_actor(name, namespace)

@@ -147,7 +147,7 @@ class _Explainer:
             and self.is_mine(subject)
         ]
         if own := [event for event in about if name in _names(event)]:
-            return self.latest_use(own)
+            return self.latest_use(_without_replaced(own))
         nodes = self.history.all(ev.NodeEvent)
         for event in reversed(nodes):
             if name == event.node_name or (len(name) >= 6 and event.node.startswith(name)):
@@ -218,6 +218,16 @@ class _Explainer:
         node = getattr(event, "node_name", "")
         summary = f"{name} {verb}{node and f' on {node}'} at {when}"
         return Explanation(f"{summary}, and nothing has gone wrong with it.", time=event.time)
+
+
+def _without_replaced(events: list[ev.Event]) -> list[ev.Event]:
+    """While an actor lives, the end of the one before it, or of a failed successor, is no news."""
+    ended = [one for one in events if isinstance(one, ev.ActorEnded)]
+    started = {one.actor for one in events if isinstance(one, ev.ActorStarted)}
+    if not started - {one.key for one in ended}:
+        return events
+    asked = {id(one) for one in ended if one.subject.notebook and one.reason == "asked"}
+    return [one for one in events if id(one) not in asked]
 
 
 def _subject(event: ev.Event) -> ev.Subject:

@@ -25,10 +25,12 @@ from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.gateway.work.actor import ActorObserver
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
+from ipyray_runtime.gateway.work.held_results import HeldResults
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.job_blobs import JobBlobs, ValueObserver, pin_inputs
 from ipyray_runtime.gateway.work.jobs import Jobs
 from ipyray_runtime.gateway.work.links import Links
+from ipyray_runtime.gateway.work.replica_processes import ReplicaProcesses
 from ipyray_runtime.gateway.work.run import Launcher, Run, RunObserver
 from ipyray_runtime.gateway.work.submission import Submissions
 from ipyray_runtime.gateway.work.waiting import Waiting
@@ -90,11 +92,14 @@ async def assemble(
     waiting = Waiting(nodes, runs, actors)
 
     def new_job(spec: pb.JobSpec) -> GatewayJob:
-        held = JobBlobs(spec, engine, blobs, values, monitor)
+        held = JobBlobs(spec, engine, blobs, values, monitor, HeldResults(spec.id, cluster.folder))
         jobs.active[spec.id] = GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end)
         return jobs.active[spec.id]
 
-    definitions = ActorDefinitions(cluster, engine, pools, nodes, actors, monitor, new_job)
+    processes = ReplicaProcesses(engine, pools, monitor, local)
+    definitions = ActorDefinitions(
+        cluster, engine, processes, nodes, actors, waiting, monitor, new_job
+    )
     submissions = Submissions(gateway_id, nodes, jobs, actors, definitions, new_job)
     sweeps = SweepService(cluster, tables, blobs, handlers)
     lifetime = Lifetime(cluster, supervisor, nodes, kernels, values, jobs, actors, sweeps.running)

@@ -116,10 +116,15 @@ class Piece(google.protobuf.message.Message):
     SIZE_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
     LABEL_FIELD_NUMBER: builtins.int
+    FILED_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     size: builtins.int
     data: builtins.bytes
     label: builtins.str
+    @property
+    def filed(self) -> global___FilePlace:
+        """in place of the data, for a job that has many small results"""
+
     def __init__(
         self,
         *,
@@ -127,10 +132,30 @@ class Piece(google.protobuf.message.Message):
         size: builtins.int = ...,
         data: builtins.bytes = ...,
         label: builtins.str = ...,
+        filed: global___FilePlace | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "label", b"label", "size", b"size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filed", b"filed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "size", b"size"]) -> None: ...
 
 global___Piece = Piece
+
+@typing.final
+class FilePlace(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    job: builtins.str
+    offset: builtins.int
+    def __init__(
+        self,
+        *,
+        job: builtins.str = ...,
+        offset: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["job", b"job", "offset", b"offset"]) -> None: ...
+
+global___FilePlace = FilePlace
 
 @typing.final
 class Payload(google.protobuf.message.Message):
@@ -206,12 +231,15 @@ class Chunk(google.protobuf.message.Message):
     DATA_FIELD_NUMBER: builtins.int
     WINDOW_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
+    FILED_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     index: builtins.int
     data: builtins.bytes
     size: builtins.int
     @property
     def window(self) -> global___Window: ...
+    @property
+    def filed(self) -> global___FilePlace: ...
     def __init__(
         self,
         *,
@@ -220,9 +248,10 @@ class Chunk(google.protobuf.message.Message):
         data: builtins.bytes = ...,
         window: global___Window | None = ...,
         size: builtins.int = ...,
+        filed: global___FilePlace | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["window", b"window"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "index", b"index", "size", b"size", "window", b"window"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filed", b"filed", "window", b"window"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "index", b"index", "size", b"size", "window", b"window"]) -> None: ...
 
 global___Chunk = Chunk
 
@@ -1254,6 +1283,7 @@ class Assignment(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     DEFINE_ACTOR_FIELD_NUMBER: builtins.int
     KEEP_STATE_FIELD_NUMBER: builtins.int
+    PREDECESSORS_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
     REPLICA_FIELD_NUMBER: builtins.int
     CONCURRENCY_FIELD_NUMBER: builtins.int
@@ -1274,6 +1304,10 @@ class Assignment(google.protobuf.message.Message):
     @property
     def kept(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KeptValue]: ...
     @property
+    def predecessors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """the pids of the living actor that this one is to replace"""
+
+    @property
     def environment(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
@@ -1287,13 +1321,14 @@ class Assignment(google.protobuf.message.Message):
         cluster: builtins.str = ...,
         define_actor: builtins.bool = ...,
         keep_state: builtins.bool = ...,
+        predecessors: collections.abc.Iterable[builtins.int] | None = ...,
         environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         replica: builtins.str = ...,
         concurrency: builtins.int = ...,
         ray_name: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 

@@ -10,6 +10,11 @@ def is_large(piece: pb.Piece) -> bool:
     return piece.size >= INLINE_BYTES
 
 
+def is_apart(piece: pb.Piece) -> bool:
+    """Whether its data is to be fetched."""
+    return is_large(piece) or piece.HasField("filed")
+
+
 def chunk_count(size: int) -> int:
     return -(-size // CHUNK_BYTES)
 

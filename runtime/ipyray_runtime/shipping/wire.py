@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ipyray_runtime.protocol import CHUNK_BYTES, INLINE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import is_large
+from ipyray_runtime.protocol.payloads import is_apart
 from ipyray_runtime.shipping import Payload, Piece
 
 
@@ -42,7 +42,7 @@ def open_payload(payload: pb.Payload, fetch: Callable[[pb.Piece], memoryview]) -
     """`fetch` gives a large piece in writable memory of its own, also for a repeated digest."""
     return [
         Piece(
-            data=fetch(piece) if is_large(piece) else memoryview(bytearray(piece.data)),
+            data=fetch(piece) if is_apart(piece) else memoryview(bytearray(piece.data)),
             digest=piece.digest,
             label=piece.label,
         )

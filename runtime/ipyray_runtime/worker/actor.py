@@ -17,6 +17,7 @@ from ipyray_runtime.worker import actor_target, calls, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture.routing import set_idle_sink
 from ipyray_runtime.worker.link import current_link
+from ipyray_runtime.worker.locks import refusing_locks_of
 from ipyray_runtime.worker.runner import CellRun, serve
 
 
@@ -71,7 +72,8 @@ class ActorHost:
         earlier, state = dict(namespace), actor_target.state_of(self._target)
 
         def build() -> object:
-            return actor_target.target_of(run.work.source, run.run_cell(), namespace)
+            with refusing_locks_of(run.assignment.predecessors):
+                return actor_target.target_of(run.work.source, run.run_cell(), namespace)
 
         with run.enter_process_state(lasting=True):
             os.environ.update(run.assignment.environment)

@@ -14,7 +14,7 @@ from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import ActorDied, IpyrayError
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.naming import ray_namespace, replica_name
+from ipyray_runtime.protocol.naming import current_among, ray_namespace, replica_name
 from ipyray_runtime.worker.attachments import Attachments
 from ipyray_runtime.worker.capture import routing
 from ipyray_runtime.worker.link import current_link
@@ -61,7 +61,7 @@ class ActorCall:
         )
         work = pb.Work(call=call, inputs=self._attachments.outgoing.add(self._sent.payload))
         work.call.waiting.extend(_blocked.get() if waits else ())
-        handle = _handles.get(self._key) or inside.find_actor(self._replica, self._key[0])
+        handle = _handles.get(self._key) or _find(*self._key)
         if handle is None:
             raise self._died()
         _handles[self._key] = handle
@@ -121,6 +121,12 @@ class ActorCall:
         question = pb.FromWorker(explain_death_of=self._replica)
         cause = link.ask(question, timeout=8).decode() if link else ""
         return ActorDied(cause or f"`{self._actor}` is not alive; `%why {self._actor}` says why")
+
+
+def _find(namespace: str, replica: str) -> Any | None:
+    return inside.find_actor(replica, namespace) or inside.find_actor(
+        current_among(replica, inside.actor_names(namespace)), namespace
+    )
 
 
 def _show(shown: pb.Output) -> None:

@@ -72,6 +72,9 @@ class GatewayService:
         return pb.Empty()
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
+        if chunk.HasField("filed"):
+            results = self.jobs.get(chunk.filed.job).blobs.results
+            return pb.Chunk(data=results.read(chunk.filed, chunk.size))
         blob, _ = self.blobs.locate(chunk)
         try:
             return await self.blobs.get_chunk(chunk)

@@ -13,6 +13,7 @@ from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.jobs import Jobs
+from ipyray_runtime.protocol import INLINE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import size_of
 from ipyray_runtime.protocol.rows import ClusterRow, JobRow, KernelRow, ObjectRow, Owner
@@ -91,13 +92,15 @@ class GatewayTables:
         rows: dict[str, ObjectRow] = {}
         counted: set[bytes] = set()
 
-        def add(key: str, name: str, kind: _Kind, origin: pb.Origin, blobs: list[Blob]) -> None:
+        def add(
+            key: str, name: str, kind: _Kind, origin: pb.Origin, blobs: list[Blob], small: int = 0
+        ) -> None:
             row: ObjectRow = rows.get(key) or {
                 "id": key,
                 "name": name,
                 "kind": kind,
                 "type_name": "",
-                "size": 0,
+                "size": small,
                 "owner": _owner_of(origin),
                 "releasable": kind != "input",
             }
@@ -114,8 +117,10 @@ class GatewayTables:
                 rows[key]["type_name"] = value.kept.type_name
                 rows[key]["size"] = size_of(value.kept.payload)
         for job in self.jobs.held.values():
-            results = [blob for _, blobs, _ in job.blobs.results for blob in blobs]
-            add(job.id, job.spec.name or job.title, "result", job.spec.origin, results)
+            results = [blob for _, blobs, _ in job.blobs.results.stored for blob in blobs]
+            small = job.blobs.results.small_bytes
+            small *= small >= INLINE_BYTES  # or every finished job would have a row
+            add(job.id, job.spec.name or job.title, "result", job.spec.origin, results, small)
         pinned = [(job.spec, job.blobs.inputs) for job in self.jobs.active.values()]
         pinned += [(actor.spec, actor.inputs) for actor in self.actors.by_name.values()]
         for spec, inputs in pinned:

@@ -18,7 +18,7 @@ from ipyray_runtime.gateway.work.run import RAY_FAILURE_SECONDS, Run, WorkerLink
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
-from ipyray_runtime.protocol.naming import replica_name
+from ipyray_runtime.protocol.naming import registered_name, replica_name
 
 LOG_LINES = 2000
 _LINE_CHARACTERS = 2000
@@ -56,6 +56,8 @@ class GatewayActor:
         self.concurrency = spec.define_actor.concurrency or 1
         self.replicas = [Replica(self, rank) for rank in range(spec.define_actor.replicas or 1)]
         self.interface = ""
+        # In its Ray names, and in those of the last successor that was started beside it.
+        self.generation = self.last_generation = 0
         self.news: list[str] = []  # for whoever uses it next
         self.lines: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
         self._file = folder / hashlib.sha256(self.replicas[0].ray_name.encode()).hexdigest()
@@ -78,6 +80,7 @@ class GatewayActor:
         """So that the next gateway finds it."""
         holding = self.holding()
         holding.job.CopyFrom(self.spec)
+        holding.key = f"{self.generation} {self.last_generation}"
         with suppress(OSError):  # on a full disk, the actor still serves this gateway
             self._file.parent.mkdir(exist_ok=True)
             self._file.write_bytes(holding.SerializeToString())
@@ -107,6 +110,10 @@ class Replica:
         self.death: asyncio.Future[pb.Fault] = asyncio.get_running_loop().create_future()
         # Calls wait here and not in Ray, which would run a cancelled one all the same.
         self._queue: dict[Run, asyncio.Future[None]] = {}
+
+    @property
+    def registered_name(self) -> str:
+        return registered_name(self.ray_name, self.actor.generation)
 
     @property
     def label(self) -> str:

@@ -12,13 +12,16 @@ from ipyray_runtime.gateway.work.actor import GatewayActor, Replica
 class Actors:
     def __init__(self, nodes: Nodes) -> None:
         self.by_name: dict[tuple[str, str], GatewayActor] = {}
+        # Those whose cell is running while the actor of their name still lives.
+        self.successors: list[GatewayActor] = []
         nodes.on_death.append(self._fail_replicas_on)
 
     def of_notebook(self, notebook: str) -> list[GatewayActor]:
         return [actor for actor in self.by_name.values() if actor.notebook == notebook]
 
     def replicas(self) -> Iterator[Replica]:
-        return (replica for actor in self.by_name.values() for replica in actor.replicas)
+        actors = (*self.by_name.values(), *self.successors)
+        return (replica for actor in actors for replica in actor.replicas)
 
     def replica(self, key: str) -> Replica | None:
         """By its own id, or by its name or id in Ray."""

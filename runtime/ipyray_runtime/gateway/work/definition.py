@@ -1,9 +1,9 @@
 """Running an actor's own cell: for a new actor, in a living one, or again after a crash."""
 
 import asyncio
-import sys
+import itertools
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,19 @@ from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.gateway.event_loop import spawn
 from ipyray_runtime.gateway.nodes import Nodes
-from ipyray_runtime.gateway.pools import Pools
 from ipyray_runtime.gateway.work.actor import ActorObserver, GatewayActor, Replica
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
+from ipyray_runtime.gateway.work.replacement import both_fit, what_is_held
+from ipyray_runtime.gateway.work.replica_processes import ReplicaProcesses, discard, set_alive
+from ipyray_runtime.gateway.work.run import Run
+from ipyray_runtime.gateway.work.waiting import Waiting
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.naming import registered_name, replica_name
 from ipyray_runtime.registry import ClusterRecord
+
+_REPLACED = "replaced by a new run of its cell"
 
 
 @dataclass
@@ -29,9 +35,10 @@ class ActorDefinitions:
 
     cluster: ClusterRecord
     engine: Engine
-    pools: Pools
+    processes: ReplicaProcesses
     nodes: Nodes
     actors: Actors
+    waiting: Waiting
     observer: ActorObserver
     new_job: Callable[[pb.JobSpec], GatewayJob]
 
@@ -45,11 +52,10 @@ class ActorDefinitions:
             job.notify(f"`{old.name}` was not alive, so there was no state to keep.")
         demands = [demand_of(spec.resources)] * (spec.define_actor.replicas or 1)
         self.nodes.check_schedulable(demands, job.pinned_node())
-        actor = self._add(spec, job.blobs.inputs)
-        if old:
-            old.inputs = PinnedInputs()  # now: it and its replicas wait for a garbage collection
-        reason = "replaced by a new run of its cell"
-        self._build(job, actor, list(actor.replicas), old.replicas if old else [], reason)
+        if old and old.state == "alive":
+            self._start_beside(job, old)
+        else:
+            self._start_in_place_of(job, old)
 
     def restart(
         self, actor: GatewayActor, ranks: list[int], reason: str, restarts: int = 0
@@ -69,7 +75,10 @@ class ActorDefinitions:
         """Find the actors of an earlier gateway."""
         for file in Path(self.cluster.scratch, "actors").glob("*"):
             holding = pb.Holding.FromString(file.read_bytes())
-            actor = self._add(holding.job, PinnedInputs())
+            actor = self._new(holding.job, PinnedInputs())
+            actor.generation, actor.last_generation = map(int, holding.key.split())
+            self._take_name(actor)
+            await self._end_successor(actor)
             actor.interface = holding.interface
             try:
                 actor.inputs = pin(actor.spec)
@@ -77,7 +86,7 @@ class ActorDefinitions:
                 log.ignored()
                 actor.spec.define_actor.restarts = 0  # its large inputs went with that gateway
             for replica in actor.replicas:
-                replica.ray = await self.engine.find_actor(replica.ray_name)
+                replica.ray = await self.engine.find_actor(replica.registered_name)
                 if replica.ray:
                     replica.state, replica.accepts_runs = "alive", True
                     self.observer.actor_created(replica)
@@ -85,11 +94,23 @@ class ActorDefinitions:
                     replica.died(None)
             self._relink(actor)
 
-    def _add(self, spec: pb.JobSpec, inputs: PinnedInputs) -> GatewayActor:
+    async def _end_successor(self, actor: GatewayActor) -> None:
+        """One whose cell was running when its gateway was lost."""
+        for rank in itertools.count() if actor.last_generation > actor.generation else ():
+            name = replica_name(actor.notebook, actor.name, rank)
+            found = await self.engine.find_actor(registered_name(name, actor.last_generation))
+            if found is None:
+                return
+            await found.kill()
+
+    def _new(self, spec: pb.JobSpec, inputs: PinnedInputs) -> GatewayActor:
         folder = Path(self.cluster.scratch, "actors")
-        actor = GatewayActor(spec, inputs, folder, self.observer, self._restart_after_crash)
+        return GatewayActor(spec, inputs, folder, self.observer, self._restart_after_crash)
+
+    def _take_name(self, actor: GatewayActor) -> None:
+        if old := self.actors.by_name.get((actor.notebook, actor.name)):
+            old.inputs = PinnedInputs()  # now: it and its replicas wait for a garbage collection
         self.actors.by_name[actor.notebook, actor.name] = actor
-        return actor
 
     def _relink(self, actor: GatewayActor) -> None:
         """Any call makes the replicas open a link to this gateway."""
@@ -113,61 +134,80 @@ class ActorDefinitions:
             actor.news.append(f"{replica.title} crashed. It {note} `%why {actor.name}` says more.")
         return f"It {note}"
 
+    def _start_in_place_of(self, job: GatewayJob, old: GatewayActor | None) -> None:
+        actor = self._new(job.spec, job.blobs.inputs)
+        self._take_name(actor)
+        self._build(job, actor, list(actor.replicas), old.replicas if old else [], _REPLACED)
+
+    def _start_beside(self, job: GatewayJob, old: GatewayActor) -> None:
+        """The old actor stays until the new one is ready, unless it is in the new one's way."""
+        actor = self._new(job.spec, job.blobs.inputs)
+        actor.generation = actor.last_generation = old.last_generation = old.last_generation + 1
+        old.save()
+        self.actors.successors.append(actor)
+        job.predecessors = [replica.started.pid for replica in old.replicas if replica.started]
+
+        async def create() -> None:
+            fit = await both_fit(old, actor, job.pinned_node(), self.nodes, self.waiting)
+            if not (fit or job.stopping):
+                job.notify(
+                    f"There is no room for two of `{actor.name}`, so the old one ends first."
+                )
+                job.predecessors = []
+                await self._replace(actor)
+            await self.processes.create(job, actor, actor.replicas, [])
+
+        async def conclude(endings: list[tuple[Run, pb.Ending]]) -> None:
+            beside = actor in self.actors.successors
+            held = what_is_held(endings) if beside and old.state != "dead" else ""
+            if job.succeeded and not held:
+                if beside:
+                    await self._replace(actor)
+                set_alive(actor, actor.replicas)
+                return
+            if beside:
+                self.actors.successors.remove(actor)
+                actor.inputs = PinnedInputs()
+            discarding = spawn(discard(actor.replicas, creating))
+            if held and not job.called_off:
+                await discarding
+            if held and not job.called_off:
+                job.notify(
+                    f"The new `{actor.name}` needs {held} that the old one may hold, so the old "
+                    "one ends, and the cell runs again."
+                )
+                job.start_over()
+                job.predecessors = []
+                self._start_in_place_of(job, self.actors.by_name[actor.notebook, actor.name])
+            elif beside and old.state == "alive":
+                job.notify(f"The old `{actor.name}` lives on, with its state.")
+
+        creating, job.conclude = spawn(_or_abort(job, create())), conclude
+        job.run_on(actor.replicas, by_rank=True)
+
+    async def _replace(self, actor: GatewayActor) -> None:
+        old = self.actors.by_name[actor.notebook, actor.name]
+        self.actors.successors.remove(actor)
+        self._take_name(actor)
+        await old.kill(_REPLACED)
+
     def _build(
         self, job: GatewayJob, actor: GatewayActor, new: list[Replica], old: list[Replica], why: str
     ) -> None:
         """Kill the `old` replicas, and run the cell in the `new`."""
 
         async def create() -> None:
-            try:
-                await asyncio.gather(*(replica.kill(why) for replica in old))
-                await self._create(actor, new, job.pinned_node())
-                if actor.group:
-                    await self._set_rendezvous(actor, new, old)
-                for replica in new:
-                    replica.accepts_runs = True
-                    replica.advance()
-            except Exception as error:
-                job.abort(error)
+            await asyncio.gather(*(replica.kill(why) for replica in old))
+            await self.processes.create(job, actor, new, old)
 
-        def conclude() -> None:
-            if not job.succeeded:
-                spawn(_discard(new, creating))
-                return
-            for replica in new:
-                if replica.state == "starting":
-                    replica.state = "alive"
-                    replica.advance()
-            actor.save()
+        async def conclude(_: object) -> None:
+            if job.succeeded:
+                set_alive(actor, new)
+            else:
+                spawn(discard(new, creating))
 
-        creating, job.before_finish = spawn(create()), conclude
+        creating, job.conclude = spawn(_or_abort(job, create())), conclude
         job.run_on(new, by_rank=True)
-
-    async def _create(self, actor: GatewayActor, new: list[Replica], node: str) -> None:
-        placement = self.pools.placement(actor.spec, actor.demand, node)
-        for replica in new:
-            if replica.state == "starting":
-                name = replica.ray_name
-                replica.ray = await self.engine.create_actor(name, placement, actor.concurrency)
-                self.observer.actor_created(replica)
-
-    async def _set_rendezvous(
-        self, actor: GatewayActor, new: list[Replica], old: list[Replica]
-    ) -> None:
-        """Set what torch.distributed reads. A restarted rank keeps its group's address."""
-        if len(new) < len(actor.replicas):
-            shared = old[0].environment
-        elif first := new[0].ray:
-            address, port = await first.rendezvous()
-            shared = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
-        else:
-            return
-        if self.cluster.kind == "local":
-            # Gloo would listen on the address of the host's name.
-            shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
-        for replica in new:
-            rank = {"RANK": str(replica.rank), "WORLD_SIZE": str(len(actor.replicas))}
-            replica.environment = shared | rank
 
 
 def _redefine(job: GatewayJob, actor: GatewayActor) -> None:
@@ -175,7 +215,7 @@ def _redefine(job: GatewayJob, actor: GatewayActor) -> None:
         made = spec.define_actor
         return made.replicas, made.concurrency, spec.resources, spec.pip, spec.env, spec.node
 
-    def conclude() -> None:
+    async def conclude(_: object) -> None:
         if job.succeeded:
             actor.spec, actor.inputs = job.spec, job.blobs.inputs
             actor.save()
@@ -185,14 +225,12 @@ def _redefine(job: GatewayJob, actor: GatewayActor) -> None:
             f"--keep-state keeps the process of `{actor.name}`, so its resources, replicas, "
             "concurrency and environment must be the same as before"
         )
-    job.keeps_state, job.before_finish = True, conclude
+    job.keeps_state, job.conclude = True, conclude
     job.run_on(actor.replicas, by_rank=True)
 
 
-async def _discard(replicas: list[Replica], creating: asyncio.Task[None]) -> None:
-    reason = "never started, because its cell did not finish"
-    await asyncio.gather(*(replica.kill(reason) for replica in replicas))
-    # A process that was being made meanwhile must go too.
-    await asyncio.wait([creating], timeout=15)
-    creating.cancel()
-    await asyncio.gather(*(replica.kill(reason) for replica in replicas))
+async def _or_abort(job: GatewayJob, work: Awaitable[None]) -> None:
+    try:
+        await work
+    except Exception as error:
+        job.abort(error)

@@ -2,7 +2,7 @@
 
 import collections
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple
 
 from humanfriendly import format_timespan
@@ -59,9 +59,14 @@ class GatewayJob:
         self.submitted_at = self.ended_at = self.unwatched_since = now()  # on the loop's clock
         self.unread = bool(spec.name)  # without a name, no later kernel could ask for it
         self.stopping = False
+        self.called_off = False  # cancelled or failed as a whole, and not by a part's failure
         # For an actor's own cell.
         self.keeps_state = False
-        self.before_finish: Callable[[], None] = lambda: None
+        self.predecessors: list[int] = []
+        # Awaited with the endings once no part is left. It may call `start_over`.
+        self.conclude: Callable[[list[tuple[Run, pb.Ending]]], Awaitable[None]] | None = None
+        self._endings: list[tuple[Run, pb.Ending]] = []
+        self._concluding = False
         self._queue: collections.deque[tuple[pb.Part, str, Replica | None]] = collections.deque()
         self._finished = pb.Finished()
         self._failures = 0
@@ -112,11 +117,13 @@ class GatewayJob:
             self._finish()
 
     def cancel(self) -> None:
+        self.called_off = True
         if not self.stopping:
             self._finished.cancelled = True
         self._stop()
 
     def abort(self, error: BaseException) -> None:
+        self.called_off = True
         if not self.stopping:
             self._finished.fault.CopyFrom(fault_for(error))
             self.launcher.observer.job_refused(self.spec, self._finished.fault)
@@ -144,10 +151,30 @@ class GatewayJob:
             event = pb.Event(part=run.part.index, started=run.started)
             self.log.append(event, wake=self.spec.kind != pb.JobSpec.WAITED)
 
+    def start_over(self) -> None:
+        """Forget that parts have failed, so that they can be added again."""
+        self._finished.ClearField("failed_part")
+        self.stopping, self._failures, self.labels = False, 0, []
+        self.parts = self.parts_ended = 0
+
+    async def _conclude(self) -> None:
+        conclude, endings, self.conclude, self._endings = self.conclude, self._endings, None, []
+        assert conclude
+        try:
+            await conclude(endings)
+        except Exception as error:
+            self.abort(error)
+        self._concluding = False
+        if not self.runs:
+            self._finish()
+
     def _finish(self) -> None:
-        if self.ended is not None:
+        if self.ended is not None or self._concluding:
             return
-        self.before_finish()
+        if self.conclude:
+            self._concluding = True
+            spawn(self._conclude())
+            return
         finished = self._finished
         failed = finished.HasField("fault") or finished.HasField("failed_part")
         self.state = "failed" if failed else "cancelled" if finished.cancelled else "done"
@@ -192,6 +219,8 @@ class GatewayJob:
 
     def _end_part(self, run: Run, ending: pb.Ending) -> None:
         self.parts_ended += 1
+        if self.conclude:
+            self._endings.append((run, ending))
         if run.replica and ending.interface:
             run.replica.actor.interface = ending.interface
         self.log.append(pb.Event(part=run.part.index, ending=ending))

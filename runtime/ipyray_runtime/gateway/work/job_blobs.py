@@ -10,6 +10,7 @@ from ipyray_runtime.engine.interface import Arguments, Engine, RayFailure, Store
 from ipyray_runtime.gateway.blobs import Blob, Blobs
 from ipyray_runtime.gateway.values import Reference, Value, Values
 from ipyray_runtime.gateway.work.event_log import EventLog
+from ipyray_runtime.gateway.work.held_results import HeldResults
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import chunk_count, large_pieces, payloads_of
 
@@ -56,9 +57,8 @@ class JobBlobs:
     blobs: Blobs
     values: Values
     observer: ValueObserver
+    results: HeldResults
     inputs: PinnedInputs = field(default_factory=PinnedInputs)
-    # What each ending holds, by its position in the job's log.
-    results: list[tuple[int, list[Blob], list[Reference]]] = field(default_factory=list)
     _stored_work: asyncio.Future[Stored] | None = None
 
     def load(self) -> None:
@@ -72,7 +72,7 @@ class JobBlobs:
         self.inputs, self._stored_work = PinnedInputs(), None
 
     def forget_results(self, before: int) -> None:
-        self.results = [held for held in self.results if held[0] >= before]
+        self.results.stored = [held for held in self.results.stored if held[0] >= before]
 
     async def arguments(self, part: pb.Part, assignment: pb.Assignment) -> Arguments:
         inputs = self.inputs
@@ -92,6 +92,8 @@ class JobBlobs:
         if label := ending.lost_input:
             node = next((blob.node for blob in inputs.shared if blob.label == label), "")
             ending.fault.CopyFrom(await self.observer.explain_lost_value(label, node, None))
+        if self.spec.kind != pb.JobSpec.OPEN:  # whose client lets each ending go
+            self.results.take_small(ending)
         pieces = large_pieces(payloads_of(ending))
         if not (pieces or ending.kept or ending.ray_references):
             return
@@ -116,4 +118,4 @@ class JobBlobs:
         del made  # only now are its blobs held by the values and the results
         if self.spec.kind == pb.JobSpec.WAITED and self.spec.work.returns.variables:
             self.blobs.remember(results, origin.kernel)
-        self.results.append((log.end, results, references))
+        self.results.stored.append((log.end, results, references))

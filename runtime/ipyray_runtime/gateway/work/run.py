@@ -231,6 +231,7 @@ class Run:
             assignment.environment.update(replica.environment)
             assignment.define_actor = self.job.spec.HasField("define_actor")
             assignment.keep_state = self.job.keeps_state
+            assignment.predecessors.extend(self.job.predecessors)
         return assignment
 
     def _begin(self, link: WorkerLink, started: pb.Started) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ipyray_runtime.engine.resources import Demand, add_up, describe, shortfall
 from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.nodes import Nodes
+from ipyray_runtime.gateway.work.actor import Replica
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.job import Reason
 from ipyray_runtime.gateway.work.run import Run
@@ -45,12 +46,12 @@ class Waiting:
         behind = "; ".join(held) or "plain Ray tasks or actors hold them (see `%cluster actors`)"
         return Reason(f"queued for {describe(needed)}: {behind}", True)
 
-    def _held(self, waiter: Run) -> list[tuple[str, str, Demand]]:
+    def held(self, but: Replica | None = None) -> list[tuple[str, str, Demand]]:
         """Who holds what, on which node."""
         actors = [
             (f"the actor `{replica.actor.name}`", replica.started.node, replica.actor.demand)
             for replica in self.actors.replicas()
-            if replica.started and replica.state != "dead" and replica is not waiter.replica
+            if replica.started and replica.state != "dead" and replica is not but
         ]
         runs = [
             (run.job.title, run.started.node, add_up(run.demands))
@@ -61,7 +62,7 @@ class Waiting:
 
     def _holders(self, waiter: Run, resources: list[str]) -> dict[str, Demand]:
         holders: dict[str, Demand] = {}
-        for name, node, demand in self._held(waiter):
+        for name, node, demand in self.held(waiter.replica):
             contested = {key: amount for key, amount in demand.items() if key in resources}
             if contested and waiter.node in ("", node):
                 holders[name] = add_up([holders.get(name, {}), contested])
@@ -69,7 +70,7 @@ class Waiting:
 
     def _is_crowded(self, waiter: Run, demand: Demand) -> bool:
         """Whether no one node has room, although the cluster as a whole has."""
-        held = self._held(waiter)
+        held = self.held(waiter.replica)
         return all(
             shortfall(add_up([demand, *(d for _, on, d in held if on == node.id)]), node.resources)
             for node in self.nodes.alive

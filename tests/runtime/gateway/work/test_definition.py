@@ -56,7 +56,7 @@ def test_the_inputs_of_a_replaced_actor_are_freed(cluster, engine, kernel):
 def test_a_call_to_a_replaced_actor_says_so(kernel):
     kernel.define("a").wait()
     call = kernel.call("a", "sleep 60").running()
-    kernel.define("a")
+    kernel.define("a").wait()
     assert call.wait().ending.fault.message == "`a` was replaced by a new run of its cell"
 
 
