@@ -11,7 +11,7 @@ def test_they_wait_on_the_cluster_and_have_a_row(notebook):
     notebook.eventually("many.done()")
     held = notebook.value("sum(one.ByteSize() for one in many._watcher.progress.endings.values())")
     assert held < 10e6
-    [size] = notebook.value("ipyray.cluster().memory().query('name == \"many\"')['size'].tolist()")
+    [size] = notebook.value("ipyray.cluster().objects().query('name == \"many\"')['size'].tolist()")
     assert 300 * 80_000 < size < 300 * 81_000
     assert notebook.value(f"[len(many.result()), {WHOLE.format('many.result()')}]") == [300, True]
 
