@@ -66,7 +66,9 @@ def incidents(history: History) -> dict[str, Incident]:
 def explain_loss_of(loss: ev.Loss, history: History, others: list[ev.Loss]) -> Explanation:
     cause = cause_of(loss, history)
     error, verb = "WorkerDied", "lost its worker"
-    if isinstance(loss, ev.ValueLost):
+    if loss.reason == "store":
+        error, verb = "IpyrayError", "failed"
+    elif isinstance(loss, ev.ValueLost):
         error, verb = "ObjectLost", "was lost"
     elif isinstance(loss, ev.ActorEnded) or (isinstance(loss, ev.RunLost) and loss.actor):
         error, verb = "ActorDied", "ended" if cause.normal else "died"

@@ -51,9 +51,19 @@ class ActorWatch:
     by_id: dict[str, WatchedActor] = field(default_factory=dict)
     _dead: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(DEAD_ACTORS_SHOWN))
 
+    def key_of(self, replica: Replica) -> str:
+        """Ray's id. Only the record has that of one which a new gateway found dead."""
+        if replica.ray:
+            return replica.ray.id
+        history, subject = self.recorder.history(), actor_subject(replica)
+        started = history.last(ev.ActorStarted, subject=subject)
+        if started and not history.has(ev.ActorEnded, key=started.actor):
+            return started.actor
+        ended = history.last(ev.ActorEnded, subject=subject)
+        return ended.key if ended else replica.id
+
     def adopt(self, replica: Replica) -> None:
-        assert replica.ray
-        key, subject = replica.ray.id, actor_subject(replica)
+        key, subject = self.key_of(replica), actor_subject(replica)
         actor = self.by_id.setdefault(key, WatchedActor(ActorFacts(key), subject))
         actor.subject, actor.maker, actor.ours = subject, None, True
         actor.restarts = replica.restarts

@@ -2,17 +2,17 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ipyray_runtime.engine.interface import RayFailure
-from ipyray_runtime.errors import IpyrayError, ObjectLost
+from ipyray_runtime.errors import ActorDied, ObjectLost
 from ipyray_runtime.explain.explanation import as_message
 from ipyray_runtime.explain.incidents import explain_loss_of
-from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch
+from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch, WatchedActor
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
-from ipyray_runtime.gateway.monitor.worker_exits import WorkerExits
+from ipyray_runtime.gateway.monitor.worker_exits import EVIDENCE_SECONDS, WorkerExits, polls
 from ipyray_runtime.gateway.monitor.worker_index import (
     actor_key,
     actor_subject,
@@ -62,7 +62,13 @@ class Deaths:
 
     async def of_actor(self, replica: Replica, failure: RayFailure | None) -> pb.Fault:
         moment, calls = time.time(), list(replica.running)
-        key = actor_key(replica)
+        key = self.actor_watch.key_of(replica)
+        if not replica.ray and key != replica.id:  # it died before this gateway began
+            self.actor_watch.adopt(replica)
+            if recorded := self.recorder.history().last(ev.ActorEnded, key=key):
+                self.actor_watch.explained(recorded)
+                return self._fault(replace(recorded, again=False))
+            moment = await self._time_of_death(self.actor_watch.by_id[key]) or moment
         watched = self.actor_watch.by_id.get(key)
         started = replica.started or pb.Started()
         if watched and not started.worker:
@@ -72,12 +78,13 @@ class Deaths:
         if watched and watched.facts.reason == "startup":
             found |= {"reason": "startup", "detail": watched.facts.detail[-1000:]}
         defining = any(call.job.spec.HasField("define_actor") for call in calls)
+        may_restart = replica.restarts < replica.actor.spec.define_actor.restarts
         output = calls[0].last_output if calls else "".join(list(replica.actor.lines)[-8:])
         loss = ev.ActorEnded(
             time=moment,
             key=key,
             subject=actor_subject(replica),
-            again=not defining and replica.restarts < replica.actor.spec.define_actor.restarts,
+            again=bool(replica.ray) and may_restart and not defining,
             output=_last_lines(output),
             **found,
         )
@@ -122,6 +129,14 @@ class Deaths:
             self.recorder.add(loss)
         return self._fault(loss)
 
+    async def _time_of_death(self, actor: WatchedActor) -> float:
+        """Waits until a new gateway has heard of the actor, and can read its node's logs."""
+        async for _ in polls(EVIDENCE_SECONDS):
+            node = self.cluster_watch.nodes.get(actor.facts.node)
+            if node and (node.usage or node.state != "alive"):
+                break
+        return actor.facts.ended
+
     async def _examine(self, started: pb.Started, failure: RayFailure | None) -> dict[str, Any]:
         """Gathers the evidence, and returns the fields of the loss."""
         kind = failure.kind if failure else ""
@@ -145,7 +160,7 @@ class Deaths:
 
     def _fault(self, loss: ev.Loss) -> pb.Fault:
         explanation = explain_loss_of(loss, self.recorder.history(), [])
-        error = IpyrayError.__name__ if loss.reason == "store" else explanation.error
+        error = explanation.error or ActorDied.__name__  # an end on request has none
         return pb.Fault(error=error, message=as_message(explanation))
 
 

@@ -18,7 +18,7 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.job_watch import FAILURES_RECORDED, JobWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_exits import EVIDENCE_SECONDS
-from ipyray_runtime.gateway.monitor.worker_index import actor_key, job_subject, run_subject
+from ipyray_runtime.gateway.monitor.worker_index import job_subject, run_subject
 from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record import events as ev
@@ -73,7 +73,7 @@ class Failures:
         if ending.kind == pb.Ending.RAISED:
             error, message = ending.raised.type_name, ending.raised.message
         elif run.replica and run.replica.state == "dead":
-            behind = actor_key(run.replica)
+            behind = self.actor_watch.key_of(run.replica)
         elif ending.lost_input:
             lost = {one.subject.name: one.key for one in history.all(ev.ValueLost)}
             behind = lost.get(ending.lost_input, "")
