@@ -78,7 +78,10 @@ class LocalRay:
 
     def __init__(self, scratch: Path, spill: Path, options: ClusterOptions) -> None:
         self._scratch = scratch
-        self._spill = spill
+        # Ray puts this path into URLs unquoted, where a `#` or `?` would end it.
+        self._spill = scratch / "spill"
+        spill.mkdir(parents=True, exist_ok=True)
+        self._spill.symlink_to(spill)
         self._sharers = options.nodes or 1
         self._nodes: list[_QuietNode] = []
         self._logs_changed = 0
@@ -104,7 +107,6 @@ class LocalRay:
         store = options.object_store
         if store is None and (self._sharers > 1 or not is_head):
             store = int(0.3 * psutil.virtual_memory().available / max(self._sharers, 2))
-        self._spill.mkdir(parents=True, exist_ok=True)
         settings = parameter.RayParams(
             node_name=name,
             gcs_address=None if is_head else self.address,

@@ -1,6 +1,6 @@
 """Explains trouble in which nothing died: an error, a long wait, a silence."""
 
-from ipyray_runtime.explain.causes.cause import STORE_ADVICE
+from ipyray_runtime.explain.causes.cause import STORE_ADVICE, STORE_FULL
 from ipyray_runtime.explain.causes.reported import FILES, reported_cause
 from ipyray_runtime.explain.explanation import Explanation, Step
 from ipyray_runtime.explain.history import History
@@ -55,7 +55,7 @@ def _full_store(failed: ev.RunFailed, history: History) -> str:
     figures = ""
     if sample and sample.store_total:
         figures = f" ({size(sample.store_used or 0)} of {size(sample.store_total)} in use)"
-    return f"the object store of {failed.node_name or 'its node'} is full{figures}"
+    return f"the object store of {failed.node_name or 'its node'}{figures} {STORE_FULL}"
 
 
 def explain_look(seen: ev.Looked) -> Explanation:

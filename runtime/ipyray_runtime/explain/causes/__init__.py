@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ipyray_runtime.explain.causes.cause import REPORT_ADVICE, STORE_ADVICE, Cause
+from ipyray_runtime.explain.causes.cause import REPORT_ADVICE, STORE_ADVICE, STORE_FULL, Cause
 from ipyray_runtime.explain.causes.cluster import gateway_cause
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.causes.reported import FILES
@@ -75,7 +75,7 @@ def _failed_start(loss: ev.Loss) -> Cause:
 def _full_store(loss: ev.Loss, history: History) -> Cause:
     sample = history.last(ev.Sample, loss.time + 1, node=loss.node)
     capacity = f" ({size(sample.store_total)})" if sample and sample.store_total else ""
-    clause = f"the object store of {loss.node_name or 'its node'}{capacity} is full"
+    clause = f"the object store of {loss.node_name or 'its node'}{capacity} {STORE_FULL}"
     return Cause(
         key=f"store/{loss.node}/{loss.time // 60:.0f}",
         kind="store",

@@ -9,7 +9,12 @@ from ipyray_runtime.record.logs import failure_line
 
 LOOK_BACK = 60.0
 REPORT_ADVICE = "keep the evidence with %why --report FILE"
-STORE_ADVICE = "release values in %cluster memory, or restart with a larger --object-store"
+# Ray refuses an object only when the disk will not take it either.
+STORE_FULL = "is full, and so is the disk that it spills to"
+STORE_ADVICE = (
+    "release values in %cluster memory, restart with a larger --object-store, or free space on "
+    "that disk (on a local cluster, that of IPYRAY_HOME): Ray stops at 95% full"
+)
 FROZEN = "is frozen (stopped by a signal such as SIGSTOP, or a debugger)"
 
 

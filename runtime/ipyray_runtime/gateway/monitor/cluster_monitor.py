@@ -118,12 +118,13 @@ class ClusterMonitor:
     @_never_raises
     def run_started(self, run: Run) -> None:
         self._workers.note_run(run)
-        self._warnings.deliver_pending(run)
+        self._warnings.run_started(run)
         if run.job.spec.kind != pb.JobSpec.WAITED:
             self._job_watch.follow(run.job)
 
     @_never_raises
     def run_ended(self, run: Run, ending: pb.Ending) -> None:
+        self._warnings.run_ended()
         if ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
             self._failures.of_run(run, ending)
         elif ending.kind == pb.Ending.DONE and run.job.is_open:

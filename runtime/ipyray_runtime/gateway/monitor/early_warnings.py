@@ -9,7 +9,7 @@ from ipyray_runtime.explain.phrases import duration
 from ipyray_runtime.explain.symptoms import warning
 from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
-from ipyray_runtime.gateway.monitor.node_watch import NodeWatch
+from ipyray_runtime.gateway.monitor.node_watch import NodeWatch, on_disk
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex
 from ipyray_runtime.gateway.work.job import GatewayJob
@@ -52,7 +52,9 @@ class EarlyWarnings:
 
     def __post_init__(self) -> None:
         self._warnings = weakref.WeakKeyDictionary[NodeWatch, _Warnings]()
-        self._spilled = weakref.WeakKeyDictionary[NodeWatch, int]()
+        self._last_end = 0.0
+        # When the last run before a job's first one ended.
+        self._ended_before = weakref.WeakKeyDictionary[GatewayJob, float]()
 
     def check(self, node: NodeWatch, runs: Collection[Run]) -> None:
         """`runs` are those of the whole cluster."""
@@ -63,8 +65,12 @@ class EarlyWarnings:
         self._check_store(node, warnings)
         self._deliver(node, runs)
 
-    def deliver_pending(self, run: Run) -> None:
+    def run_ended(self) -> None:
+        self._last_end = time.time()
+
+    def run_started(self, run: Run) -> None:
         """A warning that found no cell to go to, such as an idle actor's, goes to the next."""
+        self._ended_before.setdefault(run.job, self._last_end)
         node = self.cluster_watch.nodes.get(run.started.node) if run.started else None
         if node and self._warnings.get(node):
             self._deliver(node, [run])
@@ -74,10 +80,16 @@ class EarlyWarnings:
             for run in runs:
                 # Memory can stay high for hours; then only a cell that is heavy itself is warned.
                 due = not current.delivered or (trouble == "memory" and _is_heavy(run, node))
+                due = due and (trouble != "store" or self._may_have_spilled(run, node))
                 if due and current.concerns(run, node) and run.job not in current.told:
                     run.job.notify(current.text)
                     current.told.add(run.job)
             current.delivered |= bool(current.told)
+
+    def _may_have_spilled(self, run: Run, node: NodeWatch) -> bool:
+        """A spill is noticed late, and may be the doing of a cell that has ended meanwhile."""
+        since = node.spilling_since
+        return since is not None and self._ended_before.get(run.job, 0) <= since
 
     def _check_silence(self, node: NodeWatch, warnings: _Warnings) -> None:
         if node.state == "alive":
@@ -128,19 +140,18 @@ class EarlyWarnings:
     def _check_store(self, node: NodeWatch, warnings: _Warnings) -> None:
         if (stats := node.stats) is None:
             return
-        on_disk = stats.spilled_ever + stats.overflow
-        earlier, self._spilled[node] = self._spilled.get(node, on_disk), on_disk
         current = warnings.get("store")
-        if on_disk <= earlier:
+        if node.spilling_since is None:
             if current and time.monotonic() - current.seen > SPILL_PAUSE_SECONDS:
                 del warnings["store"]
-        elif current:
+        elif current and current.delivered:
             current.seen = time.monotonic()
         else:
             pressure = ev.Pressure(
-                **node.where, resource="store", used=on_disk, limit=stats.store_total
+                **node.where, resource="store", used=on_disk(stats), limit=stats.store_total
             )
-            self.recorder.add(pressure)
+            if current is None:
+                self.recorder.add(pressure)
             warnings["store"] = _Warning(warning(pressure))
 
     def _concerned(self, node: NodeWatch, pid: int) -> tuple[str, ...]:

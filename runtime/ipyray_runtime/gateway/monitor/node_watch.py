@@ -1,6 +1,7 @@
 """Watches one node: whether it answers, how it fares, and its raylet's last log lines."""
 
 import asyncio
+import os
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,10 @@ _RAY_MEMORY_THRESHOLD = 0.95
 _SAMPLED = ev.Sample.__dataclass_fields__.keys()
 
 
+def on_disk(stats: RayletStats) -> int:
+    return stats.spilled_ever + stats.overflow
+
+
 class NodeWatch:
     def __init__(self, facts: NodeFacts, name: str, recorder: Recorder) -> None:
         self.facts = facts
@@ -38,6 +43,8 @@ class NodeWatch:
         self.period = 1.0
         self.usage: Usage | None = None
         self.stats: RayletStats | None = None
+        # The earliest time at which it can have begun to spill; None if it is not spilling.
+        self.spilling_since: float | None = None
         self.memory_threshold = _RAY_MEMORY_THRESHOLD
         self.notes = WorkerNotes(facts.id)
         self.samples = deque[ev.Sample](maxlen=SAMPLES_HELD)
@@ -50,6 +57,7 @@ class NodeWatch:
         self._pids: list[int] = []
         self._spill_folders: list[Path] = []
         self._spilled: int | None = None
+        self._stats_asked = 0.0
         self._misses = 0
         self._refused = False
         self._pinned = 0.0
@@ -210,18 +218,28 @@ class NodeWatch:
         self.on_measured(self)
 
     async def _read_stats(self) -> None:
-        if self.state == "alive":
-            stats = await self.raylet.stats()
-            self._spilled = await self._spilled_now() if stats.spilled_ever else 0
-            self.stats = stats
+        if self.state != "alive":
+            return
+        asked, stats = time.time(), await self.raylet.stats()
+        files, self._spilled = await self._spilled_now() if stats.spilled_ever else ([], 0)
+        if self.stats is None or on_disk(stats) <= on_disk(self.stats):
+            self.spilling_since = None
+        elif self.spilling_since is None:
+            written = (file.st_mtime for file in files if file.st_mtime > self._stats_asked)
+            self.spilling_since = min(written, default=self._stats_asked)
+        self.stats, self._stats_asked = stats, asked
+        if self.spilling_since:
+            self.on_measured(self)
 
-    async def _spilled_now(self) -> int | None:
+    async def _spilled_now(self) -> tuple[list[os.stat_result], int | None]:
+        """Its files, where they can be seen, and their size."""
         if self._spill_folders:
-            return await asyncio.to_thread(spill.bytes_in, self._spill_folders)
+            files = await asyncio.to_thread(spill.files_in, self._spill_folders)
+            return files, sum(file.st_size for file in files)
         with may_fail("reading what a node has spilled", NoAnswer):
             state = (await self.machine.read(spill.STATE_LOG, 0)).decode(errors="replace")
-            return logs.spilled_now(state, self.id)
-        return None
+            return [], logs.spilled_now(state, self.id)
+        return [], None
 
     def _fell_silent(self, *, refused: bool) -> None:
         if self.state == "dead" or (self.state == "not answering" and refused <= self._refused):

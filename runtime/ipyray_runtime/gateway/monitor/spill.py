@@ -1,4 +1,4 @@
-"""How much a node has spilled at this moment. Its statistics only count all it ever spilled."""
+"""What a node has spilled now, and when. Its statistics only count all it ever spilled."""
 
 import json
 import os
@@ -22,11 +22,11 @@ def spill_folders(settings: Mapping[str, Any], node: str) -> list[Path]:
     return []
 
 
-def bytes_in(folders: Sequence[Path]) -> int:
-    total = 0
+def files_in(folders: Sequence[Path]) -> list[os.stat_result]:
+    found = []
     for folder in folders:
         with may_fail("listing spilled files", OSError), os.scandir(folder) as files:
             for file in files:
                 with may_fail("sizing a spilled file", FileNotFoundError):
-                    total += file.stat().st_size
-    return total
+                    found.append(file.stat())
+    return found

@@ -17,7 +17,8 @@ def test_only_the_nodes_own_files_count(tmp_path):
         (folder / "file").write_bytes(bytes(size))
 
     def spilled(path):
-        return spill.bytes_in(spill.spill_folders(settings(directory_path=path), "n1"))
+        folders = spill.spill_folders(settings(directory_path=path), "n1")
+        return sum(file.st_size for file in spill.files_in(folders))
 
     assert spilled(str(tmp_path / "a")) == 3
     assert spilled([str(tmp_path / disk) for disk in "abc"]) == 7
