@@ -47,6 +47,17 @@ def is_held(key: str) -> bool:
     return key in _known
 
 
+def held() -> dict[str, int]:
+    """The ids of the stand-ins, by key."""
+    return {key: id(stand_in) for key, stand_in in list(_known.items())}
+
+
+def drop(key: str) -> None:
+    """Treat a stand-in as if it had been collected."""
+    _known.pop(key, None)
+    dropped.append(key)
+
+
 @contextlib.contextmanager
 def meanwhile(variable: ContextVar[Any], value: T) -> Iterator[T]:
     token = variable.set(value)

@@ -18,7 +18,7 @@ from ipyray.session import lifetime, plain_ray
 from ipyray.session.connection import Connection
 from ipyray_runtime import process_state, references, shipping
 from ipyray_runtime.client.transfer import upload
-from ipyray_runtime.errors import IpyrayError, NotSerializable
+from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
 from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.shipping.wire import Outgoing
@@ -198,4 +198,7 @@ class Request:
         for key in keys:
             if (ref := lifetime.find(key)) is not None:
                 ref._check_usable(self.connection)
+            elif key in self.stand_ins and not references.is_held(key):
+                freed = "was freed when its last variable was deleted"
+                raise ObjectLost(f"the {self.stand_ins[key]} {freed}")
         self.spec.work.kept_inputs.extend(keys)

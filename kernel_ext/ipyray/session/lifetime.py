@@ -1,4 +1,4 @@
-"""Freeing a kept value or a job's result when the notebook's last variable for it has gone.
+"""Freeing a kept value, a job's result or a Ray reference when its last variable has gone.
 
 A finalizer only queues the key. The queue is sent after a cell and before a submission, and so
 never during a kernel's shutdown, which must free nothing.
@@ -6,6 +6,7 @@ never during a kernel's shutdown, which must free nothing.
 
 import collections
 import gc
+import itertools
 import weakref
 from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ from ipyray_runtime import references
 from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import actions
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.references import RayStandIn
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -53,6 +56,9 @@ _live: weakref.WeakValueDictionary[str, OwningHandle] = weakref.WeakValueDiction
 _dropped: collections.deque[tuple[str, Callable[[], list[str]]]] = collections.deque()
 _finalizers: MutableMapping[OwningHandle, Callable[[], object]] = weakref.WeakKeyDictionary()
 _named_before: set[str] = set()
+# By the key of a job or a kept value: stand-ins for the Ray references that may be inside it.
+_inside: dict[str, list[object]] = {}
+_stand_ins_used: set[str] = set()  # those that a variable led to, after the last cell
 
 
 def track(handle: OwningHandle, more_keys: Callable[[], list[str]] = list) -> None:
@@ -67,6 +73,20 @@ def find(key: str) -> OwningHandle | None:
     return _live.get(key)
 
 
+def note_references(job: str, ending: pb.Ending) -> None:
+    """The gateway holds each until it is released, even if nothing here ever unpickles it."""
+    if ending.ray_references:
+        left = [references.arrive(one.key, one.description) for one in ending.ray_references]
+        for key in (job, *(kept.key for kept in ending.kept)):
+            _inside.setdefault(key, []).extend(left)
+
+
+def release_job(connection: "Connection", job: str) -> None:
+    """For one that was waited for, and so has no handle."""
+    _inside.pop(job, None)
+    connection.release([job])
+
+
 def flush() -> None:
     if not (_dropped or references.dropped):
         return
@@ -76,6 +96,8 @@ def flush() -> None:
         cluster, keys = _dropped.popleft()
         # A handle may have been made again since, by `ipyray.get` or by unpickling.
         by_cluster[cluster] += [key for key in keys() if not _is_held(key)]
+    for key in itertools.chain(*by_cluster.values()):
+        _inside.pop(key, None)
     while references.dropped:
         if not references.is_held(key := references.dropped.popleft()):
             by_cluster[""].append(key)
@@ -86,11 +108,11 @@ def flush() -> None:
 
 def after_cell(shell: "InteractiveShell") -> None:
     global _named_before
-    if _live:
+    if _live or references.held():
         named = _named(shell)
         _release_forgotten(shell, named)
         # One that has just lost its name may be waiting in a reference cycle.
-        if any(_is_held(key) for key in _named_before - named):
+        if any(_is_held(key) or references.is_held(key) for key in _named_before - named):
             gc.collect()
             _release_forgotten(shell, named)
         _named_before = named
@@ -98,6 +120,23 @@ def after_cell(shell: "InteractiveShell") -> None:
 
 
 def _release_forgotten(shell: "InteractiveShell", named: set[str]) -> None:
+    _release_forgotten_handles(shell, named)
+    flush()  # which lets go of the stand-ins inside them
+    _drop_forgotten_stand_ins(shell, named)
+
+
+def _drop_forgotten_stand_ins(shell: "InteractiveShell", named: set[str]) -> None:
+    """One that was only ever a cell's result stays, so that `_` can be used."""
+    global _stand_ins_used
+    held = references.held()
+    only_shown = held_only_by_history(shell, RayStandIn) if held.keys() - named else set()
+    used = {key for key, identity in held.items() if identity not in only_shown}
+    for key in (_stand_ins_used - used) & held.keys():
+        references.drop(key)
+    _stand_ins_used = used
+
+
+def _release_forgotten_handles(shell: "InteractiveShell", named: set[str]) -> None:
     # Letting a job go can free the values that were its inputs, hence the loop.
     while unnamed := [key for key in list(_live) if key not in named and _is_held(key)]:
         forgotten = held_only_by_history(shell, OwningHandle)
@@ -112,7 +151,7 @@ def _named(shell: "InteractiveShell") -> set[str]:
     return {
         value._key
         for name, value in list(shell.user_ns.items())
-        if issubclass(type(value), OwningHandle) and not HISTORY_NAME.fullmatch(name)
+        if issubclass(type(value), OwningHandle | RayStandIn) and not HISTORY_NAME.fullmatch(name)
     }
 
 

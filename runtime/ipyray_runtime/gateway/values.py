@@ -1,5 +1,6 @@
 """Kept values, and the plain Ray references that runs have left."""
 
+from collections import deque
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -18,7 +19,7 @@ class Reference:
     description: str
     stored: Stored
     worker: str
-    kernel: str
+    kernel: str  # the one that may have a stand-in for it
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class Values:
         self.by_key: dict[str, Value] = {}
         self._references: WeakValueDictionary[str, Reference] = WeakValueDictionary()
         self._held_by_kernels: dict[str, Reference] = {}
+        self._gone: deque[str] = deque(maxlen=10_000)  # kernels
         kernels.on_gone.append(self._forget_kernel)
 
     def keep(self, value: Value) -> None:
@@ -55,7 +57,10 @@ class Values:
 
     def add_references(self, references: list[Reference]) -> None:
         for reference in references:
-            self._references[reference.key] = self._held_by_kernels[reference.key] = reference
+            self._references[reference.key] = reference
+            # A kernel that has gone would never release it.
+            if reference.kernel in self._kernels.by_id or reference.kernel not in self._gone:
+                self._held_by_kernels[reference.key] = reference
 
     def references_of(self, worker: str) -> list[Reference]:
         return [held for held in self._references.values() if held.worker == worker]
@@ -80,5 +85,6 @@ class Values:
         self._held_by_kernels.pop(key, None)
 
     def _forget_kernel(self, kernel: str) -> None:
+        self._gone.append(kernel)
         held = self._held_by_kernels
         self._held_by_kernels = {key: ref for key, ref in held.items() if ref.kernel != kernel}

@@ -68,3 +68,14 @@ def test_a_ray_reference_goes_with_its_kernel(cluster, engine, kernel):
     kernel.close()
     cluster.advance(1)
     assert not engine.store
+
+
+def test_a_ray_reference_that_is_left_after_its_kernel_has_gone_goes_with_its_job(
+    cluster, engine, kernel
+):
+    job = kernel.background("sleep 5; reference abc", name="job")
+    kernel.close()
+    cluster.advance(10)
+    assert engine.store
+    cluster.join().release(job.id)
+    assert not engine.store
