@@ -57,12 +57,17 @@ class RemoteFunction(Generic[Parameters, Result]):
         return self._submission(args, kwargs, background=True).start()
 
     def keep(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Ref[Result]:
-        """Run it, and leave its result on the cluster, like `--keep`."""
+        """Run it, and leave its result on the cluster, like `--keep`.
+
+        On a group of replicas, it gives a list with a Ref for each.
+        """
         name = self._name or getattr(self._function, "__name__", "result")
         submission = self._submission(args, kwargs, keep=[name])
         result = submission.wait()
         result.unwrap()
-        return ref_to(submission.request.connection.cluster.id, result.endings[0].kept[0])
+        cluster = submission.request.connection.cluster.id
+        refs = [ref_to(cluster, ending.kept[0]) for ending in result.endings]
+        return cast(Ref[Result], refs if submission.target.group else refs[0])
 
     def map(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> list[Result]:
         """Run `function(item, *args, **kwargs)` for each item, like `--map`."""

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ipyray import session
@@ -54,33 +54,24 @@ class Results:
                 self._notes_shown.add(note)
                 self.output.note(note)
 
-    def each(
-        self, read: Callable[[int, pb.Ending], object], listed: Sequence[str] = ()
-    ) -> list[Any]:
-        """Every part's value; for one that did not finish, its exception.
-
-        Each variable in `listed`, which `read` binds, becomes a list in the same way.
-        """
-        progress, namespace = self._progress, self.namespace
-        parts = max(1, len(progress.labels)) if progress.items is None else progress.items
+    def each(self, read: Callable[[int, pb.Ending], object]) -> list[Any]:
+        """Every part's value; for one that did not finish, its exception."""
         values: list[Any] = []
-        lists: dict[str, list[Any]] = {name: [] for name in listed}
-        earlier = {name: namespace.pop(name) for name in listed if name in namespace}
-        try:
-            for index in range(parts):
-                ending = progress.endings.get(index)
-                if ending is None:
-                    values.append(Cancelled("it was not run"))
-                elif ending.kind == pb.Ending.DONE:
-                    values.append(read(index, ending))
-                else:
-                    values.append(self.error_of(index))
-                for name, found in lists.items():
-                    found.append(namespace.pop(name, None))
-        finally:
-            namespace.update(earlier)
-        namespace.update(lists)
+        for index in self._parts():
+            ending = self._progress.endings.get(index)
+            if ending is None:
+                values.append(Cancelled("it was not run"))
+            elif ending.kind == pb.Ending.DONE:
+                values.append(read(index, ending))
+            else:
+                values.append(self.error_of(index))
         return values
+
+    def lists(
+        self, names: Sequence[str], variables: Mapping[int, Mapping[str, Any]]
+    ) -> dict[str, list[Any]]:
+        """Each name's values in the parts' `variables`, with None where a part left none."""
+        return {name: [variables.get(i, {}).get(name) for i in self._parts()] for name in names}
 
     def failure(self) -> BaseException | None:
         """The error of the job as a whole. A cancelled one gives `Cancelled`."""
@@ -119,6 +110,10 @@ class Results:
 
     def raised(self, ending: pb.Ending) -> BaseException:
         return raised.rebuild(ending.raised, self.open(ending.raised.payload), self.namespace)
+
+    def _parts(self) -> range:
+        progress = self._progress
+        return range(max(1, len(progress.labels)) if progress.items is None else progress.items)
 
     def _name(self, part: int) -> str:
         if self._progress.items is None:

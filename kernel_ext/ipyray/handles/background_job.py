@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from ipyray import session
+from ipyray.cells.applying import Applying
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
 from ipyray.cells.results import Results
@@ -138,14 +139,23 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
             return self._values(results) if self._many else self._open(results, 0).value
 
     def pull(self, timeout: quantities.Duration | None = None) -> None:
-        with self._results(seconds_of(timeout)) as results:
+        applying = Applying()
+        with applying, self._results(seconds_of(timeout)) as results:
             endings = self._watcher.progress.endings
             if self._many:
-                results.each(lambda part, _: self._open(results, part).bind(), self._listed)
+                done = [part for part, ending in endings.items() if ending.kind == pb.Ending.DONE]
+                variables = {part: self._open(results, part).open().load() for part in done}
+                lists = results.lists(self._listed, variables)
+                with applying.uninterrupted():
+                    results.namespace.update(lists)
             elif 0 in endings and endings[0].result.pieces:
-                results.show_notes(self._open(results, 0).bind(self._sent).notes)
-            if error := results.failure():
-                raise error
+                reply = self._open(results, 0).open(self._sent)
+                reply.load()
+                with applying.uninterrupted():
+                    results.show_notes(reply.apply().notes)
+            error = results.failure()
+        if error:
+            raise error
 
     def results(self, timeout: quantities.Duration | None = None) -> list[Any]:
         with self._results(seconds_of(timeout)) as results:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipyray import session
+from ipyray.cells.applying import NONE_APPLIED, Applying
 from ipyray.cells.progress import Progress
 from ipyray.cells.request import Code, Request, derive_seed
 from ipyray.cells.results import Cancelled, Results
@@ -16,7 +17,7 @@ from ipyray.handles.job import Job
 from ipyray.handles.ref import ref_maker
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
-from ipyray_runtime import process_state
+from ipyray_runtime import process_state, shipping
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import is_apart, payloads_of
@@ -59,6 +60,7 @@ class JobResult:
 class Submission:
     """A request with its parts, ready to be run in either way."""
 
+    @Applying()
     def __init__(
         self,
         connection: Connection,
@@ -71,10 +73,11 @@ class Submission:
         only: Sequence[str] = (),
         keep: Sequence[str] = (),
     ) -> None:
+        self._applying = Applying()
         request = self.request = Request(
             connection, code, run_options, without={*target.owned, target.item_name}
         )
-        spec, self._target = request.spec, target
+        spec, self.target = request.spec, target
         self._items: list[object] = []
         spec.name, spec.each_node = name, target.each_node
         if target.each_node and run_options.cpus is None:
@@ -117,26 +120,26 @@ class Submission:
             connection.release([spec.id])
             raise Results(connection, progress, request.output).failure() or Cancelled()
         return BackgroundJob(
-            watcher, spec, many=self._target.many, sent=request.sent, items=self._items
+            watcher, spec, many=self.target.many, sent=request.sent, items=self._items
         )
 
-    def wait(self) -> JobResult:
+    def wait(self, name: str = "") -> JobResult:
+        """Run it and apply its changes. The variable `name` gets the value, as one of them."""
         request, spec = self.request, self.request.spec
         client = request.connection.client
-        with contextlib.closing(request.output):
+        with self._applying, contextlib.closing(request.output):
             progress = self._upload()
             wait_for(client, client.submit(spec), progress)
-            results = Results(request.connection, progress, request.output, self._items)
             endings = [progress.endings[index] for index in sorted(progress.endings)]
             try:
-                if self._target.many:
-                    listed = [*spec.work.returns.only, *spec.work.returns.keep]
-                    value: Any = results.each(lambda _, e: self._apply(results, e), listed)
+                results = Results(request.connection, progress, request.output, self._items)
+                if self.target.many:
+                    value = self._apply_parts(results, name if endings else "")
                 else:
-                    value = self._apply(results, endings[0]) if endings else None
+                    value = self._apply(results, endings[0], name) if endings else None
                 error = results.failure()
                 if isinstance(error, Cancelled):
-                    error = _interruption(results, error, endings, progress.interrupted)
+                    error = self._interruption(results, error, endings, progress.interrupted)
             except NotSerializable as unloadable:
                 request.connection.node_survey.add_likely_cause(unloadable)
                 raise
@@ -144,34 +147,72 @@ class Submission:
                 payloads = (payload for ending in endings for payload in payloads_of(ending))
                 if any(is_apart(piece) for payload in payloads for piece in payload.pieces):
                     request.connection.release([spec.id])
-        return JobResult(value, error, endings)
+            return JobResult(value, error, endings)
 
     def _upload(self) -> Progress:
         self.request.upload()
-        count = len(self._items) if self._target.item_name else None
+        count = len(self._items) if self.target.item_name else None
         return Progress(self.request.spec, self.request.output, count)
 
-    def _apply(self, results: Results, ending: pb.Ending) -> Any:
-        value, make_ref = None, ref_maker(self.request.connection.cluster.id)
-        if ending.result.pieces:
-            if self.request.spec.work.returns.detached:
-                applied = results.open_detached(ending, make_ref).bind()
-            else:
-                applied = self.request.sent.apply(results.open(ending.result), make_ref)
+    def _open(self, results: Results, ending: pb.Ending) -> shipping.Reply:
+        make_ref = ref_maker(self.request.connection.cluster.id)
+        if self.request.spec.work.returns.detached:
+            return results.open_detached(ending, make_ref).open()
+        return self.request.sent.open(results.open(ending.result), make_ref)
+
+    def _apply(self, results: Results, ending: pb.Ending, name: str) -> Any:
+        if not ending.result.pieces:
+            return None
+        if kept := [f"`{it.name}`" for it in ending.kept if it.key in self.request.sent.kept_keys]:
+            self._applying.message += f" On the cluster, {', '.join(kept)} did change."
+        reply = self._open(results, ending)
+        state = results.open(ending.process_state) if ending.process_state.pieces else []
+        reply.load()
+        with self._applying.uninterrupted():
+            applied = reply.apply()
+            process_state.apply_changes(state, results.namespace)
             results.show_notes(applied.notes)
-            value = applied.value
-        if ending.process_state.pieces:
-            process_state.apply_changes(results.open(ending.process_state), results.namespace)
-        if ending.kind == pb.Ending.DONE:
-            results.show_notes(ending.notes)
-        return value
+            if ending.kind == pb.Ending.DONE:
+                results.show_notes(ending.notes)
+                if name:
+                    results.namespace[name] = applied.value
+        return applied.value
 
+    def _apply_parts(self, results: Results, name: str) -> list[Any]:
+        returns, variables = self.request.spec.work.returns, {}
 
-def _interruption(
-    results: Results, cancelled: BaseException, endings: Sequence[pb.Ending], by_user: bool
-) -> KeyboardInterrupt:
-    cause = "" if by_user else "It was cancelled from outside this notebook."
-    interrupt = KeyboardInterrupt(f"{cause} {cancelled}".strip())
-    if stopped := next((ending for ending in endings if ending.HasField("raised")), None):
-        interrupt.__traceback__ = results.raised(stopped).__traceback__
-    return interrupt
+        def read(index: int, ending: pb.Ending) -> Any:
+            reply = self._open(results, ending)
+            if loaded := reply.load():
+                variables[index] = loaded
+            results.show_notes([*reply.notes, *ending.notes])
+            return reply.value()
+
+        values = results.each(read)
+        # A function's kept result is no variable.
+        names = [] if self.request.spec.work.HasField("call") else [*returns.only, *returns.keep]
+        lists = results.lists(names, variables)
+        with self._applying.uninterrupted():
+            results.namespace.update(lists | ({name: values} if name else {}))
+        return values
+
+    def _interruption(
+        self,
+        results: Results,
+        cancelled: BaseException,
+        endings: Sequence[pb.Ending],
+        by_user: bool,
+    ) -> KeyboardInterrupt:
+        cause, told = (
+            "" if by_user else "It was cancelled from outside this notebook.",
+            str(cancelled),
+        )
+        if self.target.many and endings:
+            told = f"{told} What had finished by then came back.".strip()
+        elif not told:
+            came_back = any(ending.result.pieces for ending in endings)
+            told = "All that it had changed by then was kept." if came_back else NONE_APPLIED
+        interrupt = KeyboardInterrupt(f"{cause} {told}".strip())
+        if stopped := next((ending for ending in endings if ending.HasField("raised")), None):
+            interrupt.__traceback__ = results.raised(stopped).__traceback__
+        return interrupt

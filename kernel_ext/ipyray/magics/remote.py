@@ -180,11 +180,9 @@ def _run(
             print(f"The earlier `{name}` goes on without its name; the side panel can cancel it.")
         current.namespace[name] = job
         return None
-    result = submission.wait()
+    result = submission.wait(name)
     if address and result.endings:
         remember_interface(address, result.endings[0].interface)
-    if name and (result.error is None or (target.many and result.endings)):
-        current.namespace[name] = result.value
     value = result.unwrap()
     if grammar is LINE or not target.many:
         return value

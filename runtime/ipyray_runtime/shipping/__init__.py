@@ -9,7 +9,7 @@ from ipyray_runtime.shipping.changes.rebinding import rebind_instances
 from ipyray_runtime.shipping.context import KeptHandle
 from ipyray_runtime.shipping.loaded_inputs import LoadedInputs, begin_run, unpack
 from ipyray_runtime.shipping.payload import Payload, Piece
-from ipyray_runtime.shipping.replies import Detached
+from ipyray_runtime.shipping.replies import Detached, Reply
 from ipyray_runtime.shipping.sent_inputs import SentInputs, pack
 from ipyray_runtime.shipping.stable import stable_digests
 from ipyray_runtime.shipping.values import dumps, kept_keys, loads
@@ -21,6 +21,7 @@ __all__ = [
     "LoadedInputs",
     "Payload",
     "Piece",
+    "Reply",
     "SentInputs",
     "analyse",
     "begin_run",

@@ -88,7 +88,6 @@ class Receiver:
     refresh_classes: bool = False
     # Whether a class that was defined again, with the same code, stands for the one that was sent.
     match_classes: bool = False
-    new_classes: set[int] = field(default_factory=set)
     # Sets and mappings whose keys hash by their own state: (container, built-in base, items).
     keyed: list[tuple[Any, Any, list[Any]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

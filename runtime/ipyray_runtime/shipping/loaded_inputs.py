@@ -2,11 +2,12 @@
 
 import importlib
 import types
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION
 from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.changes.tracker import InputChanges, Tracker
 from ipyray_runtime.shipping.collector import without_collection
@@ -28,6 +29,10 @@ from ipyray_runtime.shipping.writer import Writer
 # Present in a namespace that has outlived a run, as an actor's does.
 _RUN_MARK = "__ipyray_run__"
 _ABSENT = object()
+_CALL_NAMES = {CALL_FUNCTION, CALL_ARGUMENTS}
+
+# Gives a run its inputs. What it returns reads the variables as that run sees them.
+Bind: TypeAlias = Callable[[Namespace], Callable[[], Namespace]]
 
 
 @dataclass
@@ -54,8 +59,9 @@ def unpack(
     protected: Container[str] = (),
     track: bool = True,
     reducers: Reducers = NOTHING,
+    bind: Bind | None = None,
 ) -> "LoadedInputs":
-    """Bind a cell's inputs in `namespace`, except for the `protected` names."""
+    """Bind a cell's inputs in `namespace`, or by `bind`, except for the `protected` names."""
     begin_run(namespace)
     header = read_header(payload)
     names = frozenset(name for name, *_ in header["segments"])
@@ -68,7 +74,11 @@ def unpack(
     for name in header["submodules"]:
         with suppress(ImportError):  # the cell meets the error if it uses the module
             importlib.import_module(name)
-    namespace.update((name, value) for name, value in loaded.items() if name not in protected)
+    hidden = {name: loaded.pop(name) for name in _CALL_NAMES & loaded.keys()}
+    values = {name: value for name, value in loaded.items() if name not in protected}
+    if bind is None:
+        namespace.update(values)
+    variables = bind(values) if bind else namespace.copy
     for name in header["deletable"]:
         namespace.setdefault(name, _ABSENT)  # the cell only deletes it, so any value will do
     objects = reader.objects()
@@ -76,7 +86,9 @@ def unpack(
         objects.nodes[number] = None
     tracker = Tracker(objects, namespace, kept_values.values.values())
     received = {piece.digest for piece in payload}
-    result = LoadedInputs(namespace, tracker, kept_values, received, track, reducers)
+    result = LoadedInputs(
+        hidden, namespace, variables, tracker, kept_values, received, track, reducers
+    )
     for name in header["resizable"]:
         if name in loaded and name not in protected:
             namespace[name] = loaded[name].copy("K")
@@ -87,7 +99,9 @@ def unpack(
 class LoadedInputs:
     """A cell's inputs on the worker, and the memory of how they arrived."""
 
+    call: Namespace  # a call's function and arguments, which are no variables
     _namespace: Namespace
+    _read_variables: Callable[[], Namespace]
     _tracker: Tracker
     _kept: KeptValues
     _received: set[bytes]  # the digests of the payload's pieces
@@ -95,7 +109,8 @@ class LoadedInputs:
     _reducers: Reducers
 
     def __post_init__(self) -> None:
-        self._before = dict(self._namespace)
+        self._before = self._read_variables()
+        self._after = self._before
         kept = self._kept.objects.items() if self._tracking else ()
         self._kept_trackers = {key: Tracker(objects, self._namespace) for key, objects in kept}
         if self._tracking:
@@ -103,12 +118,17 @@ class LoadedInputs:
                 tracker.start(self._reducers)
 
     @without_collection()
-    def changed_names(self) -> set[str]:
-        """The names that were assigned, deleted or changed in place."""
-        digests = Digests()
+    def changed_in_place(self) -> set[str]:
+        """The variables that have the objects that they had, whose contents the cell changed."""
+        digests, nodes = Digests(), self._tracker.nodes
+        self._after = self._read_variables()
         changes = self._changes(digests)
-        in_place = self._holders(changes, self._changed_kept(digests))
-        return {*self._assigned(), *self._deleted(), *in_place}
+        for number in list(changes.patches):
+            # In an actor, a later run's arrival gives a class its attributes again.
+            cls = nodes[number]
+            if issubclass(type(cls), type) and classes.is_as_received(cls, self._namespace):
+                del changes.patches[number]
+        return set(self._holders(changes, self._changed_kept(digests)))
 
     @without_collection()
     def collect(
@@ -125,6 +145,7 @@ class LoadedInputs:
         """Write the reply for a cell whose last expression gave `value`."""
         digests = Digests()
         namespace = self._namespace
+        after = self._after = self._read_variables()
         kept_writer = KeptValueWriter(
             lambda: Writer(namespace, reducers, digests=digests), self._kept.values
         )
@@ -135,7 +156,7 @@ class LoadedInputs:
         notes += self._keep(kept_writer, keep)
         names, deleted = self._returning(only, keep, notes) if variables else (list(keep), [])
         if only and changes:
-            roots = [namespace[name] for name in names if name in namespace]
+            roots = [after[name] for name in names if name in after]
             changes = self._tracker.within(changes, reachable([*roots, value]))
         builder = PayloadBuilder()
 
@@ -143,7 +164,7 @@ class LoadedInputs:
             writer = Writer(namespace, reducers, with_bases=variables, digests=digests)
             self._introduce(writer, changes, detached=detached)
             reply = ReplyWriter(writer, kept_writer, max_fetch)
-            values = {name: namespace[name] for name in names if name in namespace}
+            values = {name: after[name] for name in names if name in after}
             # A variable goes first, so that it lends its name to a value that has to be kept.
             first = {name: found for name, found in values.items() if found is value}
             for name, found in {**first, VALUE: value, **values}.items():
@@ -186,19 +207,19 @@ class LoadedInputs:
     def _shares_with_inputs(self, changes: InputChanges, names: list[str]) -> bool:
         if changes or not self._tracker.numbers:
             return bool(changes)
-        found = reachable(self._namespace[name] for name in names if name in self._namespace)
+        found = reachable(self._after[name] for name in names if name in self._after)
         shared = found.keys() & self._tracker.numbers.keys()
         return any(not isinstance(found[key], type) for key in shared)
 
     def _assigned(self) -> list[str]:
         return [
             name
-            for name, value in list(self._namespace.items())
+            for name, value in self._after.items()
             if self._before.get(name, _ABSENT) is not value and inputs.is_output(name, value)
         ]
 
     def _deleted(self) -> list[str]:
-        gone = self._before.keys() - self._namespace.keys()
+        gone = self._before.keys() - self._after.keys()
         return [name for name in gone if inputs.is_output(name, self._before[name])]
 
     def _returning(
@@ -211,7 +232,7 @@ class LoadedInputs:
         notes += [
             f"`{name}` was asked for with -o, but the cell left no such variable."
             for name in only
-            if name not in self._namespace and name not in deleted
+            if name not in self._after and name not in deleted
         ]
         return [*only, *keep], [name for name in deleted if name in only]
 
@@ -229,7 +250,7 @@ class LoadedInputs:
         kept = {id(self._kept.values[key]) for key in changed_kept}
         holders = []
         for name, value in self._before.items():
-            if self._namespace.get(name, _ABSENT) is value and inputs.is_output(name, value):
+            if self._after.get(name, _ABSENT) is value and inputs.is_output(name, value):
                 found = reachable([value])
                 if not kept.isdisjoint(found) or self._tracker.within(changes, found):
                     holders.append(name)
@@ -244,7 +265,7 @@ class LoadedInputs:
         def holds(value: Any) -> bool:
             return id(value) in wanted or (isinstance(value, tuple) and any(map(holds, value)))
 
-        items = self._namespace.items()
+        items = self._after.items()
         return [
             n for n, v in items if inputs.is_output(n, v) and holds(v) and (not only or n in only)
         ]
@@ -267,7 +288,7 @@ class LoadedInputs:
     def _keep(self, kept_writer: KeptValueWriter, names: Sequence[str]) -> list[str]:
         notes = []
         for name in names:
-            value = self._namespace.get(name, _ABSENT)
+            value = self._after.get(name, _ABSENT)
             try:
                 if value is _ABSENT:
                     notes.append(f"`{name}` was not kept: the cell left no such variable.")

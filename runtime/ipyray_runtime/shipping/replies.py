@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import cachetools
 
+from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Receiver
 from ipyray_runtime.shipping.memory import Region, scatter
 from ipyray_runtime.shipping.paths import type_name
@@ -61,7 +62,7 @@ def _find_ref(refs: dict[str, Any], described: dict[str, Any], make_ref: MakeRef
 
 @dataclass
 class Reply:
-    """One graph of outputs."""
+    """One graph of outputs. Only `apply` changes the notebook."""
 
     _header: dict[str, Any]
     contents: InitVar[PayloadContents]
@@ -80,11 +81,22 @@ class Reply:
         names = [name for name, *_ in self._header["segments"]]
         return self._reader.load(names.index(VALUE) + 1)[VALUE] if VALUE in names else None
 
+    @without_collection()
+    def load(self) -> dict[str, Any]:
+        """Load all of it, and return the variables that `apply` would bind."""
+        loaded = self._reader.load().items()
+        return {name: it for name, it in loaded if name != VALUE and not name.startswith(PATCHES)}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._header["notes"], *self._reader.receiver.notes]
+
+    @without_collection()
     def apply(self) -> Applied:
         loaded = self._reader.load()
         value = loaded.pop(VALUE, None)
         batches = [loaded.pop(name) for name in list(loaded) if name.startswith(PATCHES)]
-        notes = [*self._header["notes"], *self._reader.receiver.notes]
+        notes = self.notes
         if batches:
             notes += self._patch([patch for batch in batches for patch in batch])
             instances.rehash(self._reader.receiver.keyed)
@@ -157,11 +169,11 @@ class Detached:
     def value(self) -> Any:
         return self._whole.value()
 
-    def bind(self, sent: "SentInputs | None" = None) -> Applied:
-        """Bind the cell's variables. Given its inputs, changed inputs are patched in place."""
+    def open(self, sent: "SentInputs | None" = None) -> Reply:
+        """The cell's variables. Given its inputs, the reply patches changed inputs in place."""
         if sent is not None and "patching" in self._header:
-            return self._reply(self._header["patching"], sent.originals).apply()
-        return self._whole.apply()
+            return self._reply(self._header["patching"], sent.originals)
+        return self._whole
 
     def _reply(self, header: dict[str, Any], originals: Originals) -> Reply:
         # Two graphs may share pieces, so neither can have them as its own memory.

@@ -44,11 +44,13 @@ class SentInputs:
                 "sent. Add others with -i."
             )
 
-    @without_collection()
+    def open(self, payload: Payload, make_ref: MakeRef) -> replies.Reply:
+        contents = PayloadContents(payload, self.payload)
+        return replies.Reply(read_header(payload), contents, self.originals, make_ref)
+
     def apply(self, payload: Payload, make_ref: MakeRef) -> Applied:
         """Bring a reply into the notebook. Nothing changes unless all of it can be loaded."""
-        contents = PayloadContents(payload, self.payload)
-        return replies.Reply(read_header(payload), contents, self.originals, make_ref).apply()
+        return self.open(payload, make_ref).apply()
 
 
 @without_collection()

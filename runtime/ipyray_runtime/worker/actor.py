@@ -14,6 +14,7 @@ from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
 from ipyray_runtime.worker import actor_target, calls, shell
+from ipyray_runtime.worker.actor_variables import ActorVariables
 from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture.routing import set_idle_sink
 from ipyray_runtime.worker.link import current_link
@@ -26,11 +27,10 @@ class ActorHost:
 
     def __init__(self) -> None:
         self._target: object = None
-        # Names that the actor's cells assigned or changed, which the notebook's never replace.
-        self._owned: set[str] = set()
+        self._variables = ActorVariables({}, concurrent=False)
         self._concurrency = 1
         self._name = ""
-        self._unpacking = threading.Lock()
+        self._starting_loop = threading.Lock()
 
     def run(self, assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
         yield from serve(pb.Assignment.FromString(assignment), work, attached, self._dispatch)
@@ -69,6 +69,8 @@ class ActorHost:
         if not run.assignment.keep_state:
             shell.reset_namespace()
             set_idle_sink(_log)
+            self._variables = ActorVariables(namespace, concurrent=self._concurrency > 1)
+        owned = set(self._variables.owned)
         earlier, state = dict(namespace), actor_target.state_of(self._target)
 
         def build() -> object:
@@ -77,58 +79,62 @@ class ActorHost:
 
         with run.enter_process_state(lasting=True):
             os.environ.update(run.assignment.environment)
-            loaded = run.unpack(track=True, protected=self._owned)
-            target = run.attempt(build)
+            with self._variables.bound(run, is_cell=True):
+                target = run.attempt(build)
         if run.ending.kind != pb.Ending.DONE:
             namespace.clear()
             namespace.update(earlier)
+            self._variables.owned &= owned
             return
-        self._owned |= loaded.changed_names()
         if run.assignment.keep_state:
             actor_target.restore_state(target, state)
             for name in shipping.rebind_instances(state, namespace):
                 run.ending.notes.append(f"Instances of `{name}` keep their old class.")
         self._target = target
-        run.ending.interface = actor_target.interface_of(target, self._owned)
+        run.ending.interface = actor_target.interface_of(target, self._variables.owned)
 
     def _run_cell(self, run: CellRun) -> None:
-        with run.enter_process_state(lasting=True):
-            with self._unpacking:
-                loaded = run.unpack(track=True, protected=self._owned)
-            value = run.attempt(run.run_cell)
-            self._owned |= loaded.changed_names()
-            run.collect(loaded, value)
-        run.ending.interface = actor_target.interface_of(self._target, self._owned)
+        with (
+            run.enter_process_state(lasting=True),
+            self._variables.bound(run, is_cell=True) as loaded,
+        ):
+            run.collect(loaded, run.attempt(run.run_cell))
+        run.ending.interface = actor_target.interface_of(self._target, self._variables.owned)
 
     def _answer(self, run: CellRun) -> None:
         call = run.work.call
         if call.operation == pb.Call.DESCRIBE:
-            run.ending.interface = actor_target.interface_of(self._target, self._owned)
+            run.ending.interface = actor_target.interface_of(self._target, self._variables.owned)
             return
-        with self._unpacking:
-            loaded = run.unpack(track=False, protected=self._owned)
-            args, kwargs = run.namespace.pop(CALL_ARGUMENTS)
-        value = run.attempt(functools.partial(self._operate, call, args, kwargs))
-        shell.flush_figures()
-        if call.operation == pb.Call.GET and actor_target.is_method(value):
-            run.ending.is_method = True
-        elif run.ending.kind == pb.Ending.DONE:
-            run.collect(loaded, value)
+        with self._variables.bound(run, is_cell=False) as loaded:
+            args, kwargs = loaded.call[CALL_ARGUMENTS]
+            value = run.attempt(functools.partial(self._operate, call, args, kwargs))
+            shell.flush_figures()
+            if call.operation == pb.Call.GET and actor_target.is_method(value):
+                run.ending.is_method = True
+            elif run.ending.kind == pb.Ending.DONE:
+                run.collect(loaded, value)
 
     def _operate(self, call: pb.Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         target = self._target
         if call.operation == pb.Call.SET:
             if isinstance(target, actor_target.Variables):
-                self._owned.add(call.attribute)
+                self._variables.owned.add(call.attribute)
             setattr(target, call.attribute, *args)
             return None
-        if isinstance(target, actor_target.Variables) and call.attribute not in vars(target):
-            raise AttributeError(f"the actor's cell has no variable {call.attribute!r}")
-        member = getattr(target, call.attribute)
+        member = self._member(call.attribute)
         if call.operation == pb.Call.GET:
             return member
         value = member(*args, **kwargs)
         return self._await(value) if inspect.isawaitable(value) else value
+
+    def _member(self, name: str) -> Any:
+        if not isinstance(self._target, actor_target.Variables):
+            return getattr(self._target, name)
+        variables = self._variables.shared()
+        if name not in variables:
+            raise AttributeError(f"the actor's cell has no variable {name!r}")
+        return variables[name]
 
     def _await(self, awaitable: Awaitable[object]) -> object:
         async def outcome() -> object:
@@ -146,7 +152,7 @@ class ActorHost:
             future.cancel()
 
     def _shared_loop(self) -> asyncio.AbstractEventLoop:
-        with self._unpacking:
+        with self._starting_loop:
             if not hasattr(self, "_loop"):
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, daemon=True).start()

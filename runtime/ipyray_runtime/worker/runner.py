@@ -18,6 +18,7 @@ from ipyray_runtime.process_state import AppliedState
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
+from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
 from ipyray_runtime.worker import calls, shell
@@ -42,6 +43,7 @@ class CellRun:
     namespace: dict[str, Any] = field(default_factory=shell.main_namespace)
     ending: pb.Ending = field(default_factory=pb.Ending)
     applied: AppliedState | None = None
+    _call: dict[str, Any] = field(default_factory=dict)
 
     def enter_process_state(self, *, lasting: bool) -> AppliedState:
         part = self.assignment.part
@@ -54,7 +56,9 @@ class CellRun:
         )
         return self.applied
 
-    def unpack(self, *, track: bool, protected: Container[str] = ()) -> shipping.LoadedInputs:
+    def unpack(
+        self, *, track: bool, protected: Container[str] = (), bind: Bind | None = None
+    ) -> shipping.LoadedInputs:
         attachments, part = self.attachments, self.assignment.part
         kept = {value.key: attachments.open(value.payload) for value in self.assignment.kept}
         with references.resolving(attachments.resolve):
@@ -65,7 +69,9 @@ class CellRun:
                 protected=protected,
                 track=track,
                 reducers=attachments.reducers,
+                bind=bind,
             )
+            self._call = loaded.call
             if self.work.item_name:
                 item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
                 self.namespace[self.work.item_name] = item
@@ -127,8 +133,8 @@ class CellRun:
         self.attachments.declare(self.ending)
 
     def _call_function(self) -> object:
-        function = self.namespace.pop(CALL_FUNCTION)
-        args, kwargs = self.namespace.pop(CALL_ARGUMENTS)
+        function = self._call[CALL_FUNCTION]
+        args, kwargs = self._call[CALL_ARGUMENTS]
         item = [self.namespace.pop(CALL_ITEM)] if self.work.item_name else []
         try:
             value = function(*item, *args, **kwargs)

@@ -19,7 +19,7 @@ def test_unchanged_inputs_do_not_return():
     notebook.remote("alias = net; net(torch.ones(300)), sorted(words), df.describe(); None")
     assert size(notebook.reply) < 500
     assert notebook["alias"] is notebook["net"]
-    assert notebook.loaded.changed_names() == {"alias"}
+    assert notebook.loaded.changed_in_place() == set()
 
 
 def test_a_new_column_returns_without_the_old_ones():
@@ -120,7 +120,7 @@ def test_a_warm_worker_has_no_stale_class():
 def test_an_actor_keeps_its_names_and_the_classes_of_its_instances():
     notebook = Notebook("class A:\n made = 0\n def f(self): return 1\nrate = 1; log = []")
     notebook.remote("a = A(); A.made += 1; log.append(rate)", variables=False)
-    own = notebook.loaded.changed_names()
+    own = {"a", *notebook.loaded.changed_in_place()}
     assert own == {"a", "A", "log"}
     notebook.local("A.f = lambda self: 2; rate = 5")
     options = {"fresh": False, "protected": own}
@@ -182,10 +182,10 @@ def test_a_job_can_be_pulled_in_place_or_by_a_new_kernel():
     later = {}
     job = shipping.Detached(reply, later, Ref)
     assert (job.value, later) == ("done", {})
-    assert sorted(job.bind().bound) == ["grid", "new"]
+    assert sorted(job.open().apply().bound) == ["grid", "new"]
     later["new"][1] = 7
     assert list(later["grid"][:2]) == [1, 7]
-    shipping.Detached(reply, notebook.names, Ref).bind(notebook.inputs)
+    shipping.Detached(reply, notebook.names, Ref).open(notebook.inputs).apply()
     assert list(notebook["box"][0][:2]) == [1, 0]
     assert notebook["new"].base is notebook["grid"]
 

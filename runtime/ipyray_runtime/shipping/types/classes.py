@@ -32,6 +32,8 @@ class Registry:
         self._namespace = namespace  # so that no other takes its id, by which this is found
         self.classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
         self._tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+        # Classes that have no body yet. An interrupted load leaves that to the next one.
+        self.empty: weakref.WeakSet[type] = weakref.WeakSet()
         # On a worker: each class's attributes as they last arrived, with copies of containers.
         self.received: weakref.WeakKeyDictionary[type, Namespace] = weakref.WeakKeyDictionary()
 
@@ -118,7 +120,7 @@ def _make_class(
             cls = None
     if cls is None:
         cls = _empty_class(meta, name, bases, skeleton)
-        receiver.new_classes.add(id(cls))
+        known.empty.add(cls)
     known.add(cls, token)
     return cls
 
@@ -153,9 +155,9 @@ def _without_subclass_hooks(bases: tuple[type, ...]) -> Iterator[None]:
         for ancestor in base.__mro__
         if "__init_subclass__" in vars(ancestor) and travels_by_value(ancestor)
     }
-    for ancestor in hooks:
-        type.__delattr__(ancestor, "__init_subclass__")
     try:
+        for ancestor in hooks:
+            type.__delattr__(ancestor, "__init_subclass__")
         yield
     finally:
         for ancestor, hook in hooks.items():
@@ -164,13 +166,23 @@ def _without_subclass_hooks(bases: tuple[type, ...]) -> Iterator[None]:
 
 def _fill_class(cls: Any, state: tuple[Receiver, dict[str, Any], list[type]]) -> None:
     receiver, body, virtual = state
-    if id(cls) not in receiver.new_classes and not receiver.refresh_classes:
+    known = registry(receiver.namespace)
+    if cls not in known.empty and not receiver.refresh_classes:
         return
     if receiver.refresh_classes:
-        body = _refresh(cls, body, registry(receiver.namespace).received.setdefault(cls, {}))
+        body = _refresh(cls, body, known.received.setdefault(cls, {}))
     for name, value in body.items():
         type.__setattr__(cls, name, value)
     register_subclasses(cls, virtual)
+    known.empty.discard(cls)
+
+
+def is_as_received(cls: type, namespace: Namespace) -> bool:
+    """Whether a class on a worker has just the attributes that last arrived."""
+    received, body = registry(namespace).received.get(cls, {}), body_of(cls)
+    return body.keys() == received.keys() and not any(
+        _was_changed(body[name], *entry) for name, entry in received.items()
+    )
 
 
 def _refresh(cls: type, body: Namespace, received: dict[str, tuple[Any, Any]]) -> Namespace:
