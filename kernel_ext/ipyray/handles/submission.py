@@ -134,7 +134,8 @@ class Submission:
             try:
                 results = Results(request.connection, progress, request.output, self._items)
                 if self.target.many:
-                    value = self._apply_parts(results, name if endings else "")
+                    ran = endings or progress.items == 0
+                    value: Any = self._apply_parts(results, name if ran else "")
                 else:
                     value = self._apply(results, endings[0], name) if endings else None
                 error = results.failure()
@@ -161,7 +162,8 @@ class Submission:
         return self.request.sent.open(results.open(ending.result), make_ref)
 
     def _apply(self, results: Results, ending: pb.Ending, name: str) -> Any:
-        if not ending.result.pieces:
+        if not ending.result.pieces:  # it failed, or it defined an actor
+            results.show_notes(ending.notes if ending.kind == pb.Ending.DONE else ())
             return None
         if kept := [f"`{it.name}`" for it in ending.kept if it.key in self.request.sent.kept_keys]:
             self._applying.message += f" On the cluster, {', '.join(kept)} did change."
@@ -182,10 +184,13 @@ class Submission:
         returns, variables = self.request.spec.work.returns, {}
 
         def read(index: int, ending: pb.Ending) -> Any:
+            results.show_notes(ending.notes)
+            if not ending.result.pieces:
+                return None
             reply = self._open(results, ending)
             if loaded := reply.load():
                 variables[index] = loaded
-            results.show_notes([*reply.notes, *ending.notes])
+            results.show_notes(reply.notes)
             return reply.value()
 
         values = results.each(read)
