@@ -2,18 +2,25 @@
 
 import ast
 import hashlib
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import psutil
 
 from ipyray.cells.request import Code, Request
 from ipyray.handles.actor import Actor, ActorGroup
 from ipyray.session import plain_ray
 from ipyray.sweeps.options import Options
 from ipyray_runtime import process_state, shipping
+from ipyray_runtime.log import suppress
+from ipyray_runtime.process_state import process
 from ipyray_runtime.sweeps.trial_spec import FUNCTION, SPACE
 
 _SEARCH = "__ipyray_search__"
 _SCHEDULER = "__ipyray_scheduler__"
+_LOOKUP = re.compile(r"\b(?:environ\[|environ\.get\(|getenv\()'(\w+)'")
 _TITLES = {
     SPACE: "--space",
     FUNCTION: "the function",
@@ -51,6 +58,33 @@ def identify(
         if not name.startswith("ipyray"):  # local in an editable install
             identity[f"the module `{name}`"] = _digest(source)
     return identity
+
+
+def environment(pinned: Mapping[str, str], salt: str) -> dict[str, str]:
+    """A digest of each variable that the notebook has set or deleted, or that `--env` has pinned.
+
+    What the kernel inherited does not reach the trials, and much of it is new in each kernel.
+    """
+    changes = process.ENVIRONMENT.diff(psutil.Process().environ(), dict(os.environ))
+    return {
+        name: _digest(ascii((salt, name, value)).encode())
+        for name, value in (changes | dict(pinned)).items()
+        if not process.stays(os.fsencode(name)) and name.isprintable()
+    }
+
+
+def read_by_imports(code: Code, request: Request) -> list[str]:
+    """Environment variables that local modules read on import, which is before a trial begins."""
+    names = []
+    for name, source in process_state.local_sources(request.modules, code.source).items():
+        if not name.startswith("ipyray") and (b"environ" in source or b"getenv" in source):
+            with suppress(SyntaxError, ValueError):  # Only its compiled code is left.
+                tree = ast.parse(source)
+                for node in ast.walk(tree):
+                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                        node.body = []
+                names += _LOOKUP.findall(ast.unparse(tree))
+    return names
 
 
 def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:

@@ -40,7 +40,13 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
     search = _own_search(options) if request else b""
     choices = spb.SweepRequest
     choice = choices.LATEST if options.resume else choices.NEW if options.fresh else choices.SAME
-    wanted = spb.SweepRequest(request=uuid.uuid4().hex, manifest=json.dumps(fields), choice=choice)
+    environment = identity.environment(run_options.env, salt=connection.notebook)
+    wanted = spb.SweepRequest(
+        request=uuid.uuid4().hex,
+        manifest=json.dumps(fields),
+        choice=choice,
+        environment=environment,
+    )
     plan = connection.client.call("Sweeps/Plan", wanted, spb.SweepPlan)
     source = Source.at(connection.client, plan.run)
     with contextlib.closing(output), waiting.pausing_on_interrupt(source):
@@ -56,7 +62,8 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
             waiting.halt(source, "pause")  # A job's resources cannot change.
         if request:
             request.upload()
-        arguments = {"settings": settings}
+            settings["variables_read"] = identity.read_by_imports(code, request)
+        arguments = {"settings": settings, "environment": environment}
         remote.command(
             connection.client, plan.run, "start", arguments, job.SerializeToString(), search
         )

@@ -1,9 +1,12 @@
 """One trial of a sweep."""
 
-from collections.abc import Mapping
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipyray.cells.output import CellOutput
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -96,24 +99,26 @@ class Trial:
                 self._source.run_state(changed=True)
         raise ObjectLost(f"the checkpoint of trial {self._number} has been deleted")
 
-    def get(self, name: str) -> Any:
-        """A new copy of a variable that was named with `--keep`."""
+    def get(self, name: str | Sequence[str]) -> Any:
+        """A new copy of a variable that was named with `--keep`, or a list of several.
+
+        Those of one call share what they shared in the trial, as a model and its optimizer do.
+        """
+        names = [name] if isinstance(name, str) else list(name)
         record = self._record()
-        if name in record.kept:
-            return self._source.load(record.kept[name])
-        keep = self._source.run_state().status.keep
-        if name not in keep:
-            why = f"the sweep keeps {', '.join(keep) or 'nothing'}; name it with --keep"
-        elif note := next((note for note in record.notes if name in note), ""):
-            why = note.rstrip(".")
-        elif record.state not in ("done", "pruned"):
-            why = f"its state is {self.state}"
-        else:
-            why = f"only the {retention.CONFIGS_KEPT} best trials that ran with --keep {name} do"
-        raise ObjectLost(
-            f"trial {self._number} of `{self._source.name}` does not hold `{name}`: {why}. "
-            f"{self._source.name}[{self._number}].replay() runs it again in the notebook."
-        )
+        kept = record.kept
+        for each in names:
+            if each not in kept:
+                raise self._not_kept(each, record)
+        values: dict[str, Any] = {}
+        for file in dict.fromkeys(kept[each] for each in names):
+            linked = [each for each in kept if kept[each] == file]
+            loaded = self._source.load(file)
+            values |= loaded if linked[1:] else {linked[0]: loaded}
+        if note := _note_on_links(names, list(values), record):
+            with contextlib.closing(CellOutput()) as output:
+                output.note(note)
+        return values[name] if isinstance(name, str) else [values[each] for each in names]
 
     def replay(self) -> Any:
         """Run the cell here with this trial's values, and return its last expression.
@@ -173,6 +178,22 @@ class Trial:
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"
 
+    def _not_kept(self, name: str, record: TrialRecord) -> ObjectLost:
+        mention = re.compile(rf"`{re.escape(str(name))}\b")
+        keep = self._source.run_state().status.keep
+        if name not in keep:
+            why = f"the sweep keeps {', '.join(keep) or 'nothing'}; name it with --keep"
+        elif note := next((note for note in record.notes if mention.search(note)), ""):
+            why = note.rstrip(".")
+        elif record.state not in ("done", "pruned"):
+            why = f"its state is {self.state}"
+        else:
+            why = f"only the {retention.CONFIGS_KEPT} best trials that ran with --keep {name} do"
+        return ObjectLost(
+            f"trial {self._number} of `{self._source.name}` does not hold `{name}`: {why}. "
+            f"{self._source.name}[{self._number}].replay() runs it again in the notebook."
+        )
+
     def _key(self) -> tuple[str, int]:
         return self._source.id, self._number
 
@@ -183,6 +204,23 @@ class Trial:
         if entries.is_opaque(entry) and "file" in entry:
             return self._source.load(entry["file"])
         return entries.value_of(entry)
+
+
+def _note_on_links(asked: list[str], loaded: list[str], record: TrialRecord) -> str:
+    if len(loaded) > 1 and not record.keeps_links:
+        return (
+            "An earlier release of ipyray stored these values apart, so they share no objects: an "
+            "optimizer among them does not train the model. replay() makes them anew, linked."
+        )
+    if not (others := [name for name in loaded if name not in asked]):
+        return ""
+    files = {record.kept[name] for name in others}
+    linked = [name for name in asked if record.kept[name] in files]
+    these, those = (", ".join(f"`{name}`" for name in names) for names in (linked, others))
+    return (
+        f"{these} shared objects with {those} in the trial, and copies from separate calls do "
+        f"not. To have them linked, use get({loaded!r})."
+    )
 
 
 class _Text(str):
@@ -204,8 +242,6 @@ class _Transcript(str):
         return str, (str(self),)
 
     def _ipython_display_(self) -> None:
-        from ipyray.cells.output import CellOutput
-
         cell = CellOutput()
         for output in self._outputs:
             cell.show(output)

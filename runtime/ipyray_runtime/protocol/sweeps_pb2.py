@@ -15,35 +15,43 @@ _sym_db = _symbol_database.Default()
 from ipyray_runtime.protocol import gateway_pb2 as ipyray__runtime_dot_protocol_dot_gateway__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$ipyray_runtime/protocol/sweeps.proto\x12\x06ipyray\x1a%ipyray_runtime/protocol/gateway.proto\"\x87\x01\n\x0cSweepRequest\x12\x0f\n\x07request\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12+\n\x06\x63hoice\x18\x03 \x01(\x0e\x32\x1b.ipyray.SweepRequest.Choice\"\'\n\x06\x43hoice\x12\x08\n\x04SAME\x10\x00\x12\n\n\x06LATEST\x10\x01\x12\x07\n\x03NEW\x10\x02\"\x86\x01\n\tSweepPlan\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06is_new\x18\x02 \x01(\x08\x12\x0c\n\x04live\x18\x03 \x01(\x08\x12\x0f\n\x07\x63hanged\x18\x04 \x03(\t\x12\x10\n\x08previous\x18\x05 \x01(\t\x12\x17\n\x0fprevious_failed\x18\x06 \x01(\x08\x12\x12\n\nsuperseded\x18\x07 \x03(\t\"\xba\x02\n\x0cSweepCommand\x12\x0f\n\x07request\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\'\n\x04kind\x18\x03 \x01(\x0e\x32\x19.ipyray.SweepCommand.Kind\x12\x10\n\x08settings\x18\x04 \x01(\t\x12\x1c\n\x03job\x18\x05 \x01(\x0b\x32\x0f.ipyray.JobSpec\x12\x0e\n\x06search\x18\x06 \x01(\x0c\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\r\n\x05\x63ount\x18\x08 \x01(\r\x12\x0e\n\x06\x63onfig\x18\t \x01(\t\x12\r\n\x05trial\x18\n \x01(\x03\"e\n\x04Kind\x12\x0b\n\x07RECOVER\x10\x00\x12\t\n\x05START\x10\x01\x12\n\n\x06RESUME\x10\x02\x12\t\n\x05PAUSE\x10\x03\x12\x08\n\x04STOP\x10\x04\x12\x07\n\x03\x41\x44\x44\x10\x05\x12\x0b\n\x07\x45NQUEUE\x10\x06\x12\x0e\n\nSTOP_TRIAL\x10\x07\"-\n\x0bSweepAnswer\x12\x0f\n\x07pending\x18\x01 \x01(\x08\x12\r\n\x05trial\x18\x02 \x01(\r\"\xb3\x01\n\x0bLoopMessage\x12\x11\n\x07\x61nswers\x18\x01 \x01(\tH\x00\x12\x0e\n\x04rows\x18\x02 \x01(\tH\x00\x12\x10\n\x06notice\x18\x03 \x01(\tH\x00\x12\x16\n\x0cmissing_file\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x63losed\x18\x05 \x01(\x08H\x00\x12\r\n\x05trial\x18\x06 \x01(\r\x12\x1c\n\x05\x66\x61ult\x18\x07 \x01(\x0b\x32\r.ipyray.Fault\x12\x10\n\x08reusable\x18\x08 \x01(\x08\x42\x06\n\x04what\"\'\n\nSweepQuery\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"`\n\x0bSweepStatus\x12\x0c\n\x04live\x18\x01 \x01(\x08\x12\x1c\n\x05\x66\x61ult\x18\x02 \x01(\x0b\x32\r.ipyray.Fault\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x14\n\x0cmissing_file\x18\x04 \x01(\t\"r\n\tSweepFile\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08modified\x18\x04 \x01(\x03\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x12\x0c\n\x04last\x18\x07 \x01(\x08\"N\n\nSweepFiles\x12\x10\n\x08notebook\x18\x01 \x01(\t\x12\x0c\n\x04live\x18\x02 \x01(\x08\x12 \n\x05\x66iles\x18\x03 \x03(\x0b\x32\x11.ipyray.SweepFile2\x80\x02\n\x06Sweeps\x12/\n\x04Plan\x12\x14.ipyray.SweepRequest\x1a\x11.ipyray.SweepPlan\x12\x34\n\x07\x43ommand\x12\x14.ipyray.SweepCommand\x1a\x13.ipyray.SweepAnswer\x12\x31\n\x06Status\x12\x12.ipyray.SweepQuery\x1a\x13.ipyray.SweepStatus\x12.\n\x04List\x12\x12.ipyray.SweepQuery\x1a\x12.ipyray.SweepFiles\x12,\n\x04Read\x12\x11.ipyray.SweepFile\x1a\x11.ipyray.SweepFileb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$ipyray_runtime/protocol/sweeps.proto\x12\x06ipyray\x1a%ipyray_runtime/protocol/gateway.proto\"\xf7\x01\n\x0cSweepRequest\x12\x0f\n\x07request\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12+\n\x06\x63hoice\x18\x03 \x01(\x0e\x32\x1b.ipyray.SweepRequest.Choice\x12:\n\x0b\x65nvironment\x18\x04 \x03(\x0b\x32%.ipyray.SweepRequest.EnvironmentEntry\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x06\x43hoice\x12\x08\n\x04SAME\x10\x00\x12\n\n\x06LATEST\x10\x01\x12\x07\n\x03NEW\x10\x02\"\x86\x01\n\tSweepPlan\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06is_new\x18\x02 \x01(\x08\x12\x0c\n\x04live\x18\x03 \x01(\x08\x12\x0f\n\x07\x63hanged\x18\x04 \x03(\t\x12\x10\n\x08previous\x18\x05 \x01(\t\x12\x17\n\x0fprevious_failed\x18\x06 \x01(\x08\x12\x12\n\nsuperseded\x18\x07 \x03(\t\"\xaa\x03\n\x0cSweepCommand\x12\x0f\n\x07request\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\'\n\x04kind\x18\x03 \x01(\x0e\x32\x19.ipyray.SweepCommand.Kind\x12\x10\n\x08settings\x18\x04 \x01(\t\x12\x1c\n\x03job\x18\x05 \x01(\x0b\x32\x0f.ipyray.JobSpec\x12\x0e\n\x06search\x18\x06 \x01(\x0c\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\r\n\x05\x63ount\x18\x08 \x01(\r\x12\x0e\n\x06\x63onfig\x18\t \x01(\t\x12\r\n\x05trial\x18\n \x01(\x03\x12:\n\x0b\x65nvironment\x18\x0b \x03(\x0b\x32%.ipyray.SweepCommand.EnvironmentEntry\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"e\n\x04Kind\x12\x0b\n\x07RECOVER\x10\x00\x12\t\n\x05START\x10\x01\x12\n\n\x06RESUME\x10\x02\x12\t\n\x05PAUSE\x10\x03\x12\x08\n\x04STOP\x10\x04\x12\x07\n\x03\x41\x44\x44\x10\x05\x12\x0b\n\x07\x45NQUEUE\x10\x06\x12\x0e\n\nSTOP_TRIAL\x10\x07\"-\n\x0bSweepAnswer\x12\x0f\n\x07pending\x18\x01 \x01(\x08\x12\r\n\x05trial\x18\x02 \x01(\r\"\xb3\x01\n\x0bLoopMessage\x12\x11\n\x07\x61nswers\x18\x01 \x01(\tH\x00\x12\x0e\n\x04rows\x18\x02 \x01(\tH\x00\x12\x10\n\x06notice\x18\x03 \x01(\tH\x00\x12\x16\n\x0cmissing_file\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x63losed\x18\x05 \x01(\x08H\x00\x12\r\n\x05trial\x18\x06 \x01(\r\x12\x1c\n\x05\x66\x61ult\x18\x07 \x01(\x0b\x32\r.ipyray.Fault\x12\x10\n\x08reusable\x18\x08 \x01(\x08\x42\x06\n\x04what\"\'\n\nSweepQuery\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"`\n\x0bSweepStatus\x12\x0c\n\x04live\x18\x01 \x01(\x08\x12\x1c\n\x05\x66\x61ult\x18\x02 \x01(\x0b\x32\r.ipyray.Fault\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x14\n\x0cmissing_file\x18\x04 \x01(\t\"r\n\tSweepFile\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08modified\x18\x04 \x01(\x03\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x12\x0c\n\x04last\x18\x07 \x01(\x08\"N\n\nSweepFiles\x12\x10\n\x08notebook\x18\x01 \x01(\t\x12\x0c\n\x04live\x18\x02 \x01(\x08\x12 \n\x05\x66iles\x18\x03 \x03(\x0b\x32\x11.ipyray.SweepFile2\x80\x02\n\x06Sweeps\x12/\n\x04Plan\x12\x14.ipyray.SweepRequest\x1a\x11.ipyray.SweepPlan\x12\x34\n\x07\x43ommand\x12\x14.ipyray.SweepCommand\x1a\x13.ipyray.SweepAnswer\x12\x31\n\x06Status\x12\x12.ipyray.SweepQuery\x1a\x13.ipyray.SweepStatus\x12.\n\x04List\x12\x12.ipyray.SweepQuery\x1a\x12.ipyray.SweepFiles\x12,\n\x04Read\x12\x11.ipyray.SweepFile\x1a\x11.ipyray.SweepFileb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ipyray_runtime.protocol.sweeps_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_SWEEPREQUEST_ENVIRONMENTENTRY']._options = None
+  _globals['_SWEEPREQUEST_ENVIRONMENTENTRY']._serialized_options = b'8\001'
+  _globals['_SWEEPCOMMAND_ENVIRONMENTENTRY']._options = None
+  _globals['_SWEEPCOMMAND_ENVIRONMENTENTRY']._serialized_options = b'8\001'
   _globals['_SWEEPREQUEST']._serialized_start=88
-  _globals['_SWEEPREQUEST']._serialized_end=223
-  _globals['_SWEEPREQUEST_CHOICE']._serialized_start=184
-  _globals['_SWEEPREQUEST_CHOICE']._serialized_end=223
-  _globals['_SWEEPPLAN']._serialized_start=226
-  _globals['_SWEEPPLAN']._serialized_end=360
-  _globals['_SWEEPCOMMAND']._serialized_start=363
-  _globals['_SWEEPCOMMAND']._serialized_end=677
-  _globals['_SWEEPCOMMAND_KIND']._serialized_start=576
-  _globals['_SWEEPCOMMAND_KIND']._serialized_end=677
-  _globals['_SWEEPANSWER']._serialized_start=679
-  _globals['_SWEEPANSWER']._serialized_end=724
-  _globals['_LOOPMESSAGE']._serialized_start=727
-  _globals['_LOOPMESSAGE']._serialized_end=906
-  _globals['_SWEEPQUERY']._serialized_start=908
-  _globals['_SWEEPQUERY']._serialized_end=947
-  _globals['_SWEEPSTATUS']._serialized_start=949
-  _globals['_SWEEPSTATUS']._serialized_end=1045
-  _globals['_SWEEPFILE']._serialized_start=1047
-  _globals['_SWEEPFILE']._serialized_end=1161
-  _globals['_SWEEPFILES']._serialized_start=1163
-  _globals['_SWEEPFILES']._serialized_end=1241
-  _globals['_SWEEPS']._serialized_start=1244
-  _globals['_SWEEPS']._serialized_end=1500
+  _globals['_SWEEPREQUEST']._serialized_end=335
+  _globals['_SWEEPREQUEST_ENVIRONMENTENTRY']._serialized_start=244
+  _globals['_SWEEPREQUEST_ENVIRONMENTENTRY']._serialized_end=294
+  _globals['_SWEEPREQUEST_CHOICE']._serialized_start=296
+  _globals['_SWEEPREQUEST_CHOICE']._serialized_end=335
+  _globals['_SWEEPPLAN']._serialized_start=338
+  _globals['_SWEEPPLAN']._serialized_end=472
+  _globals['_SWEEPCOMMAND']._serialized_start=475
+  _globals['_SWEEPCOMMAND']._serialized_end=901
+  _globals['_SWEEPCOMMAND_ENVIRONMENTENTRY']._serialized_start=244
+  _globals['_SWEEPCOMMAND_ENVIRONMENTENTRY']._serialized_end=294
+  _globals['_SWEEPCOMMAND_KIND']._serialized_start=800
+  _globals['_SWEEPCOMMAND_KIND']._serialized_end=901
+  _globals['_SWEEPANSWER']._serialized_start=903
+  _globals['_SWEEPANSWER']._serialized_end=948
+  _globals['_LOOPMESSAGE']._serialized_start=951
+  _globals['_LOOPMESSAGE']._serialized_end=1130
+  _globals['_SWEEPQUERY']._serialized_start=1132
+  _globals['_SWEEPQUERY']._serialized_end=1171
+  _globals['_SWEEPSTATUS']._serialized_start=1173
+  _globals['_SWEEPSTATUS']._serialized_end=1269
+  _globals['_SWEEPFILE']._serialized_start=1271
+  _globals['_SWEEPFILE']._serialized_end=1385
+  _globals['_SWEEPFILES']._serialized_start=1387
+  _globals['_SWEEPFILES']._serialized_end=1465
+  _globals['_SWEEPS']._serialized_start=1468
+  _globals['_SWEEPS']._serialized_end=1724
 # @@protoc_insertion_point(module_scope)

@@ -45,21 +45,43 @@ class SweepRequest(google.protobuf.message.Message):
     NEW: SweepRequest.Choice.ValueType  # 2
     """--fresh"""
 
+    @typing.final
+    class EnvironmentEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     REQUEST_FIELD_NUMBER: builtins.int
     MANIFEST_FIELD_NUMBER: builtins.int
     CHOICE_FIELD_NUMBER: builtins.int
+    ENVIRONMENT_FIELD_NUMBER: builtins.int
     request: builtins.str
     manifest: builtins.str
     """JSON: see sweeps/store/runs.py"""
     choice: global___SweepRequest.Choice.ValueType
+    @property
+    def environment(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """a digest of each variable that the notebook has set"""
+
     def __init__(
         self,
         *,
         request: builtins.str = ...,
         manifest: builtins.str = ...,
         choice: global___SweepRequest.Choice.ValueType = ...,
+        environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["choice", b"choice", "manifest", b"manifest", "request", b"request"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["choice", b"choice", "environment", b"environment", "manifest", b"manifest", "request", b"request"]) -> None: ...
 
 global___SweepRequest = SweepRequest
 
@@ -134,6 +156,22 @@ class SweepCommand(google.protobuf.message.Message):
     ENQUEUE: SweepCommand.Kind.ValueType  # 6
     STOP_TRIAL: SweepCommand.Kind.ValueType  # 7
 
+    @typing.final
+    class EnvironmentEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     REQUEST_FIELD_NUMBER: builtins.int
     RUN_FIELD_NUMBER: builtins.int
     KIND_FIELD_NUMBER: builtins.int
@@ -144,6 +182,7 @@ class SweepCommand(google.protobuf.message.Message):
     COUNT_FIELD_NUMBER: builtins.int
     CONFIG_FIELD_NUMBER: builtins.int
     TRIAL_FIELD_NUMBER: builtins.int
+    ENVIRONMENT_FIELD_NUMBER: builtins.int
     request: builtins.str
     run: builtins.str
     kind: global___SweepCommand.Kind.ValueType
@@ -163,6 +202,10 @@ class SweepCommand(google.protobuf.message.Message):
     def job(self) -> ipyray_runtime.protocol.gateway_pb2.JobSpec:
         """START: its large pieces have been uploaded"""
 
+    @property
+    def environment(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """START: as in SweepRequest, for the job"""
+
     def __init__(
         self,
         *,
@@ -176,9 +219,10 @@ class SweepCommand(google.protobuf.message.Message):
         count: builtins.int = ...,
         config: builtins.str = ...,
         trial: builtins.int = ...,
+        environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "count", b"count", "detail", b"detail", "job", b"job", "kind", b"kind", "request", b"request", "run", b"run", "search", b"search", "settings", b"settings", "trial", b"trial"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "count", b"count", "detail", b"detail", "environment", b"environment", "job", b"job", "kind", b"kind", "request", b"request", "run", b"run", "search", b"search", "settings", b"settings", "trial", b"trial"]) -> None: ...
 
 global___SweepCommand = SweepCommand
 

@@ -3,6 +3,7 @@
 import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +28,12 @@ def flatten(reported: Mapping[Any, Any], metric: str) -> dict[str, Any]:
 
 
 def number(value: Any) -> float | None:
-    """Python's, NumPy's or torch's scalar, or an array of one element; otherwise None."""
+    """Python's, NumPy's or torch's scalar, or an array of one element; otherwise None.
+
+    An integer that no float can hold is infinite.
+    """
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return math.inf if value > 0 else -math.inf
     if type(value) in (float, int, bool):
         plain: float = value
         return plain

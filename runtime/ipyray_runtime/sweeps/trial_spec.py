@@ -3,13 +3,15 @@
 ask     {name, domain, certain}        answered with {raw, entry} or {error}
 chose   {name, entry, domain?, raw?}   the trial's value, where the loop could not know it
 report  {metrics, checkpoint?, wait, final}   with `wait`, answered with {go}
-end     {kept?, notes?, bundles?}      what a trial leaves, or needs before it can run
+used    {read?, wrote?}                environment variables and files, by name
+end     {kept?, unkept?, notes?, pruned?, bundles?}   what it leaves, or needs before it can run
 put     no JSON, but a chunk: see store/files.py
 get     {file, offset}                 answered with bytes; none at the end
 """
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -30,6 +32,11 @@ def derived_seed(*parts: object) -> int:
 def config_seed(sweep_seed: int, config: int, draw: int | None) -> int:
     """By its place in the search, which a config given by hand does not shift."""
     return derived_seed(sweep_seed, -1 - config if draw is None else draw)
+
+
+def variables_named(source: str) -> list[str]:
+    """The words of a cell that may name environment variables, for where reads cannot be seen."""
+    return re.findall(r"\b[A-Z_][A-Z0-9_]+\b", source)
 
 
 @dataclass(slots=True)
@@ -53,6 +60,7 @@ class TrialSpec:
     score: float | None = None
     resources: dict[str, float] = field(default_factory=dict)
     bundles: list[dict[str, float]] = field(default_factory=list)
+    variables_read: list[str] = field(default_factory=list)  # which need not be told again
 
     @property
     def run_seed(self) -> int:

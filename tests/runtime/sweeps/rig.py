@@ -5,6 +5,7 @@ import io
 import json
 import random
 import traceback
+from pathlib import Path
 
 import optuna
 
@@ -15,7 +16,7 @@ from ipyray_runtime.sweeps.store import runs
 from ipyray_runtime.sweeps.store.files import Files, chunks
 from ipyray_runtime.sweeps.store.journal import JournalReader, JournalWriter
 from ipyray_runtime.sweeps.trial_spec import SPACE, TrialSpec
-from ipyray_runtime.sweeps.trials import harness
+from ipyray_runtime.sweeps.trials import harness, usage
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -83,15 +84,17 @@ class Rig:
         namespace = {"__name__": "__main__", **self.variables}
         self.scheduler.started(number, self.now)
         self.now += 1
+        used = []
         try:
             source = self.run.manifest.source
-            harness.run_trial(
-                trial_spec,
-                _Channel(self, number),
-                source,
-                namespace,
-                lambda t: _execute(t, namespace),
-            )
+            with usage.watching(trial_spec, source, str(Path.cwd()), used.append):
+                harness.run_trial(
+                    trial_spec,
+                    _Channel(self, number),
+                    source,
+                    namespace,
+                    lambda t: _execute(t, namespace),
+                )
             outcome = TrialOutcome("returned", 1.0)
         except Death:
             outcome = TrialOutcome("died", 1.0, "WorkerDied", f"trial {number} was killed")
@@ -99,6 +102,8 @@ class Rig:
             outcome = TrialOutcome(
                 "raised", 1.0, type(error).__name__, str(error), traceback.format_exc()
             )
+        for news in used:
+            self.scheduler.used(number, news)
         self.scheduler.ended(number, outcome, self.now)
 
     @property

@@ -108,7 +108,9 @@ class LoopDriver(abc.ABC, Generic[Recorder]):
         recorder, trials = self._recorder, self._writer.run_state.trials
         match command.kind:
             case command.START:
-                recorder.configure(json.loads(command.settings))
+                settings = json.loads(command.settings)
+                recorder.note_variables(settings.pop("variables_read", []))
+                recorder.configure(settings)
                 recorder.resume()
             case command.RESUME:
                 recorder.resume()

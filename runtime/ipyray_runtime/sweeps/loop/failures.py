@@ -17,6 +17,9 @@ FIRST_CONFIGS = 5
 _NO_METRIC = "no metric"
 _LONGEST = 20_000
 _INCIDENTAL = re.compile(r"\btmp\w{8}\b|\bmade by trial \d+|\bdied at [\d:]+")
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|\binf\b|\bnan\b)"
+# A shape or an array counts as one number, whatever its length.
+_NUMBERS = re.compile(rf"{_NUMBER}(?:,?\s+{_NUMBER})*,?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -57,7 +60,8 @@ def described(outcome: TrialOutcome) -> dict[str, str]:
     error = ": ".join(filter(None, [outcome.error_class, outcome.message]))[:_LONGEST]
     # Our own messages name the trial, its process and the time; temporary folders are random.
     cause = without_addresses(error) if outcome.kind == "raised" else outcome.error_class
-    cause = _INCIDENTAL.sub("", cause)[:1000]
+    # A message often quotes the numbers that its trial drew.
+    cause = "".join(_NUMBERS.sub("#", _INCIDENTAL.sub("", cause)).split())[:1000]
     traceback = _COLOUR.sub("", outcome.traceback)[-_LONGEST:]
     return {"error": error, "traceback": traceback, "cause": cause}
 

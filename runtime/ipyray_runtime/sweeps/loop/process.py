@@ -14,7 +14,7 @@ import optuna
 from ipyray_runtime import log, registry
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.client.presence import Presence, hello
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.errors import IpyrayError, SweepFailed
 from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.protocol.faults import to_fault
 from ipyray_runtime.sweeps.loop import trial_driver
@@ -41,20 +41,21 @@ def main(cluster_folder: str, descriptor: str) -> None:
             continue  # a late event of the last run
         fault = None
         try:
-            _drive(Path(cluster.home), pipe, command)
+            _drive(cluster, pipe, command)
         except IpyrayError as error:
             pipe.send_answers(error)
             fault = to_fault(error)
         pipe.send(spb.LoopMessage(closed=True, fault=fault, reusable=pipe.reusable))
 
 
-def _drive(home: Path, pipe: GatewayPipe, command: spb.SweepCommand) -> None:
+def _drive(cluster: registry.ClusterRecord, pipe: GatewayPipe, command: spb.SweepCommand) -> None:
     """Open a run, and take commands and events until it no longer runs."""
     try:
-        run = runs.find(home, command.run)
+        run = runs.find(Path(cluster.home), command.run)
         with contextlib.closing(JournalWriter(run)) as writer:
             if command.job.HasField("work"):
                 inputs.save(pipe.client, run, command.job, command.search)
+                writer.note("sweep", {"environment": dict(command.environment)})
             elif command.job.ListFields():
                 inputs.amend(run, command.job)
             if run.manifest.engine == "tuner":
@@ -68,6 +69,13 @@ def _drive(home: Path, pipe: GatewayPipe, command: spb.SweepCommand) -> None:
             f"sweep `{command.run.rpartition('-')[0]}` is paused, because its results cannot be "
             f"written to the disk that holds {registry.home()}: {error.strerror}. What was shown "
             "is safe. Make room, then run the cell again or call resume()."
+        ) from None
+    except Exception as error:
+        log.logger.exception("the loop of %s failed", command.run)
+        raise SweepFailed(
+            f"sweep `{command.run.rpartition('-')[0]}` is paused, because ipyray's own code that "
+            f"steers it failed with {type(error).__name__}: {error}\nWhat was shown is safe. The "
+            f"traceback is in {cluster.record_dir / 'sweeps.log'}."
         ) from None
 
 

@@ -58,6 +58,12 @@ class RunRecorder(abc.ABC):
         self._note("sweep", {"detail": detail, "fault": fault})
         return True
 
+    def note_variables(self, read: list[str]) -> None:
+        """Environment variables that the run's code has read."""
+        known = self.run_state.status.variables_read
+        if (every := sorted({*known, *read})) != known:
+            self._note("sweep", {"variables_read": every})
+
     def _set(self, trial: TrialRecord, **fields: Any) -> None:
         self._note("trial", trial.number, fields)
 

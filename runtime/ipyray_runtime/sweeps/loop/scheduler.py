@@ -9,6 +9,7 @@ from ipyray_runtime.errors import IpyrayError, Unschedulable
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.sweeps.loop import failures
 from ipyray_runtime.sweeps.loop.failures import TrialOutcome
+from ipyray_runtime.sweeps.loop.notices import Notices
 from ipyray_runtime.sweeps.loop.recorder import RunRecorder
 from ipyray_runtime.sweeps.loop.search import Search, is_judged_at
 from ipyray_runtime.sweeps.loop.suggester import ParamSuggester
@@ -33,6 +34,7 @@ class SweepScheduler(RunRecorder):
     def __init__(self, writer: JournalWriter, search: Search) -> None:
         super().__init__(writer, search)
         self.suggester = ParamSuggester(writer, search)
+        self.notices = Notices()
         self.slots = 1  # how many trials the cluster can run at once
         self.launched: set[int] = set()  # and not yet ended
         self.typical_seconds: float | None = None
@@ -116,14 +118,16 @@ class SweepScheduler(RunRecorder):
             saved = Saved(file=file, reports=trial.reports, values=len(trial.values))
             self._set(trial, checkpoint=saved)
         if len(trial.values) > scores and self._is_pruned(trial, final=report["final"]):
-            # The trial that reported ends by itself, on hearing the answer.
-            self._set(trial, fate="pruned")
+            self._prune(trial)
             self._deadlines[number] = now + GRACE_SECONDS
-            for sibling in self.run_state.trials_of(number // self.run_state.size):
-                if sibling.state == "done":
-                    self._set(sibling, state="pruned")
-                self._end_as(sibling, "pruned")
         return trial.fate is None
+
+    def used(self, number: int, usage: dict[str, list[str]]) -> None:
+        self.note_variables(usage.get("read", []))
+        trial = self.run_state.trials[number]
+        for file in usage.get("wrote", []):
+            if notice := self.notices.wrote(number, file):
+                self._set(trial, notes=[*trial.notes, notice])
 
     def ending(self, number: int, fields: dict[str, Any]) -> None:
         """A trial's last message: what it kept, or the bundles without which it cannot run."""
@@ -134,8 +138,16 @@ class SweepScheduler(RunRecorder):
             self.suggester.bundles[number] = fields.pop("bundles")
             self._to_rerun.add(number)
         trial = self.run_state.trials[number]
+        trusted = not (trial.fate or number in self._to_rerun)
+        if fields.pop("pruned", False) and trusted:
+            self._prune(trial)
+        for name, why in fields.pop("unkept", {}).items():
+            self.notices.not_kept(number, name, why)
+        if "notes" in fields:
+            fields["notes"] = list(dict.fromkeys([*trial.notes, *fields["notes"]]))
         if "kept" in fields:
             self.to_discard.extend(trial.kept.values())
+            fields["keeps_links"] = True
         self._set(trial, **fields)
 
     def ended(self, number: int, outcome: TrialOutcome, now: float) -> None:
@@ -212,6 +224,14 @@ class SweepScheduler(RunRecorder):
             return False
         mean = statistics.fmean(values) if all(map(math.isfinite, values)) else math.nan
         return self.search.judge(config, step, mean, may_prune=not final)
+
+    def _prune(self, trial: TrialRecord) -> None:
+        """The trial ends by itself, and the config's other seeds are ended."""
+        self._set(trial, fate="pruned")
+        for sibling in self.run_state.trials_of(trial.number // self.run_state.size):
+            if sibling.state == "done":
+                self._set(sibling, state="pruned")
+            self._end_as(sibling, "pruned")
 
     def _end_as(self, trial: TrialRecord, fate: TrialState) -> None:
         if trial.finished or trial.fate:

@@ -1,8 +1,9 @@
 """Optuna's part in a run: it samples, prunes and keeps the study. One Optuna trial is a config."""
 
+import contextlib
 import datetime
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import optuna
@@ -27,6 +28,18 @@ _DENSE_STEPS = 512
 def is_judged_at(step: int) -> bool:
     """Every step at first, then 256 steps in each doubling."""
     return step % (1 << (step // _DENSE_STEPS).bit_length()) == 0
+
+
+class SearchError(Exception):
+    """The sampler or the pruner has failed, with the exception that is this one's cause."""
+
+
+@contextlib.contextmanager
+def _in_sampler_or_pruner() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SearchError from error
 
 
 class _Backend(BaseJournalBackend):
@@ -66,7 +79,8 @@ class Search:
             seed = derived_seed(manifest.seed, len(writer.run_state.configs))
             sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
         elif sampler and writer.run_state.configs:
-            sampler.reseed_rng()  # A seeded one would draw its first configs over again.
+            with _in_sampler_or_pruner():
+                sampler.reseed_rng()  # A seeded one would draw its first configs over again.
         self._storage = _Storage(_Backend(writer))
         self.study = optuna.create_study(
             storage=self._storage,
@@ -94,7 +108,8 @@ class Search:
         """Open a config with the raw values `given`, and draw the rest of `wanted`."""
         if not self._random:
             self._storage.create_new_trial(0)
-            self._open[config] = optuna.Trial(self.study, config)
+            with _in_sampler_or_pruner():
+                self._open[config] = optuna.Trial(self.study, config)
             for name, domain in wanted.items():
                 self.value(config, name, domain, given.get(name))
             return
@@ -122,11 +137,8 @@ class Search:
             raw = given
         elif self._random:
             raw = self._draw_at_random(config, name, domain)
-        elif config in self._open and param not in trial.params:
-            raw = distribution.to_internal_repr(_suggest(self._open[config], param, distribution))
         else:
-            drawn = self.study.sampler.sample_independent(self.study, trial, param, distribution)
-            raw = distribution.to_internal_repr(drawn)
+            raw = self._sample(trial, param, distribution)
         raw = _recorded(domain, raw)
         if not trial.state.is_finished():
             self._storage.set_trial_param(config, param, raw, distribution)
@@ -143,7 +155,8 @@ class Search:
             return False
         self._storage.hides_failed = True
         try:
-            return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
+            with _in_sampler_or_pruner():
+                return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
         finally:
             self._storage.hides_failed = False
 
@@ -158,15 +171,25 @@ class Search:
             values = [value] if ending and math.isfinite(value) else None
             self._storage.set_trial_state_values(config, ending or TrialState.FAIL, values)
             return
-        try:
-            self.study.tell(config, value if state == "done" else None, ending or TrialState.FAIL)
-        except RuntimeError as error:
-            if "Study.stop" not in str(error):
-                raise
-            self.exhausted = True  # That is how a grid or brute-force sampler says so.
+        score = value if state == "done" else None
+        with _in_sampler_or_pruner():
+            try:
+                self.study.tell(config, score, ending or TrialState.FAIL)
+            except RuntimeError as error:
+                if "Study.stop" not in str(error):
+                    raise
+                self.exhausted = True  # That is how a grid or brute-force sampler says so.
 
     def frozen(self, config: int) -> FrozenTrial:
         return self._storage.get_trial(config)
+
+    @_in_sampler_or_pruner()
+    def _sample(self, trial: FrozenTrial, param: str, distribution: BaseDistribution) -> float:
+        if trial.number in self._open and param not in trial.params:
+            drawn = _suggest(self._open[trial.number], param, distribution)
+        else:
+            drawn = self.study.sampler.sample_independent(self.study, trial, param, distribution)
+        return distribution.to_internal_repr(drawn)
 
     def _draw_at_random(self, config: int, name: str, domain: Domain) -> float:
         """A function of the seed, the config's place and the name, whatever ran before."""

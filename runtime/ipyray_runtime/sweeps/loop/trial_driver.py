@@ -13,7 +13,7 @@ from ipyray_runtime.sweeps.loop.driver import LoopDriver
 from ipyray_runtime.sweeps.loop.failures import TrialOutcome, outcome_of
 from ipyray_runtime.sweeps.loop.pipe import GatewayPipe
 from ipyray_runtime.sweeps.loop.scheduler import SweepScheduler
-from ipyray_runtime.sweeps.loop.search import Search
+from ipyray_runtime.sweeps.loop.search import Search, SearchError
 from ipyray_runtime.sweeps.loop.trial_job import TrialJob
 from ipyray_runtime.sweeps.store import inputs, transcripts
 from ipyray_runtime.sweeps.store.journal import JournalWriter
@@ -24,9 +24,8 @@ _RECOUNT_SECONDS = 2.0
 def drive(writer: JournalWriter, pipe: GatewayPipe, command: spb.SweepCommand) -> None:
     try:
         _TrialDriver(writer, pipe, command.job).run(command)
-    except (IpyrayError, OSError):
-        raise
-    except Exception as error:
+    except SearchError as failure:
+        error = failure.__cause__ or failure
         logger.exception("the sampler or pruner of %s failed", command.run)
         pipe.note_error(type(error).__name__, str(error))
         stack = traceback.extract_tb(error.__traceback__)
@@ -113,6 +112,11 @@ class _TrialDriver(LoopDriver[SweepScheduler]):
                 if "bundles" in body:
                     self._recount_at = 0.0
                 scheduler.ending(number, body)
+            case "used":
+                scheduler.used(number, body)
+        while scheduler.notices.unsent:
+            notice = scheduler.notices.unsent.pop(0)  # A file's name need not be valid text.
+            self._pipe.send(spb.LoopMessage(notice=notice.encode(errors="replace").decode()))
 
     def _job_ended(self, error: IpyrayError | None) -> None:
         self._recorder.halt("paused", str(error or "its job was cancelled"), error)

@@ -4,6 +4,8 @@ import math
 import time
 from typing import Any, NoReturn
 
+from optuna import TrialPruned
+
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.sweeps.loop import failures
@@ -12,6 +14,7 @@ from ipyray_runtime.sweeps.loop.recorder import RunRecorder
 from ipyray_runtime.sweeps.loop.search import Search, is_judged_at
 from ipyray_runtime.sweeps.store.journal import JournalWriter
 from ipyray_runtime.sweeps.store.run_state import UNFINISHED, Saved, SweepState, TrialRecord
+from ipyray_runtime.sweeps.trial_spec import variables_named
 
 
 class TunerRecorder(RunRecorder):
@@ -25,6 +28,8 @@ class TunerRecorder(RunRecorder):
 
     def configure(self, settings: dict[str, Any]) -> None:
         self._note("sweep", {key: settings[key] for key in {"owner", "placement"} & {*settings}})
+        # Tune's trials run in processes of its own, where nothing watches what they read.
+        self.note_variables(variables_named(self.run_state.manifest.source))
 
     def add(self, count: int) -> None:
         self._refuse(
@@ -99,7 +104,9 @@ class TunerRecorder(RunRecorder):
             return
         if news.get("config", trial.config) != trial.config:
             self._set(trial, config=news["config"])
-        if failure:
+        if failure and failure.error_class == TrialPruned.__name__:
+            news = news | {"state": "pruned"}
+        elif failure:
             self._set(trial, **failures.described(failure))
         if news.get("state", trial.state) != trial.state:
             self._move(trial, news["state"], now)

@@ -50,7 +50,9 @@ class TrialRecord:
     cause: str = ""  # equal for trials that failed in the same way
     notes: list[str] = field(default_factory=list)
     checkpoint: Saved | None = None
+    # The file of each variable. A file that several have holds a dict of their linked values.
     kept: dict[str, str] = field(default_factory=dict)
+    keeps_links: bool = False  # Release 0.1.0 stored each value apart.
     reports: int = 0
     values: list[float] = field(default_factory=list)  # of the sweep's metric
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest of each
@@ -112,6 +114,9 @@ class Status:
     importance: dict[str, float] = field(default_factory=dict)
     owner: dict[str, Any] = field(default_factory=dict)
     forgiven: bool = False  # resumed by hand after its first trials had failed
+    # Digests of the variables that the notebook had set for the job; None if that is unknown.
+    environment: dict[str, str] | None = None
+    variables_read: list[str] = field(default_factory=list)  # by any trial, set or not
 
 
 class RunState:
@@ -185,6 +190,7 @@ class RunState:
             config_seed=config_seed(manifest.seed, config, self.configs[config].draw),
             seed=seed if manifest.seeds else None,
             stop=manifest.stop,
+            variables_read=self.status.variables_read,
         )
 
     def badness(self, score: float) -> float:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -37,7 +38,10 @@ def run_trial(
                     trial.store(file, namespace[name])
             if SPACE in namespace:
                 namespace["config"] = space.resolve(namespace.pop(SPACE), trial.choices)
-            value = execute(tree)
+            try:
+                value = execute(tree)
+            except getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ()):
+                trial.prune()
             _conclude(trial, value)
         trial.keep()
     return value

@@ -13,7 +13,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import NotSerializable, ObjectLost
@@ -25,6 +25,7 @@ from ipyray_runtime.sweeps.store import payload_files
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
 from ipyray_runtime.sweeps.trials.channel import LoopChannel
 from ipyray_runtime.sweeps.trials.choices import Choices
+from ipyray_runtime.sweeps.trials.shared_objects import linked_groups
 
 # A trial that need not hear a verdict still waits this often, so it cannot outrun the loop.
 _REPORTS_AHEAD = 200
@@ -52,6 +53,8 @@ class RunningTrial:
         self.returned: dict[str, Any] = {}  # what the cell's last dict holds of --keep
         self._loop = loop
         self._ended = False
+        self._pruned = False
+        self._stopped_by = ""  # what made a report its last, before the cell's end
         self._reporting = threading.RLock()
         self._cleanup = contextlib.ExitStack()
         self._checkpoint_file = spec.checkpoint
@@ -67,19 +70,26 @@ class RunningTrial:
             flat = metrics.flatten(reported, spec.metric)
             self.reports += 1
             self.score = flat.get(spec.metric, self.score)
-            final = final or self._has_reached_stop(flat)
+            if not final and self._has_reached_stop(flat):
+                self._stopped_by = "done=True" if flat.get("done") is True else "--stop"
+                final = True
             judged = spec.pruning and spec.metric in flat and not final
             wait = judged or checkpoint is not None or self.reports % _REPORTS_AHEAD == 0
             message = {"metrics": flat, "wait": wait, "final": final}
             if checkpoint is not None:
                 message["checkpoint"] = self._send_checkpoint(checkpoint)
             if wait:
-                final = not self._loop.ask("report", message)["go"] or final
+                self._pruned = not self._loop.ask("report", message)["go"]
             else:
                 self._loop.tell("report", message)
-            if final:
+            if final or self._pruned:
                 self._ended = True
                 raise EndTrial
+
+    def prune(self) -> NoReturn:
+        """The trial's own code has decided so."""
+        self._ended = self._pruned = self._end_message["pruned"] = True
+        raise EndTrial
 
     @property
     def loaded_checkpoint(self) -> Any:
@@ -121,14 +131,10 @@ class RunningTrial:
             self._ended = True
             raise EndTrial
 
-    def store(self, file: str, value: Any, label: str = "") -> bool:
-        try:
-            payload = shipping.dumps(value, self.namespace, label=label or "config")
-        except NotSerializable as error:
-            self._end_message.setdefault("notes", []).append(str(error))
-            return False
-        self._loop.put(file, functools.partial(payload_files.write, payload))
-        return True
+    def store(self, file: str, value: Any) -> bool:
+        if why := self._send_value(file, value, "config"):
+            self._end_message.setdefault("notes", []).append(why)
+        return not why
 
     def keep(self) -> None:
         spec, score = self.spec, self.score
@@ -137,14 +143,18 @@ class RunningTrial:
         worse = operator.gt if spec.mode == "min" else operator.lt
         if spec.bar is not None and worse(score, spec.bar):
             return
-        values = self.namespace | self.returned
+        assigned = self.namespace | self.returned
+        values = {name: assigned[name] for name in spec.keep if name in assigned}
         for name in spec.keep:
-            file = f"kept-{spec.number}-{secrets.token_hex(4)}"
             if name not in values:
-                note = f"`{name}` had not been assigned when the trial ended."
-                self._end_message.setdefault("notes", []).append(note)
-            elif self.store(file, values[name], name):
-                self._end_message.setdefault("kept", {})[name] = file
+                self._not_kept([name], self._why_unassigned(name), expected=self._pruned)
+        for names in linked_groups(values, self.namespace):
+            file = f"kept-{spec.number}-{secrets.token_hex(4)}"
+            value = {name: values[name] for name in names} if names[1:] else values[names[0]]
+            if why := self._send_value(file, value, ", ".join(names)):
+                self._not_kept(names, why)
+            else:
+                self._end_message.setdefault("kept", {}).update(dict.fromkeys(names, file))
 
     def close(self) -> None:
         self._ended = True
@@ -157,6 +167,30 @@ class RunningTrial:
         """A folder that goes with this attempt."""
         folder = tempfile.TemporaryDirectory(dir=scratch_directory("trials"))
         return self._cleanup.enter_context(folder)
+
+    def _send_value(self, file: str, value: Any, label: str) -> str:
+        """Returns why it cannot be stored, if so."""
+        try:
+            payload = shipping.dumps(value, self.namespace, label=label)
+        except NotSerializable as error:
+            return str(error)
+        self._loop.put(file, functools.partial(payload_files.write, payload))
+        return ""
+
+    def _not_kept(self, names: list[str], why: str, *, expected: bool = False) -> None:
+        self._end_message.setdefault("notes", []).append(why)
+        if not expected:
+            self._end_message.setdefault("unkept", {}).update(dict.fromkeys(names, why))
+
+    def _why_unassigned(self, name: str) -> str:
+        why = f"`{name}` had not been assigned when the trial"
+        if self._pruned or not self._stopped_by:
+            return f"{why} {'was pruned' if self._pruned else 'ended'}."
+        return (
+            f"{why} ended, because {self._stopped_by} ends a trial inside tune.report() and the "
+            f"rest of the cell does not run. Assign `{name}` before that report, or let the cell "
+            "end by itself."
+        )
 
     def _has_reached_stop(self, flat: dict[str, Any]) -> bool:
         known = {"training_iteration": self.reports} | flat

@@ -1,10 +1,13 @@
 """A worker's way into a trial. It also trains the RLlib config that a cell may end in."""
 
 import ast
+import json
 
 from ipyray_runtime.engine import private_rllib, private_tune_session, rllib
-from ipyray_runtime.process_state import registrations
+from ipyray_runtime.process_state import registrations, sees_notebook_disk
+from ipyray_runtime.process_state.process import working_directory
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
+from ipyray_runtime.sweeps.trials import usage
 from ipyray_runtime.sweeps.trials.channel import WorkerLoopChannel
 from ipyray_runtime.sweeps.trials.harness import run_trial
 from ipyray_runtime.worker.context import RunContext
@@ -26,5 +29,11 @@ def run(context: RunContext) -> None:
             train(trial, value, private_rllib.env_creators(notebooks))
         return value
 
+    def tell_usage(news: dict[str, list[str]]) -> None:
+        context.send("used", json.dumps(news).encode())  # also of a trial that is interrupted
+
     private_rllib.forget_registrations()
-    run_trial(trial_spec, WorkerLoopChannel(context), context.source, context.namespace, execute)
+    loop = WorkerLoopChannel(context)
+    shared = working_directory() if sees_notebook_disk() else ""
+    with usage.watching(trial_spec, context.source, shared, tell_usage):
+        run_trial(trial_spec, loop, context.source, context.namespace, execute)

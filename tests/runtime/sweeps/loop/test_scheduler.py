@@ -141,7 +141,7 @@ def test_the_sweep_goes_on_once_the_slow_first_trial_succeeds(rig):
 
 
 def test_unlike_or_later_failures_do_not(rig):
-    assert rig(f"{NUMBER}raise KeyError(n)", samples=7).finish().states == ["failed"] * 7
+    assert rig(f"{NUMBER}raise KeyError('abcdefg'[n])", samples=7).finish().states == ["failed"] * 7
     later = rig(f"{NUMBER}1 / (n == 4)", samples=12, slots=3).finish()
     assert (later.run_state.status.state, later.states.count("failed")) == ("done", 11)
 
