@@ -13,7 +13,7 @@ from ipyray.sweeps.trial import Trial
 from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps import commands
-from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.search_space import entries, nested
 from ipyray_runtime.sweeps.store import tables
 from ipyray_runtime.sweeps.store.run_state import SweepState
 from ipyray_runtime.sweeps.store.runs import SweepRun
@@ -189,22 +189,34 @@ class Sweep:
         run_state = self._source.run_state()
         known = {*run_state.manifest.names, *run_state.dimensions}
         constants = run_state.manifest.constants
+        trials = list(run_state.trials)
         found: dict[str, entries.Entry] = {}
 
         def visit(name: str, value: Any) -> None:
-            nested = any(other.startswith(f"{name}/") for other in (*known, *constants))
-            nested &= name not in run_state.dimensions
-            if nested and isinstance(value, Mapping | list | tuple):
+            has_parts = any(other.startswith(f"{name}/") for other in (*known, *constants))
+            is_whole = name in run_state.dimensions or any(name in t.config for t in trials)
+            if has_parts and not is_whole and isinstance(value, Mapping | list | tuple):
                 for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
                     visit(f"{name}/{key}", child)
             elif name not in constants:
-                found[name] = entries.entry_of(value)
+                found.update(self._as_drawn(name, value) or {name: entries.entry_of(value)})
             elif not entries.same(constants[name], entries.entry_of(value)):
                 raise IpyrayError(f"`{name}` is a constant of sweep `{self.name}`, not a dimension")
 
         for name, value in config.items():
             visit(str(name), value)
         return found
+
+    def _as_drawn(self, name: str, value: Any) -> dict[str, entries.Entry]:
+        """The choice, and the values of the ranges inside it, from which a trial got `value`."""
+        wanted, text = entries.entry_of(value), entries.without_addresses(repr(value))
+        for record in list(self._source.run_state().trials):
+            config = record.config
+            if isinstance(entry := config.get(name), dict) and entry.get("drawn", ()) == wanted:
+                had = nested.value(config, name, Trial(self, record.number)._value)
+                if entries.without_addresses(repr(had)) == text:
+                    return {n: e for n, e in config.items() if f"{n}/".startswith(f"{name}/")}
+        return {}
 
 
 def _reopen(folder: str) -> Sweep:

@@ -2,7 +2,8 @@
 
 An entry is None, a bool, a number or a string as it is; `{"literal": "(64, 64)"}` for containers
 of those; or `{"label": "ReLU"}` for any other object, to which a trial adds the "file" that
-holds the object and its "index" among the choices.
+holds the object and its "index" among the choices. A choice that has ranges inside also gets
+"drawn": the entry of what it became.
 """
 
 import ast

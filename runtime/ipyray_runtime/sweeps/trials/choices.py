@@ -32,6 +32,7 @@ class Choices:
         self._raw: dict[tuple[str, str], float | None] = {}
         self._names: dict[str, list[str]] = {}  # the signatures that were seen under each
         self._values: dict[str, Any] = {}
+        self._entries: dict[str, entries.Entry] = {}
 
     def at_site(self, position: int, written: Any) -> Any:
         """What a range in the cell gives. A loop that comes by again gets the same value."""
@@ -44,13 +45,14 @@ class Choices:
             self._visits[position] += 1
         if domain.function:
             if name not in self._values:
-                self.derive(name, lambda: space.call(domain, self._values))
+                space.draw(name, domain, self, self._values, certain=site.certain)
             return self._values[name]
         seen = self._names.setdefault(name, [])
         if domain.signature not in seen:
             seen.append(domain.signature)
         turn = seen.index(domain.signature)
-        return self.choose(f"{name}/{turn}" if turn else name, domain, certain=site.certain)
+        name = f"{name}/{turn}" if turn else name
+        return space.draw(name, domain, self, self._values, certain=site.certain)
 
     def choose(self, name: str, domain: Domain, *, certain: bool) -> Any:
         key = (name, domain.signature)
@@ -69,6 +71,7 @@ class Choices:
         value = self._given(name, known) if raw is None or as_given else domain.decode(raw)
         self._raw[key], self._values[name] = None if as_given else raw, value
         entry = known if raw is None else self._entry(name, value, int(raw))
+        self._entries[name] = entry
         if "raw" in message or entry != known:
             self._loop.tell("chose", message | {"entry": entry})
         return value
@@ -83,6 +86,14 @@ class Choices:
         entry = self._entry(name, value, -1 - self._spec.number)
         self._loop.tell("chose", {"name": name, "entry": entry})
         return value
+
+    def settle(self, name: str, value: Any) -> None:
+        """Record what a choice became once the ranges inside it were drawn."""
+        self._values[name] = value
+        entry = self._entries[name]
+        if "drawn" not in entry or entry["drawn"] != entries.entry_of(value):
+            self._entries[name] = entry | {"drawn": entries.entry_of(value)}
+            self._loop.tell("chose", {"name": name, "entry": self._entries[name]})
 
     def _drawn(self, name: str, domain: Domain, certain: bool) -> tuple[float, entries.Entry]:
         signature, raw, entry = self._spec.offers.get(name, ("", 0.0, None))
