@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ipyray_runtime.sweeps.search_space import entries
-from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.sweeps.search_space import entries, nested
+from ipyray_runtime.sweeps.store import importance, tables
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 
 # The 97.5% points of Student's t, by degrees of freedom from 1.
@@ -61,6 +61,11 @@ def configs(run_state: RunState) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(ranking, name="config", dtype=int))
 
 
+def shares(run_state: RunState, live: bool) -> "pd.Series[float]":
+    found = importance.of_run(run_state, live)
+    return pd.Series(found, name="importance", dtype=float).rename_axis("dimension")
+
+
 def margin(scores: list[float]) -> float:
     """Half the width of the 95% interval of the mean. NaN for a single score."""
     freedom = len(scores) - 1
@@ -71,10 +76,11 @@ def margin(scores: list[float]) -> float:
 
 
 def _dimensions(records: list[TrialRecord], taken: set[str]) -> dict[str, list[Any]]:
-    names = dict.fromkeys(name for record in records for name in record.config)
+    drawn = [nested.drawn_entries(record.config) for record in records]
+    names = dict.fromkeys(name for config in drawn for name in config)
     return {
         f"config/{name}" if name in taken else name: [
-            entries.value_of(record.config.get(name)) for record in records
+            entries.value_of(config.get(name)) for config in drawn
         ]
         for name in names
     }

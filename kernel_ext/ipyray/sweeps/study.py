@@ -1,19 +1,23 @@
 """A run as Optuna's own `Study`, for reading."""
 
+import math
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
 import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.trial import TrialState
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.sweeps.store import journal
+from ipyray_runtime.sweeps.store import journal, seeds
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
 
 class _ReadOnly(BaseJournalBackend):
     def __init__(self, run: SweepRun) -> None:
         self._run = run
+        self._reader = journal.JournalReader(run)
         self._offset = 0
         self._count = 0
 
@@ -24,7 +28,16 @@ class _ReadOnly(BaseJournalBackend):
             self._offset += len(line)
             self._count += 1
             if self._count > log_number_from:
-                yield journal.parse(self._run, line)
+                yield self._at_one_step(journal.parse(self._run, line))
+
+    def _at_one_step(self, log: dict[str, Any]) -> dict[str, Any]:
+        """A pruned config's value is the mean of its seeds at the last step that all reached."""
+        if log.get("state") != TrialState.PRUNED or not self._run.manifest.seeds:
+            return log
+        trials = self._reader.catch_up().trials_of(log.get("trial_id", -1))
+        scores = seeds.at_common_step([trial.values for trial in trials])
+        finite = scores and all(map(math.isfinite, scores))
+        return log | {"values": [statistics.fmean(scores)]} if finite else log
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         raise IpyrayError(

@@ -72,11 +72,21 @@ def cut_off(saved: SavedSweep, why: str) -> SavedSweep:
 
 
 def _means(trials: Sequence[TrialRow]) -> dict[int, float]:
-    scores: dict[int, list[float]] = {}
+    groups: dict[int, list[TrialRow]] = {}
     for trial in trials:
-        if trial["state"] == "done" and isinstance(trial["score"], int | float):
-            scores.setdefault(trial["group"], []).append(trial["score"])
-    return {group: statistics.fmean(values) for group, values in scores.items()}
+        groups.setdefault(trial["group"], []).append(trial)
+    scores = {group: _comparable_scores(seeds) for group, seeds in groups.items()}
+    return {group: statistics.fmean(values) for group, values in scores.items() if values}
+
+
+def _comparable_scores(seeds: Sequence[TrialRow]) -> list[float]:
+    """Of the seeds that are done; of a pruned config, those at the last step that all reached."""
+    scores = [trial["score"] for trial in seeds if trial["state"] == "done"]
+    reported = [dict(trial["curve"]) for trial in seeds if trial["curve"]]
+    if reported and any(trial["state"] == "pruned" for trial in seeds):
+        common = set(reported[0]).intersection(*reported)
+        scores = [curve[max(common)] for curve in reported] if common else []
+    return [score for score in scores if isinstance(score, int | float)]
 
 
 def _best(sweep: SweepRow, ranked: Sequence[TrialRow]) -> str:

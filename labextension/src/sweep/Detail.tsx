@@ -31,6 +31,7 @@ export function Detail({ sweep, entry, onClose, onOpenTrial }: Props) {
       <div class="ir-bar">
         <b>{entry.name}</b>
         <State state={entry.state} />
+        {entry.step !== null && <span class="ir-dim">mean at step {entry.step}</span>}
         <span class="ir-gap" />
         <Close label="Close details" onClick={onClose} />
       </div>

@@ -20,6 +20,11 @@ const LAYOUT: Layout = {
   margins: [0, 0, 0, 0],
 };
 
+/** A choice is one place on its axis, whatever was drawn inside it. */
+function chosen({ config, trials }: Entry, name: string) {
+  return own(trials[0]?.choices ?? {}, name) ?? own(config, name);
+}
+
 /** One line for each trial, through its settings to its score. */
 export function Parallel(shown: Shown) {
   const { sweep, entries, selected } = shown;
@@ -36,7 +41,7 @@ export function Parallel(shown: Shown) {
     const scoreScale = wantsLog(drawn.map(({ score }) => score as number)) ? "log" : "linear";
     const dimensions = sweep.dimensions
       .filter((dimension) => weightiest.includes(dimension))
-      .map(({ name, scale }) => ({ name, scale, read: ({ config }: Entry) => own(config, name) }));
+      .map(({ name, scale }) => ({ name, scale, read: (entry: Entry) => chosen(entry, name) }));
     const axes = [
       ...dimensions,
       { name: sweep.metric, scale: scoreScale, read: (entry: Entry) => entry.score } as const,

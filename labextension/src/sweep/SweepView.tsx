@@ -28,7 +28,11 @@ export function SweepView({ sweep, trials, steerable }: Props) {
   const grouped = sweep.seeds > 1 && level === "By config";
 
   const ranked = useMemo(
-    () => rank(grouped ? configEntries(trials, sweep.seeds) : trials.map(trialEntry), sweep),
+    () =>
+      rank(
+        grouped ? configEntries(trials, sweep.seeds, sweep.metric) : trials.map(trialEntry),
+        sweep,
+      ),
     [trials, sweep, grouped],
   );
   const filter = useMemo(() => {

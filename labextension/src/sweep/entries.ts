@@ -9,6 +9,8 @@ export interface Entry extends Pick<TrialRow, Summed> {
   name: string;
   /** Half the width of the 95% interval of a mean score. */
   margin: number | null;
+  /** The step at which seeds that have not all got to the end are compared. */
+  step: number | null;
   trials: readonly TrialRow[];
 }
 
@@ -50,31 +52,41 @@ export function memoize<Key extends object, Value>(compute: (key: Key) => Value)
 
 export const trialEntry = memoize((trial: TrialRow): Entry => {
   const [key, name] = [`t${trial.number}`, `trial ${trial.number}`];
-  return { ...trial, key, name, margin: null, trials: [trial] };
+  return { ...trial, key, name, margin: null, step: null, trials: [trial] };
 });
 
 type Seeds = [TrialRow, ...TrialRow[]];
 const groups = new WeakMap<TrialRow, Entry>();
 
-export function configEntries(trials: readonly TrialRow[], seeds: number): Entry[] {
+export function configEntries(
+  trials: readonly TrialRow[],
+  seeds: number,
+  metric?: string,
+): Entry[] {
   const members = Map.groupBy(trials, ({ group }) => group) as Map<number, Seeds>;
   return [...members.values()].map((group) => {
     const known = groups.get(group[0]);
     if (known && group.every((trial, index) => known.trials[index] === trial)) return known;
-    const entry = configEntry(group, seeds);
+    const entry = configEntry(group, seeds, metric);
     groups.set(group[0], entry);
     return entry;
   });
 }
 
-function configEntry(trials: Seeds, seeds: number): Entry {
+function configEntry(trials: Seeds, seeds: number, metric?: string): Entry {
   const [{ group, config }] = trials;
   const done = trials.filter(({ state }) => state === "done");
   // Seeds that are part of the way there count only until one has finished.
-  const counted = done.length ? done : trials;
+  const whole = done.length > 0 && !trials.some(({ state }) => state === "pruned");
+  const step = whole ? null : commonStep(trials);
+  const scores = (whole ? done : trials)
+    .map(({ score, curve }) => (step === null ? score : new Map(curve).get(step)))
+    .filter((score) => typeof score === "number");
+  // Of the other metrics a row has only the last values, so seeds that went further are left out.
+  const level = trials.filter(({ curve }) => step === null || curve.at(-1)?.[0] === step);
+  const counted = whole ? done : level;
   const numbers = (read: (trial: TrialRow) => unknown) =>
     counted.map(read).filter((value) => typeof value === "number");
-  const scores = numbers(({ score }) => score);
   const names = new Set(counted.flatMap(({ metrics }) => Object.keys(metrics)));
   const means = [...names].map((name) => {
     const values = numbers(({ metrics }) => own(metrics, name));
@@ -90,11 +102,22 @@ function configEntry(trials: Seeds, seeds: number): Entry {
     score: scores.length ? mean(scores) : null,
     margin: scores.length > 1 ? margin(scores) : null,
     config,
-    metrics: Object.fromEntries(means),
+    step,
+    metrics: {
+      ...Object.fromEntries(means),
+      ...(metric && scores.length ? { [metric]: mean(scores) } : {}),
+    },
     reports: Math.max(...trials.map(({ reports }) => reports)),
     seconds: trials.reduce((sum, { seconds }) => sum + seconds, 0),
     trials,
   };
+}
+
+/** The last step that is in the curve of every seed that has reported. */
+function commonStep(trials: Seeds): number | null {
+  const each = trials.map(({ curve }) => new Map(curve)).filter(({ size }) => size);
+  const steps = [...(each[0]?.keys() ?? [])];
+  return steps.findLast((step) => each.every((curve) => curve.has(step))) ?? null;
 }
 
 function mean(values: number[]): number {

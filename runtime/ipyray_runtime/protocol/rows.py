@@ -4,7 +4,7 @@ Times are seconds since the epoch and sizes are bytes. JSON has no NaN or infini
 so a metric that is not finite is the string "nan", "inf" or "-inf".
 """
 
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 Row = dict[str, Any]
 
@@ -203,12 +203,14 @@ class TrialRow(TypedDict):
     """Table "trials/<sweep id>", by trial number. Seeds of one config share a `group`.
 
     `curve` holds at most 100 (step, metric) points; a config value that JSON lacks is its repr.
+    For a choice with ranges inside, `config` has what they drew and `choices` the one as written.
     """
 
     number: int
     group: int
     state: TrialState
     config: dict[str, str | float | bool | None]
+    choices: NotRequired[dict[str, str | float | bool | None]]
     score: Metric | None
     metrics: dict[str, Metric]
     curve: list[tuple[float, Metric]]

@@ -117,3 +117,21 @@ test("sound trials rank above the others, and by score with the unscored last", 
     assert.equal(new Set(ranked).size, entries.length);
   });
 });
+
+test("the seeds of a pruned config are compared at the last step that all reached", () => {
+  const seeds = [[5], [5.01, 1, -3], [5.02, 2], []].map((values, n) =>
+    trial(n, {
+      group: 0,
+      state: "pruned",
+      score: values.at(-1) ?? null,
+      curve: values.map((value, index) => [index + 1, value]),
+      metrics: values.length ? { loss: values.at(-1) ?? 0, epoch: values.length } : {},
+    }),
+  );
+  const [entry] = configEntries(seeds, 4, "loss");
+  assert.deepEqual(
+    [entry?.score, entry?.margin].map((figure) => Number(figure).toFixed(3)),
+    ["5.010", "0.025"],
+  );
+  assert.deepEqual([entry?.step, entry?.metrics], [1, { loss: entry?.score, epoch: 1 }]);
+});

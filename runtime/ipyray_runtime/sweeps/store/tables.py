@@ -1,5 +1,6 @@
 """What is known of a run, as the rows that views draw."""
 
+import bisect
 import math
 import time
 from typing import Any, cast
@@ -7,14 +8,15 @@ from typing import Any, cast
 from ipyray_runtime.protocol import rows
 from ipyray_runtime.protocol.actions import TrialDetail
 from ipyray_runtime.sweeps.rllib_results import HEALTHY, RESTARTS
-from ipyray_runtime.sweeps.search_space import entries
-from ipyray_runtime.sweeps.store import transcripts
+from ipyray_runtime.sweeps.search_space import entries, nested
+from ipyray_runtime.sweeps.store import importance, seeds, transcripts
 from ipyray_runtime.sweeps.store.run_state import RunState, SweepState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
 _CURVE_POINTS = 100
 _COLUMNS = 5
 _METRICS = 40
+_FIRST_TRIALS = 100
 
 
 def sweep_state(run_state: RunState, live: bool) -> SweepState:
@@ -63,7 +65,7 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
         "seeds": run_state.size,
         "started": manifest.created,
         "seconds_left": seconds_left,
-        "importance": status.importance,
+        "importance": importance.of_run(run_state, live),
         "owner": cast(rows.Owner, owner | status.owner),
     }
 
@@ -72,12 +74,17 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
     count = len(trial.values)
     points = min(count, _CURVE_POINTS)
     steps = [1 + i * (count - 1) // max(1, points - 1) for i in range(points)]
+    siblings = run_state.trials_of(trial.number // run_state.size)
+    # Views take the mean of seeds at this step, so thinning must not drop it.
+    if 0 < (common := seeds.common_step([t.values for t in siblings])) < count:
+        steps[min(bisect.bisect_left(steps, common), points - 2)] = common
+    config = nested.drawn_entries(trial.config)
     names = trial.metrics if len(trial.metrics) <= _METRICS else columns(run_state)
-    return {
+    row: rows.TrialRow = {
         "number": trial.number,
         "group": trial.number // run_state.size,
         "state": trial_state(trial, live),
-        "config": {name: _finite(entries.shown(entry)) for name, entry in trial.config.items()},
+        "config": {name: _finite(entries.shown(entry)) for name, entry in config.items()},
         "score": _finite(trial.score),
         "metrics": {
             name: _finite(value)
@@ -90,6 +97,9 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         "seconds": seconds_of(trial, run_state, live),
         "error": trial.error.partition("\n")[0][:300],
     }
+    if choices := {n: entries.shown(e) for n, e in trial.config.items() if e is not config[n]}:
+        row["choices"] = choices
+    return row
 
 
 def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
@@ -99,7 +109,7 @@ def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
 
 def _dimensions(run_state: RunState) -> list[rows.Dimension]:
     # `sample_from` has no range, so its values are known only from the trials.
-    derived = {n: e for trial in run_state.trials[:5] for n, e in trial.config.items()}
+    derived = {n: e for trial in run_state.trials[:_FIRST_TRIALS] for n, e in trial.config.items()}
     found: list[rows.Dimension] = []
     for name in {**run_state.dimensions, **derived}:
         known = run_state.dimensions.get(name)
