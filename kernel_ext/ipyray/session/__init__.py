@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
     from ipyray.session.connection import Connection
 
+# How long after an interrupt Jupyter's request to shut down may take to arrive.
+_SHUTDOWN_SECONDS = 0.5
+
 
 class Session:
     def __init__(self) -> None:
@@ -61,6 +64,17 @@ class Session:
         """The identity to which its names belong. It needs no live cluster."""
         joined = self.joined()
         return joined.notebook if joined else self.identity
+
+    def is_shutting_down(self) -> bool:
+        """Waits a moment to see. To restart or end a kernel, Jupyter first interrupts it."""
+        shell = self.shell
+        if shell is None or not hasattr(shell, "kernel"):
+            return False
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        # ipykernel sets this on its control thread, so also while a cell runs.
+        while not shell.exit_now and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return bool(shell.exit_now)
 
     def joined(self, cluster_id: str = "") -> "Connection | None":
         """The connection as it is, which may be to a lost cluster."""

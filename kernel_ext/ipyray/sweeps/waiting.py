@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
+from ipyray import session
 from ipyray.cells import raised
 from ipyray.cells.output import CellOutput
 from ipyray.sweeps import remote
@@ -45,9 +46,9 @@ def halt(source: Source, how: Literal["pause", "stop"], detail: str = "") -> Non
     """Pause or stop it, and wait until its trials have ended."""
     client = remote.client()
     remote.command(client, source.id, how, {"detail": detail})
-    deadline = time.monotonic() + _HALT_SECONDS
+    deadline = client.clock() + _HALT_SECONDS
     while remote.status(client, source.id, _POLL_SECONDS).live:
-        if time.monotonic() > deadline:
+        if client.clock() > deadline:
             raise RemoteTimeout(
                 f"sweep `{source.name}` has been told to {how}, but a trial has been cleaning up "
                 f"for {_HALT_SECONDS:.0f} s. It is ended within a minute."
@@ -62,10 +63,20 @@ def pausing_on_interrupt(source: Source) -> Iterator[None]:
     except KeyboardInterrupt:
         # A second interrupt leaves at once; the pause goes on without this kernel.
         with suppress(IpyrayError, KeyboardInterrupt):
-            halt(source, "pause")
-            if source.run_state().status.state == "paused":
-                print(f"Paused. Running the cell again, or {source.name}.resume(), goes on.")
+            _pause_unless_shutting_down(source)
         raise KeyboardInterrupt from None
+
+
+def _pause_unless_shutting_down(source: Source) -> None:
+    try:
+        if session.current().is_shutting_down():
+            return
+    except KeyboardInterrupt:
+        remote.command(remote.client(), source.id, "pause", {})
+        raise
+    halt(source, "pause")
+    if source.run_state().status.state == "paused":
+        print(f"Paused. Running the cell again, or {source.name}.resume(), goes on.")
 
 
 def _while_running(
