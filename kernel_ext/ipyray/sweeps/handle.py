@@ -82,6 +82,16 @@ class Sweep:
         return frames.configs(self._source.run_state())
 
     @property
+    def importance(self) -> "pd.Series[float]":
+        """Each dimension's share of the score's variance, greatest first, as the view shows it.
+
+        The rest of 1 is unexplained. It is empty until 8 configs have scores that differ.
+        """
+        from ipyray.sweeps import frames
+
+        return frames.shares(self._source.run_state(), self._source.live)
+
+    @property
     def study(self) -> "optuna.Study":
         """Optuna's view of the run, for its plots and analyses. One trial there is a config."""
         from ipyray.sweeps.study import study_of

@@ -14,7 +14,7 @@ from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
-from ipyray_runtime.sweeps.search_space import entries, space
+from ipyray_runtime.sweeps.search_space import entries, nested
 from ipyray_runtime.sweeps.store import retention, tables, transcripts
 from ipyray_runtime.sweeps.store.run_state import TrialRecord
 from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
@@ -46,10 +46,8 @@ class Trial:
         chosen = self._record().config
         if (self._source.run.files / HIDDEN_FILES[SPACE]).exists():
             template = self._source.load(HIDDEN_FILES[SPACE])
-            whole = space.substitute(template, lambda name, _: self._value(chosen.get(name)))
-            inside = set(space.names(template))
-            return dict(whole) | {n: self._value(e) for n, e in chosen.items() if n not in inside}
-        return {name: self._value(entry) for name, entry in chosen.items()}
+            return nested.whole(template, chosen, self._value)
+        return nested.whole({}, chosen, self._value)
 
     @property
     def seed(self) -> int | None:
@@ -174,7 +172,7 @@ class Trial:
         record = self._record()
         metric = self._source.run_state().manifest.metric
         facts: dict[str, object] = {metric: record.score} if record.values else {}
-        facts |= {name: entries.shown(entry) for name, entry in record.config.items()}
+        facts |= {n: entries.shown(e) for n, e in nested.drawn_entries(record.config).items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"
 

@@ -28,7 +28,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, script, *sys.argv[1:]])
     for name, text in variables.items():
         os.environ[name] = os.path.expandvars(text)
-    # Through bash, as Ray does: `python` may be a whole command, and the watcher is a function.
+    # Through bash, as Ray does: `python` may be a whole command, and `exec` is our function.
     os.execvp("bash", ["bash", "-c", f"exec {python} {shlex.join(worker)}"])
 
 

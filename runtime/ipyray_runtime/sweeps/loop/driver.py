@@ -69,8 +69,7 @@ class LoopDriver(abc.ABC, Generic[Recorder]):
         self._job = None
 
     def _commit(self, idle: bool) -> None:
-        search, estimate = self._recorder.search, self._importance
-        if search and (importance := estimate.final(search) if idle else estimate.poll(search)):
+        if importance := self._importance.final() if idle else self._importance.poll():
             self._writer.note("sweep", {"importance": importance})
         self._writer.commit()
         if self._job:

@@ -20,7 +20,7 @@ class Importance:
         # A resumed run may hold an older version's measure, which is replaced at once.
         self._next = time.monotonic() + (0 if run_state.ended else _PAUSE_SECONDS)
 
-    def poll(self, _search: object = None) -> dict[str, float] | None:
+    def poll(self) -> dict[str, float] | None:
         """A new estimate, if one is ready."""
         if self._job and self._job.done():
             job, self._job = self._job, None
@@ -31,7 +31,7 @@ class Importance:
             self._begin()
         return None
 
-    def final(self, _search: object = None) -> dict[str, float] | None:
+    def final(self) -> dict[str, float] | None:
         self._begin()
         job, self._job = self._job, None
         return job.result() if job else None

@@ -180,9 +180,6 @@ class Search:
                     raise
                 self.exhausted = True  # That is how a grid or brute-force sampler says so.
 
-    def frozen(self, config: int) -> FrozenTrial:
-        return self._storage.get_trial(config)
-
     @_in_sampler_or_pruner()
     def _sample(self, trial: FrozenTrial, param: str, distribution: BaseDistribution) -> float:
         if trial.number in self._open and param not in trial.params:

@@ -18,6 +18,7 @@ from typing import Any, Literal, TypedDict
 from ipyray_runtime.protocol.rows import TrialState
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.search_space.entries import Entry
+from ipyray_runtime.sweeps.store import seeds
 from ipyray_runtime.sweeps.store.runs import Manifest
 from ipyray_runtime.sweeps.trial_spec import TrialSpec, config_seed
 
@@ -201,7 +202,10 @@ class RunState:
         return [config for _, config in self._ranked[:most]]
 
     def mean(self, config: int) -> float:
-        scores = [t.score for t in self.trials_of(config) if t.score is not None]
+        trials = self.trials_of(config)
+        scores = [t.score for t in trials if t.score is not None]
+        if any(t.state == "pruned" for t in trials):
+            scores = seeds.at_common_step([t.values for t in trials])
         finite = scores and all(map(math.isfinite, scores))
         return statistics.fmean(scores) if finite else math.nan
 

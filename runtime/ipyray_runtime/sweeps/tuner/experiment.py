@@ -75,7 +75,7 @@ def _in_rays_ranges(node: Any) -> Any:
 
 def _rays(domain: Domain) -> Any:
     if domain.function:
-        return tune_trials.domain("sample_from", [lambda config: space.call(domain, config)])
+        return tune_trials.domain("sample_from", [lambda c: _in_rays_ranges(space.call(domain, c))])
     if domain.listed:
         return tune_trials.domain("choice", [_in_rays_ranges(list(domain.choices))])
     return tune_trials.domain(*domain.as_call())

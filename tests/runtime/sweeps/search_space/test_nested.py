@@ -90,3 +90,14 @@ def test_a_choice_without_ranges_is_the_object_itself(rig):
     circle.append(circle)
     _, seen = run(rig, "seen.append(tune.choice([circle]))\n1", variables={"circle": circle})
     assert seen[0] is circle
+
+
+@pytest.mark.long
+def test_ray_tune_draws_our_ranges_that_sample_from_returns():
+    from ray.tune.search.variant_generator import generate_variants
+
+    from ipyray_runtime.sweeps.tuner.experiment import _in_rays_ranges
+
+    space = {"widths": tune.sample_from(lambda: [tune.randint(8, 9)] * 2)}
+    [(_, config)] = generate_variants(_in_rays_ranges(space))
+    assert config == {"widths": [8, 8]}

@@ -67,7 +67,7 @@ tune.report(loss=below, size_used=size, top_used=top)
         assert ("drop" in config) == (config["kind"] == "net") == (config["size"] >= 10)
         assert (config["size"], config["below"]) == (trial.metrics["size_used"], trial.score)
         assert config["below"] < config["top"] == trial.metrics["top_used"]
-        assert swept.search.frozen(trial.number).params["below"] == config["below"]
+        assert swept.search.study.trials[trial.number].params["below"] == config["below"]
 
 
 @pytest.mark.parametrize("slots", [1, 4])

@@ -95,7 +95,7 @@ tune.report(loss=float('nan'))
     row = tables.trial_row(swept.run_state.trials[0], swept.run_state, live=False)
     json.dumps([row, tables.sweep_row(swept.run_state, live=False)], allow_nan=False)
     assert (len(row["curve"]), row["curve"][0], row["curve"][-1]) == (100, (1, 0), (3001, "nan"))
-    assert len(swept.search.frozen(0).intermediate_values) < 1300
+    assert len(swept.search.study.trials[0].intermediate_values) < 1300
 
 
 def test_a_long_transcript_keeps_its_start_and_end(rig, monkeypatch):

@@ -37,3 +37,7 @@ def test_the_static_view_ranks_by_it(rig):
     rows = [tables.trial_row(trial, run_state, live=False) for trial in run_state.trials]
     ranked = static_sweep.rank(tables.sweep_row(run_state, live=False), rows)
     assert [row["number"] for row in ranked] == [0, 1, 2, 3]
+
+
+def test_so_has_the_loop(rig):
+    assert pruned(rig, (1, 9)).run_state.mean(0) == pytest.approx(-0.995)
