@@ -20,6 +20,15 @@ def identity() -> pb.Started:
     return pb.Started(node=context.get_node_id(), worker=context.get_worker_id(), pid=os.getpid())
 
 
+def process_has_ended(pid: int) -> bool:
+    import psutil  # a node may have only Ray's copy, which importing Ray puts on the path
+
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
+
+
 def fetch(stored: Any) -> Any:
     """The value behind an ObjectRef. A call between workers passes the value itself."""
     if not isinstance(stored, ray.ObjectRef):

@@ -122,6 +122,9 @@ class Engine(Protocol):
     ) -> tuple[bool, dict[str, str]]:
         """Whether a worker there sees the file `marker`, and its libraries' versions."""
 
+    async def process_has_ended(self, node: str, pid: int) -> bool:
+        """Asks a task on that node. Ray misses a death while a forked child holds its sockets."""
+
     async def create_actor(
         self, name: str, placement: Placement, concurrency: int
     ) -> ActorHandle: ...

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from ipyray_runtime.engine import tasks
+from ipyray_runtime.engine import inside, tasks
 from ipyray_runtime.engine.driver import Driver
 from ipyray_runtime.engine.failures import failure_of
 from ipyray_runtime.engine.interface import (
@@ -116,6 +116,8 @@ class _Actor:
         await self._driver.call(ray.kill, self._handle)
 
 
+_process_has_ended = ray.remote(max_retries=0)(inside.process_has_ended)
+
 # Which of the two functions Ray has exported, by whether it is the single-use one.
 _exported: set[bool] = set()
 
@@ -161,6 +163,10 @@ class RayEngine(Driver):
             lambda: ray.get(function.remote(marker), timeout=timeout), timeout=timeout + 5
         )
         return described
+
+    async def process_has_ended(self, node: str, pid: int) -> bool:
+        function = _process_has_ended.options(**_options(Placement((), "{}", node)))
+        return bool(await self.call(lambda: ray.get(function.remote(pid), timeout=30), timeout=35))
 
     async def reserve(self, bundles: Sequence[Demand]) -> _PlacementGroup:
         return _PlacementGroup(self, await self.call(ray.util.placement_group, list(bundles)))

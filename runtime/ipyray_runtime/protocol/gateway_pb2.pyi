@@ -1343,10 +1343,15 @@ class FromWorker(google.protobuf.message.Message):
     UNWINDING_FIELD_NUMBER: builtins.int
     INTERRUPT_ON_FIELD_NUMBER: builtins.int
     EXPLAIN_DEATH_OF_FIELD_NUMBER: builtins.int
+    LINK_FIELD_NUMBER: builtins.int
+    EXECUTING_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    RECEIVED_FIELD_NUMBER: builtins.int
+    WANTS_RECEIPT_FIELD_NUMBER: builtins.int
     run: builtins.str
     """empty for an actor's output between runs"""
     secret: builtins.str
-    """in the first message only"""
+    """in a connection's first message only"""
     actor: builtins.str
     """likewise: the replica that this process is"""
     unwinding: builtins.bool
@@ -1355,6 +1360,14 @@ class FromWorker(google.protobuf.message.Message):
     """About a call that this worker made through Ray, whose id is `run`: the replica it went to."""
     explain_death_of: builtins.str
     """answered with a Message"""
+    link: builtins.str
+    """beside `secret`: the same in each connection of one link"""
+    executing: builtins.bool
+    """a harness has got as far as the user's code"""
+    number: builtins.int
+    """See link_state.py. Greetings, heartbeats and receipts have no number."""
+    received: builtins.int
+    wants_receipt: builtins.bool
     @property
     def event(self) -> global___Event: ...
     def __init__(
@@ -1367,9 +1380,14 @@ class FromWorker(google.protobuf.message.Message):
         unwinding: builtins.bool = ...,
         interrupt_on: builtins.str = ...,
         explain_death_of: builtins.str = ...,
+        link: builtins.str = ...,
+        executing: builtins.bool = ...,
+        number: builtins.int = ...,
+        received: builtins.int = ...,
+        wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "run", b"run", "secret", b"secret", "unwinding", b"unwinding"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___FromWorker = FromWorker
 
@@ -1380,8 +1398,15 @@ class ToWorker(google.protobuf.message.Message):
     RUN_FIELD_NUMBER: builtins.int
     INTERRUPT_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    RECEIVED_FIELD_NUMBER: builtins.int
+    WANTS_RECEIPT_FIELD_NUMBER: builtins.int
     run: builtins.str
     interrupt: builtins.bool
+    number: builtins.int
+    """As in FromWorker."""
+    received: builtins.int
+    wants_receipt: builtins.bool
     @property
     def message(self) -> global___Message: ...
     def __init__(
@@ -1390,8 +1415,11 @@ class ToWorker(google.protobuf.message.Message):
         run: builtins.str = ...,
         interrupt: builtins.bool = ...,
         message: global___Message | None = ...,
+        number: builtins.int = ...,
+        received: builtins.int = ...,
+        wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["interrupt", b"interrupt", "message", b"message", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___ToWorker = ToWorker

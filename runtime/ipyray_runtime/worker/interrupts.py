@@ -15,7 +15,8 @@ _on_main: "Interruptible | None" = None
 class Interruptible:
     """One run on its thread. `request` comes from the link's thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_running: Callable[[], None]) -> None:
+        self._before_running = before_running
         self._thread = threading.get_ident()
         self._lock = threading.Lock()
         self._armed = False
@@ -46,6 +47,7 @@ class Interruptible:
                 _raise_in(self._thread, KeyboardInterrupt)
 
     def run(self, users_code: Callable[[], Result]) -> Result:
+        self._before_running()
         try:
             with self._lock:
                 if self.requested:

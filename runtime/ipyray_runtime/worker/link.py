@@ -4,17 +4,23 @@ import collections
 import contextlib
 import os
 import queue
+import select
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 
-from ipyray_runtime.log import suppress
-from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import ignored, suppress
+from ipyray_runtime.protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
-from ipyray_runtime.protocol.framing import frame, receive
+from ipyray_runtime.protocol.framing import receive
+from ipyray_runtime.protocol.link_state import RECONNECT_BEATS, LinkState
 from ipyray_runtime.worker.interrupts import Interruptible, uninterrupted
+
+_POLL_SECONDS = 0.05
 
 
 class RunChannel:
@@ -23,56 +29,96 @@ class RunChannel:
     def __init__(self, link: "GatewayLink", run: str) -> None:
         self._link = link
         self._run = run
-        self.interrupts = Interruptible()
+        self._start = 0  # the number of its `started`, if the gateway must have that first
+        self._dropped_output = False
+        self.interrupts = Interruptible(self._wait_until_start_is_known)
         self.inbox: queue.SimpleQueue[pb.Message] = queue.SimpleQueue()
 
     def send(self, event: pb.Event) -> None:
-        self._link.send(pb.FromWorker(run=self._run, event=event))
+        link, kind = self._link, event.WhichOneof("what")
+        message = pb.FromWorker(run=self._run, event=event)
+        message.wants_receipt = kind in ("started", "ending") and link.needs_receipts
+        number = link.send(message)
+        if message.wants_receipt and kind == "started":
+            self._start = number
+        elif message.wants_receipt:
+            link.wait_for_receipt(number)  # Ray may end this process with its task
+        elif not number and link.open and not self._dropped_output:
+            self._dropped_output = True
+            self.send(pb.Event(notice="Some output was dropped: the worker's link was down."))
 
     def emit(self, output: pb.Output) -> None:
         self.send(pb.Event(output=output))
 
+    def announce_executing(self) -> None:
+        self._link.send(pb.FromWorker(run=self._run, executing=True))
+
     def announce_unwinding(self) -> None:
         self._link.send(pb.FromWorker(run=self._run, unwinding=True))
 
+    def _wait_until_start_is_known(self) -> None:
+        """So the gateway is right when it says that a run has not begun."""
+        if not self._link.wait_for_receipt(self._start):
+            raise IpyrayError(f"it did not run: its worker could not reach {self._link.address}")
+
 
 class GatewayLink:
-    """The socket to the gateway, which all runs of this process share."""
+    """The link that all runs of this process share. It reconnects for as long as it is open."""
 
     def __init__(self, address: str, secret: str, replica: str) -> None:
         self.address = address
         self.open = True
-        if address.startswith("unix:"):
-            self._socket = socket.socket(socket.AF_UNIX)
-            self._socket.connect(address.removeprefix("unix:"))
-        else:
-            host, _, port = address.rpartition(":")
-            self._socket = socket.create_connection((host, int(port)), 3 * SILENCE_SECONDS)
-            self._socket.settimeout(None)
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._sending = threading.RLock()
-        self._state = threading.Lock()
+        self._is_actor = bool(replica)
+        greeting = pb.FromWorker(secret=secret, actor=replica, link=uuid.uuid4().hex)
+        self._greeting = greeting.SerializeToString()
+        self._state = LinkState(pb.FromWorker)
+        # Reentrant, since a finalizer may print. Only `_writing` is held while a socket blocks.
+        self._writing, self._lock = threading.RLock(), threading.RLock()
+        self._heard: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._channels: dict[str, RunChannel] = {}
         self._cancelled: collections.deque[str] = collections.deque(maxlen=1000)
-        self.send(pb.FromWorker(secret=secret, actor=replica))
+        self._connect(3 * SILENCE_SECONDS)
         threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
+        threading.Thread(target=self._beat, name="ipyray-heartbeat", daemon=True).start()
 
-    def send(self, message: pb.FromWorker) -> None:
-        """Dropped if the gateway has gone: an actor lives on without it."""
+    @property
+    def needs_receipts(self) -> bool:
+        """A linked actor needs none: it outlives its calls, and itself says which had not begun."""
+        return not (self._is_actor and self._state.confirmed)
+
+    def send(self, message: pb.FromWorker) -> int:
+        """Returns its number, or 0 if it was dropped: an actor lives on without its gateway."""
+        number = 0
 
         def write() -> None:
-            with self._sending, suppress(OSError):
-                self._socket.sendall(data)
+            nonlocal number
+            with self._writing:
+                with self._lock:
+                    number = self._state.add(message)
+                self._flush()
 
+        # The other kinds come a few to a run.
+        while self.open and self._state.full:
+            kind = message.event.WhichOneof("what")
+            if kind not in ("output", "message"):
+                break
+            if kind == "output" and self._state.lost:
+                return 0
+            time.sleep(_POLL_SECONDS)
         if self.open:
-            data = frame(message.SerializeToString())
             uninterrupted(write)
+        return number
+
+    def wait_for_receipt(self, number: int) -> bool:
+        while self._state.confirmed < number and self.open and not self._state.lost:
+            self._heard.get()
+        return self._state.confirmed >= number
 
     @contextlib.contextmanager
     def channel(self, run: str) -> Iterator[RunChannel | None]:
         """None if the run was cancelled before it got here."""
         channel = RunChannel(self, run)
-        with self._state:
+        with self._lock:
             cancelled = run in self._cancelled
             self._channels[run] = channel
         try:
@@ -88,21 +134,101 @@ class GatewayLink:
             return channel.inbox.get(timeout=timeout).body
         return b""
 
+    def close(self) -> None:
+        self.open = False
+        self._disconnect()
+        self._wake()
+
     def leave_to_parent(self) -> None:
         """In a forked child, which must not hold the link open after the worker's death."""
         self.open = False
         if (descriptor := self._socket.detach()) >= 0:
             os.close(descriptor)
 
+    def _connect(self, timeout: float) -> None:
+        with contextlib.ExitStack() as on_failure:
+            if self.address.startswith("unix:"):
+                connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+                connection.connect(self.address.removeprefix("unix:"))
+            else:
+                host, _, port = self.address.rpartition(":")
+                connection = socket.create_connection((host, int(port)), timeout)
+                on_failure.enter_context(connection)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.settimeout(None)
+            connection.sendall(self._state.heartbeat(self._greeting))
+            on_failure.pop_all()
+        with self._writing, self._lock:
+            self._socket = connection
+            self._state.restart()
+
+    def _disconnect(self) -> None:
+        """Ends a read or a write that blocks."""
+        if self._socket.fileno() >= 0:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _flush(self) -> None:
+        with self._writing:
+            with self._lock:
+                data = self._state.outgoing()
+            if data:
+                with suppress(OSError):  # the listener meets it too, and reconnects
+                    self._socket.sendall(data)
+
     def _listen(self) -> None:
-        with suppress(OSError, EOFError):
-            while True:
-                self._take(pb.ToWorker.FromString(receive(self._socket)))
-        self.open = False
-        self._socket.close()
+        while self.open:
+            with suppress(OSError, EOFError):
+                while self.open:
+                    self._hear(pb.ToWorker.FromString(receive(self._socket)))
+            self._disconnect()
+            with self._writing, self._lock:
+                pause = _POLL_SECONDS if self._state.answered else HEARTBEAT_SECONDS
+                self._state.restart()
+                self._socket.close()
+            self._reconnect(pause)
+
+    def _reconnect(self, pause: float) -> None:
+        time.sleep(pause)
+        while self.open:
+            try:
+                self._connect(RECONNECT_BEATS * HEARTBEAT_SECONDS)
+                return
+            except OSError:
+                if not self._state.lost:
+                    ignored()
+            time.sleep(HEARTBEAT_SECONDS)
+
+    def _beat(self) -> None:
+        """It never waits for the socket, since it is what ends the others' waits."""
+        while self.open:
+            time.sleep(HEARTBEAT_SECONDS)
+            with self._lock:
+                silent = self._state.beat()
+            if silent:
+                self._disconnect()
+            elif self._writing.acquire(blocking=False):
+                with suppress(OSError):
+                    if self._state.answered and _is_writable(self._socket):
+                        self._socket.sendall(self._state.heartbeat())
+                self._writing.release()
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._heard.empty():
+            self._heard.put(None)
+
+    def _hear(self, message: pb.ToWorker) -> None:
+        with self._lock:
+            new, due = self._state.accept(message), self._state.due
+        if new and message.run:
+            self._take(message)
+        if due:
+            self._flush()
+        self._wake()
 
     def _take(self, message: pb.ToWorker) -> None:
-        with self._state:
+        with self._lock:
             channel = self._channels.get(message.run)
             if channel is None and message.interrupt:
                 self._cancelled.append(message.run)
@@ -114,6 +240,12 @@ class GatewayLink:
             self.send(pb.FromWorker(run=message.run, event=pb.Event(ending=never_began())))
 
 
+def _is_writable(connection: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(connection, select.POLLOUT)
+    return bool(poll.poll(0))
+
+
 _link: GatewayLink | None = None
 _connecting = threading.Lock()
 
@@ -121,7 +253,9 @@ _connecting = threading.Lock()
 def link_for(assignment: pb.Assignment) -> GatewayLink:
     global _link
     with _connecting:
-        if _link is None or _link.address != assignment.link or not _link.open:
+        if _link and _link.address != assignment.link:
+            _link.close()  # its gateway has been replaced
+        if _link is None or not _link.open:
             _link = GatewayLink(assignment.link, assignment.link_secret, assignment.replica)
         return _link
 

@@ -6,8 +6,9 @@ import contextlib
 import itertools
 
 from ipyray_runtime.engine.interface import Placement
+from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.framing import frame, read
+from ipyray_runtime.protocol.framing import read
 
 SECONDS = 90
 # The cluster has one token, and other tests may be using its CPUs.
@@ -31,7 +32,7 @@ class SubmittedRun:
         self.events["failure"].append(failure)
 
     def interrupt(self):
-        self.link.write(frame(pb.ToWorker(run=self.id, interrupt=True).SerializeToString()))
+        self.link.send(pb.ToWorker(run=self.id, interrupt=True))
 
     async def first(self, kind):
         await until(lambda: self.events[kind] or self.events["failure"])
@@ -46,6 +47,7 @@ class EngineBench:
         self.engine = engine
         self._work_for = work_for
         self._runs, self._actors = {}, []
+        self._links = collections.defaultdict(WorkerLink)
         self._numbers = itertools.count()
 
     async def listen(self):
@@ -90,11 +92,19 @@ class EngineBench:
         return run, assignment.SerializeToString(), self._work_for(script).SerializeToString()
 
     async def _serve(self, reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
-            assert pb.FromWorker.FromString(await read(reader)).secret == "secret"
+        message = pb.FromWorker.FromString(await read(reader))
+        assert message.secret == "secret"
+        link = self._links[message.link]
+        link.connect(writer)
+        with contextlib.suppress(EOFError, ConnectionError):
             while True:
+                if link.state.accept(message) and (run := self._runs.get(message.run)):
+                    run.link = link
+                    if kind := message.event.WhichOneof("what"):
+                        run.events[kind].append(getattr(message.event, kind))
+                    elif message.unwinding:
+                        run.events["unwinding"].append(None)
+                link.flush()
                 message = pb.FromWorker.FromString(await read(reader))
-                if run := self._runs.get(message.run):
-                    run.link = writer
-                    kind = message.event.WhichOneof("what")
-                    run.events[kind or "unwinding"].append(kind and getattr(message.event, kind))
+        if link.writer is writer:
+            link.disconnect()

@@ -107,7 +107,7 @@ async def a_forced_cancellation_ends_the_worker_and_frees_its_resources(bench):
     await bench.wait_for_free_tokens(0)
     run.task.cancel(force=True)
     assert (await run.first("failure")).kind in ("cancelled", "worker died")
-    await until(run.link.is_closing)
+    await until(run.link.closed.is_set)
     await bench.wait_for_free_tokens(1)
 
 
@@ -115,8 +115,19 @@ async def a_forced_cancellation_ends_the_worker_and_frees_its_resources(bench):
 async def a_workers_death_fails_its_task_and_closes_its_link_and_is_not_retried(bench):
     run = await bench.submit("crash")
     assert (await run.first("failure")).kind == "worker died"
-    await until(lambda: run.link and run.link.is_closing())
+    await until(lambda: run.link and run.link.closed.is_set())
     assert (len(run.events["started"]), run.task.completed) == (1, False)
+
+
+@clause
+async def a_node_says_whether_a_process_has_ended(bench):
+    actor = await bench.create_actor("asked")
+    started = await bench.call(actor, "").first("started")
+    assert not await bench.engine.process_has_ended(started.node, started.pid)
+    await actor.kill()
+    async with asyncio.timeout(SECONDS):
+        while not await bench.engine.process_has_ended(started.node, started.pid):
+            await asyncio.sleep(0.05)
 
 
 @clause

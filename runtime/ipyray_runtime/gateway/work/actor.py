@@ -11,10 +11,11 @@ from typing import Literal, Protocol
 from ipyray_runtime.engine.interface import ActorHandle, RayFailure
 from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import ActorDied
-from ipyray_runtime.gateway.event_loop import later, spawn
+from ipyray_runtime.gateway.event_loop import spawn
 from ipyray_runtime.gateway.faults import fault_for, fault_of
 from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
-from ipyray_runtime.gateway.work.run import RAY_FAILURE_SECONDS, Run, WorkerLink
+from ipyray_runtime.gateway.work.run import Run
+from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_error
@@ -151,9 +152,6 @@ class Replica:
                 if not turn.cancelled():
                     self.running.append(run)
                     turn.set_result(None)
-
-    def lose_link(self) -> None:
-        later(RAY_FAILURE_SECONDS if self.running else 0.2, self.died, None)
 
     def died(self, failure: RayFailure | None) -> None:
         if self.state != "dead":

@@ -1,6 +1,7 @@
 """One attempt at one part of a job: placing it, hearing from it, and stopping it."""
 
 import asyncio
+import functools
 import time
 import uuid
 from collections.abc import Callable
@@ -14,9 +15,10 @@ from ipyray_runtime.gateway.faults import ending_for, fault_of
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.pools import Pools
 from ipyray_runtime.gateway.values import Values
+from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
-from ipyray_runtime.protocol.framing import frame
+from ipyray_runtime.protocol.link_state import LOST_BEATS
 
 if TYPE_CHECKING:
     from ipyray_runtime.gateway.work.actor import Replica
@@ -25,8 +27,9 @@ if TYPE_CHECKING:
 # From an interrupt to a kill. The promise is 2 s from the key press.
 GRACE_SECONDS = 1.2
 UNWIND_SECONDS = 60.0
-# After a worker's link has closed, how long Ray may take to say why.
-RAY_FAILURE_SECONDS = 2.0
+# `check_silence` comes twice a second. Its calls are counted, since a pause is nobody's silence.
+_CHECKS_UNTIL_SHOWN = 20
+_CHECKS_UNTIL_LOST = 2 * LOST_BEATS
 
 
 class RunObserver(Protocol):
@@ -49,17 +52,6 @@ class RunObserver(Protocol):
 
     async def explain_death(self, run: "Run", failure: RayFailure | None) -> pb.Fault:
         """A task's run ended with no word from its worker. Answer within a few seconds."""
-
-
-class WorkerLink(NamedTuple):
-    """The gateway's end of a worker's socket."""
-
-    writer: asyncio.StreamWriter
-    closed: asyncio.Event
-
-    def send(self, message: pb.ToWorker) -> None:
-        if not self.writer.is_closing():
-            self.writer.write(frame(message.SerializeToString()))
 
 
 class Launcher(NamedTuple):
@@ -95,7 +87,9 @@ class Run:
         self.timed_out = False
         self._launcher = job.launcher
         self._group: PlacementGroup | None = None
-        self._unwinding = False
+        self._unwinding = self._executing = False
+        self._checks = self._silent_checks = self._overdue_checks = self._messages_heard = 0
+        self._shown_wait = ""
         self._timers: list[asyncio.TimerHandle] = []
         # The worker's ending, an ending of the gateway's own, or what Ray said of a death.
         self._outcome: asyncio.Future[pb.Ending | RayFailure | None] = (
@@ -134,6 +128,8 @@ class Run:
         event = message.event
         self.heard_at = now()
         self._unwinding |= message.unwinding
+        if message.executing:
+            self._start_time_limit()
         match event.WhichOneof("what"):
             case "started":
                 self._begin(link, event.started)
@@ -163,20 +159,64 @@ class Run:
             self.retire()
             self.settle(failure)
 
+    @property
+    def unheard(self) -> str:
+        """If its worker's link has been silent for long, a status that says so."""
+        if self._silent_checks < _CHECKS_UNTIL_SHOWN:
+            return ""
+        who = self.replica.title if self.replica else "its worker"
+        return (
+            f"no word from {who}, which Ray takes to be alive: "
+            "it is busy in native code, is paused, or cannot reach the gateway"
+        )
+
     def check_silence(self) -> None:
-        """Its task may have ended without a word, as when the store had no room for its results."""
-        if self.task and self.task.completed and now() - self.heard_at > 1:
+        link = self.link or (self.replica and self.replica.link)
+        if link:
+            silent = link.messages_heard == self._messages_heard
+            self._silent_checks = self._silent_checks + 1 if silent else 0
+            self._messages_heard = link.messages_heard
+        if self.started and not self._outcome.done():
+            self._checks += 1
+            self._show_wait(self.started)
+        if not (self.task and self.task.completed):
+            return
+        self._overdue_checks += 1
+        overdue = min(self._overdue_checks, self._silent_checks) if link else self._overdue_checks
+        if link and overdue == _CHECKS_UNTIL_SHOWN:
+            link.disconnect()  # so that Ray is asked whether the process has ended since
+        # A task's worker has waited for its link already. An actor has not.
+        if overdue == (_CHECKS_UNTIL_LOST if self.replica else _CHECKS_UNTIL_SHOWN):
+            self._later(0, self._give_up_on_link)
+        elif now() - self.heard_at > 1:
+            # It may have ended without a word, as when the store had no room for its results.
             self.heard_at = now()
             spawn(self._look_for_failure(self.task))
+
+    def _show_wait(self, started: pb.Started) -> None:
+        loading = self.job.is_open and self.job.spec.timeout and not self._executing
+        wait = self.unheard
+        if loading and not wait and self._checks >= _CHECKS_UNTIL_SHOWN:
+            wait = "a worker is still loading a trial's inputs, which --timeout does not count"
+        if wait != self._shown_wait:
+            self._shown_wait = wait
+            usual = "" if self.job.is_open else f"running on {started.node_name}"
+            self.job.tell_watchers(self, pb.Event(waiting=wait or usual))
+
+    def _give_up_on_link(self) -> None:
+        ran = self.started or self.replica
+        what = "it has run, but its result could not be sent" if ran else "it did not run"
+        problem = (
+            f"{what}: its worker cannot reach the gateway at {self._launcher.link_details.link}. "
+            "A firewall between the nodes may be the cause."
+        )
+        self.retire()
+        self.settle(ending_for(IpyrayError(problem)))
 
     async def _look_for_failure(self, task: Task) -> None:
         if failure := await task.hidden_failure():
             self.retire()
             self.settle(failure)
-
-    def lose_link(self) -> None:
-        if not self.replica:
-            self._later(RAY_FAILURE_SECONDS, self.fail, None)
 
     def stop(self, *, timed_out: bool = False) -> None:
         """Interrupt it, and kill its worker if that does not help. A second call kills at once."""
@@ -237,13 +277,18 @@ class Run:
     def _begin(self, link: WorkerLink, started: pb.Started) -> None:
         started.node_name = self._launcher.nodes.name_of(started.node)
         self.link, self.started, self.started_at = link, started, time.time()
+        ask = self._launcher.engine.process_has_ended
+        link.process_has_ended = functools.partial(ask, started.node, started.pid)
         if self.replica:
             self.replica.started = started
         self._launcher.observer.run_started(self)
         self.job.note_start(self)
         if self.stopping:
             link.send(pb.ToWorker(run=self.id, interrupt=True))
-        elif self.job.is_open and self.job.spec.timeout:
+
+    def _start_time_limit(self) -> None:
+        if self.job.is_open and self.job.spec.timeout and not self._executing:
+            self._executing, self.started_at = True, time.time()
             self._later(self.job.spec.timeout, self._time_out)
 
     def _time_out(self) -> None:
@@ -282,7 +327,7 @@ class Run:
 
     async def _explain(self, failure: RayFailure | None) -> pb.Ending:
         if failure and failure.kind == "cancelled" and self.stopping:
-            return never_began()
+            return pb.Ending(kind=pb.Ending.CANCELLED) if self.started else never_began()
         if self.link:
             # Its last output may still be in the socket.
             self._launcher.live[self.id] = self

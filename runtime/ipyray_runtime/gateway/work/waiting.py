@@ -22,6 +22,8 @@ class Waiting:
 
     def reason_for(self, run: Run) -> Reason:
         replica = run.replica
+        if run.unheard:
+            return Reason(run.unheard, True)
         if replica and replica.started:
             others = dict.fromkeys(other.job.title for other in replica.running if other is not run)
             if replica.state != "alive" and not others:

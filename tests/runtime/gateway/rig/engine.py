@@ -149,6 +149,12 @@ class FakeEngine:
         await self.answer(timeout)
         return placement.node == self.own_node, {"numpy": "2.0"}
 
+    async def process_has_ended(self, node, pid):
+        await self.answer()
+        if not self.nodes[node].alive:
+            raise EngineError(RayFailure("unschedulable", "unschedulable"))
+        return not self.workers[pid - 1].alive
+
     async def create_actor(self, name, placement, concurrency):
         if await self.find_actor(name):
             raise ValueError(f"the name {name} is taken")

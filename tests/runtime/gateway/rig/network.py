@@ -1,4 +1,4 @@
-"""Connections in memory, which a test can delay or reset."""
+"""Connections in memory, which a test can delay, silence or reset."""
 
 import asyncio
 import collections
@@ -10,6 +10,7 @@ class Connection(asyncio.Transport):
     def __init__(self, loop, protocol):
         super().__init__()
         self.delay = 0.0
+        self.silent = False  # all that it sends is lost, its end too
         self.peer = None
         self._loop, self._protocol = loop, protocol
         self._in_flight = collections.deque()  # None is the end of the stream
@@ -27,6 +28,11 @@ class Connection(asyncio.Transport):
             self._send(None)
             self._lose(None)
 
+    abort = close
+
+    def silence(self):
+        self.silent = self.peer.silent = True
+
     def reset(self):
         """Both ends get an error, and what is in flight is lost."""
         for end in (self, self.peer):
@@ -38,7 +44,7 @@ class Connection(asyncio.Transport):
 
     def _deliver(self):
         data = self._in_flight.popleft()
-        if self.peer._closed:
+        if self.peer._closed or self.silent:
             return
         if data is None:
             self.peer._protocol.eof_received()
@@ -55,6 +61,7 @@ class Network:
     def __init__(self, loop):
         self._loop = loop
         self.listeners = {}  # a protocol factory for each address
+        self.blocked = False  # as behind a firewall: new connections are silent
 
     def connect(self, address):
         """A reader and a writer, whose `transport` is the Connection."""
@@ -63,6 +70,7 @@ class Network:
         theirs = self.listeners[address]()
         near, far = Connection(self._loop, ours), Connection(self._loop, theirs)
         near.peer, far.peer = far, near
+        near.silent = far.silent = self.blocked
         ours.connection_made(near)
         theirs.connection_made(far)
         return reader, asyncio.StreamWriter(near, ours, reader, self._loop)

@@ -38,11 +38,23 @@ class Script:
         self._task, self._source = task, work.source
         self._ending = pb.Ending()
         self._unwind_seconds = 0.0
+        self._loading = True
 
     async def perform(self):
         worker = self.worker
-        self._send(started=pb.Started(node=worker.node, worker=worker.id, pid=1))
-        for name, *arguments in steps_of(self._source, self.index):
+        run, steps = self.assignment.run, list(steps_of(self._source, self.index))
+        started = pb.Started(node=worker.node, worker=worker.id, pid=worker.pid)
+        if not await worker.link.report(run, started=started):
+            steps = []
+            await self._raise("it did not run")
+        elif self.interrupted.is_set():
+            steps, self._ending.kind = [], pb.Ending.CANCELLED
+        else:
+            worker.engine.runs.append(self)
+        for name, *arguments in steps:
+            if name != "load" and self._loading:
+                self._loading = False
+                worker.send(pb.FromWorker(run=run, executing=True))
             await getattr(self, f"_{name}")(*arguments)
             if self.interrupted.is_set():
                 self._ending.kind = pb.Ending.CANCELLED
@@ -51,7 +63,7 @@ class Script:
             if self._ending.kind != pb.Ending.DONE:
                 break
         if not self._task.hidden:
-            self._send(ending=self._ending)
+            await worker.link.report(run, ending=self._ending)
 
     def forget_task(self):
         """The record of a run must not keep its results in the store."""
@@ -70,6 +82,8 @@ class Script:
     async def _block(self, seconds):
         """As native code does, it takes no notice of an interrupt."""
         await asyncio.sleep(float(seconds))
+
+    _load = _block  # of the inputs, before the user's code
 
     async def _unwind(self, seconds):
         """From here on, sending the results after an interrupt takes this long."""

@@ -1,35 +1,32 @@
 """A fake worker process. On its link it behaves as ipyray_runtime.worker.link does."""
 
-import asyncio
-import contextlib
-
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
-from ipyray_runtime.protocol.framing import frame, read
+from tests.runtime.gateway.rig.link import FakeLink
 from tests.runtime.gateway.rig.scripts import Script
 
 
 class FakeWorker:
     def __init__(self, engine, node, runtime_env):
-        self.id = f"worker-{len(engine.workers)}"
+        self.id, self.pid = f"worker-{len(engine.workers)}", len(engine.workers) + 1
         self.engine, self.node, self.runtime_env = engine, node, runtime_env
         self.alive = True
         self.tasks = {}  # each FakeTask that it is running, with the asyncio task that does so
         self.on_death = lambda kind: None
-        self._writer = None
+        self.link = None
         self._scripts = {}
         self._cancelled = set()
         engine.workers.append(self)
 
     @property
     def connection(self):
-        return self._writer.transport
+        return self.link.writer.transport
 
     def start(self, task):
         self.tasks[task] = self.engine.loop.create_task(self._run(task))
 
     def send(self, message):
-        self._writer.write(frame(message.SerializeToString()))
+        self.link.send(message)
 
     def print_between_runs(self, text):
         self.send(pb.FromWorker(event=pb.Event(output=pb.Output(text=text))))
@@ -38,15 +35,18 @@ class FakeWorker:
         for script in self._scripts.values():
             script.interrupted.set()
 
-    def kill(self, kind="worker died"):
+    def kill(self, kind="worker died", *, unnoticed=False):
+        """Ray says nothing of an `unnoticed` death, as when a forked child holds its sockets."""
         if self.alive:
             self.alive = False
-            if self._writer:
-                self._writer.close()
+            if self.link:
+                self.link.close()
             for task, running in list(self.tasks.items()):
                 running.cancel()
-                task.fail(kind)
-            self.on_death(kind)
+                if not unnoticed:
+                    task.fail(kind)
+            if not unnoticed:
+                self.on_death(kind)
 
     async def _run(self, task):
         assignment, work, beside = task.take_arguments()
@@ -55,7 +55,6 @@ class FakeWorker:
             self._link(assignment)
             if run not in self._cancelled:
                 script = self._scripts[run] = Script(self, task, assignment, work, beside)
-                self.engine.runs.append(script)
                 await script.perform()
             task.complete()
         finally:
@@ -64,15 +63,8 @@ class FakeWorker:
                 script.forget_task()
 
     def _link(self, assignment):
-        if self._writer is None or self._writer.is_closing():
-            reader, self._writer = self.engine.loop.network.connect(assignment.link)
-            self.send(pb.FromWorker(secret=assignment.link_secret, actor=assignment.replica))
-            self._listening = asyncio.create_task(self._listen(reader, self._writer))
-
-    async def _listen(self, reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
-            while True:
-                self._take(pb.ToWorker.FromString(await read(reader)))
+        if self.link is None or self.link.loop is not self.engine.loop:
+            self.link = FakeLink(self.engine.loop, self.id, assignment, self._take)
 
     def _take(self, message):
         script = self._scripts.get(message.run)

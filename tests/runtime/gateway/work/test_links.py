@@ -64,19 +64,18 @@ def test_a_peer_that_never_greets_is_dropped(cluster, peer):
 def test_a_run_that_was_given_up_on_is_interrupted_when_it_starts(peer):
     peer.greet()
     peer.send(run="forgotten", event=pb.Event(started=pb.Started()))
-    assert peer.receive() == pb.ToWorker(run="forgotten", interrupt=True)
+    assert peer.receive() == pb.ToWorker(run="forgotten", interrupt=True, number=1)
 
 
-def test_a_run_whose_link_is_lost_fails_though_ray_says_nothing(job):
-    job.worker.connection.reset()
+def test_a_death_that_ray_misses_is_found_by_asking_its_node(job):
+    job.worker.kill(unnoticed=True)
     assert job.wait(3).ending.fault == pb.Fault(error="WorkerDied", message="unknown.")
 
 
-def test_an_idle_actor_whose_link_is_lost_is_dead_and_its_process_is_ended(cluster, kernel):
-    worker = kernel.define("a").wait().worker
-    worker.connection.reset()
+def test_an_idle_actor_that_dies_is_soon_dead(cluster, kernel):
+    kernel.define("a").wait().worker.kill(unnoticed=True)
     cluster.advance(1)
-    assert (kernel.find("a")[0].state, worker.alive) == ("dead", False)
+    assert kernel.find("a")[0].state == "dead"
 
 
 def test_workers_that_come_and_go_leave_no_line_in_the_log(cluster, kernel):
