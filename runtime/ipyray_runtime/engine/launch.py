@@ -166,7 +166,13 @@ class RayEngine(Driver):
 
     async def process_has_ended(self, node: str, pid: int) -> bool:
         function = _process_has_ended.options(**_options(Placement((), "{}", node)))
-        return bool(await self.call(lambda: ray.get(function.remote(pid), timeout=30), timeout=35))
+        answer = await self.call(function.remote, pid)
+        # On the loop: a silent node's many workers would take all the threads. Ray ends the wait
+        # when it gives the node up.
+        try:
+            return bool(await answer)
+        except ray.exceptions.RayError as error:
+            raise EngineError(failure_of(error)) from None
 
     async def reserve(self, bundles: Sequence[Demand]) -> _PlacementGroup:
         return _PlacementGroup(self, await self.call(ray.util.placement_group, list(bundles)))

@@ -105,6 +105,8 @@ class History:
                 reader.first.cancel()
 
     def _break(self, connection):
+        if connection.silent or connection.peer.silent:
+            return  # a reset would spare the heartbeat its work
         chance = self.random
         end = chance.choice([connection, connection.peer])
         match chance.choice(["reset", "silence", "one way", "delay", "outage"]):
