@@ -41,6 +41,8 @@ class RunChannel:
         number = link.send(message)
         if message.wants_receipt and kind == "started":
             self._start = number
+            if number == 1:  # not yet written, and a crash in loading must have a known worker
+                link.wait_for_receipt(number)
         elif message.wants_receipt:
             link.wait_for_receipt(number)  # Ray may end this process with its task
         elif not number and link.open and not self._dropped_output:
