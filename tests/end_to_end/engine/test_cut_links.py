@@ -135,6 +135,7 @@ def test_a_trials_timeout_does_not_count_loading_its_inputs(relayed):
         "import time\nclass Slow:\n    def __reduce__(self): return time.sleep, (4,)\nslow = Slow()"
     )
     notebook.run(
-        "%%tune quick --samples 1 --metric score --mode max --timeout 3\nslow\n{'score': tune.uniform(1, 2)}"
+        "%%tune quick --samples 1 --metric score --mode max --timeout 3\n"
+        "slow\n{'score': tune.uniform(1, 2)}"
     )
     assert 1 <= notebook.value("quick.best.score") <= 2
