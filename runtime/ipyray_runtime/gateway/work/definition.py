@@ -92,7 +92,8 @@ class ActorDefinitions:
                     self.observer.actor_created(replica)
                 else:
                     replica.died(None)
-            self._relink(actor)
+            if living := [replica for replica in actor.replicas if replica.ray]:
+                self._relink(actor, living)
 
     async def _end_successor(self, actor: GatewayActor) -> None:
         """One whose cell was running when its gateway was lost."""
@@ -112,7 +113,7 @@ class ActorDefinitions:
             old.inputs = PinnedInputs()  # now: it and its replicas wait for a garbage collection
         self.actors.by_name[actor.notebook, actor.name] = actor
 
-    def _relink(self, actor: GatewayActor) -> None:
+    def _relink(self, actor: GatewayActor, replicas: list[Replica]) -> None:
         """Any call makes the replicas open a link to this gateway."""
         work = pb.Work(call=pb.Call(operation=pb.Call.DESCRIBE))
         spec = pb.JobSpec(id=uuid.uuid4().hex, origin=actor.spec.origin, work=work)
@@ -121,7 +122,7 @@ class ActorDefinitions:
         job = self.new_job(spec)
         job.watchers += 1
         job.blobs.load()
-        job.run_on(actor.replicas)
+        job.run_on(replicas)
 
     def _restart_after_crash(self, replica: Replica) -> str:
         """Restart it if it may be, and say so."""

@@ -1,7 +1,10 @@
+from unittest import mock
+
 import pytest
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import actions
+from tests.runtime.gateway.rig.monitor import FakeMonitor
 
 
 def state_of(kernel, name="a"):
@@ -187,3 +190,11 @@ def test_an_adopted_actor_whose_inputs_were_lost_cannot_be_restarted(cluster, ke
     cluster.replace_gateway()
     with pytest.raises(IpyrayError, match="lost with a gateway"):
         cluster.act(actions.restart_actor(actor="a", notebook=kernel.notebook))
+
+
+def test_a_new_gateway_makes_no_call_to_a_dead_actor(cluster, kernel):
+    kernel.define("a").wait().worker.kill()
+    with mock.patch.object(FakeMonitor, "run_ended") as run_ended:
+        cluster.replace_gateway()
+        cluster.advance(1)
+    run_ended.assert_not_called()
