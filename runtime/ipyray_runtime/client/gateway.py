@@ -21,6 +21,7 @@ from google.protobuf.message import Message
 
 from ipyray_runtime.client.interrupts import sparing_locks
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import (
     CLUSTER_HEADER,
     CODE_TRAILER,
@@ -282,6 +283,9 @@ class Events(Iterator[pb.Batch]):
 
     def __next__(self) -> pb.Batch:
         if self._finished:
+            # Read the call's end: gRPC never frees a call that is only cancelled.
+            with suppress(IpyrayError):
+                next(self._stream, None)
             self.close()
         batch = next(self._stream)
         self._unconfirmed = None
