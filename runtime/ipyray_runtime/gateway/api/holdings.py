@@ -33,6 +33,8 @@ class Holdings:
             if name and kernel.notebook == notebook:
                 for held in newest:
                     held.kernel = kernel.hello.kernel
+                for job in jobs[-1:]:
+                    job.blobs.pass_to(job.kernel)
         actors = [actor.holding() for actor in self.actors.of_notebook(notebook)]
         found = [*map(_job, jobs), *map(_value, values), *self.sweeps(notebook), *actors]
         # A name that was reused means the living thing, not a dead actor.

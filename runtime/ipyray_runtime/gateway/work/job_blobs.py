@@ -60,6 +60,7 @@ class JobBlobs:
     results: HeldResults
     inputs: PinnedInputs = field(default_factory=PinnedInputs)
     _stored_work: asyncio.Future[Stored] | None = None
+    _later_kernel: str = ""
 
     def load(self) -> None:
         self.inputs = pin_inputs(self.spec, self.blobs, self.values)
@@ -70,6 +71,14 @@ class JobBlobs:
 
     def drop_inputs(self) -> None:
         self.inputs, self._stored_work = PinnedInputs(), None
+
+    def pass_to(self, kernel: str) -> None:
+        """A kernel has asked for the job by name, and its stand-ins may outlast the job."""
+        self._later_kernel = kernel
+        for _, _, references in self.results.stored:
+            for reference in references:
+                reference.kernel = kernel
+            self.values.add_references(references)
 
     def forget_results(self, before: int) -> None:
         self.results.stored = [held for held in self.results.stored if held[0] >= before]
@@ -103,8 +112,9 @@ class JobBlobs:
         count = sum(chunk_count(piece.size) for piece in pieces) + len(ending.ray_references)
         skipped = 1 if ending.ray_references else 0  # see Attachments.to_yield
         yielded = iter((await task.yielded(skipped + count))[skipped:])
+        kernel = self._later_kernel or origin.kernel
         references = [
-            Reference(left.key, left.description, next(yielded), started.worker, origin.kernel)
+            Reference(left.key, left.description, next(yielded), started.worker, kernel)
             for left in ending.ray_references
         ]
         made = [self.blobs.adopt(piece, yielded, origin, started.node) for piece in pieces]
