@@ -7,6 +7,7 @@ from humanfriendly import format_size
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
+from ipyray.session import lifetime
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 
@@ -67,6 +68,7 @@ class Progress:
                     self.doing = f"running on {event.started.node_name}"
                 case "ending":
                     self.endings[event.part] = event.ending
+                    lifetime.note_references(self.job, event.ending)
                     if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
                         self.failed.add(event.part)
                 case "finished":

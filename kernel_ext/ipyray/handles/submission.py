@@ -15,6 +15,7 @@ from ipyray.flags.run import RunOptions
 from ipyray.handles.background_job import BackgroundJob, JobWatcher
 from ipyray.handles.job import Job
 from ipyray.handles.ref import ref_maker
+from ipyray.session import lifetime
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
 from ipyray_runtime import process_state, shipping
@@ -146,8 +147,9 @@ class Submission:
                 raise
             finally:
                 payloads = (payload for ending in endings for payload in payloads_of(ending))
-                if any(is_apart(piece) for payload in payloads for piece in payload.pieces):
-                    request.connection.release([spec.id])
+                apart = any(is_apart(piece) for payload in payloads for piece in payload.pieces)
+                if apart or any(ending.ray_references for ending in endings):
+                    lifetime.release_job(request.connection, spec.id)
             return JobResult(value, error, endings)
 
     def _upload(self) -> Progress:
