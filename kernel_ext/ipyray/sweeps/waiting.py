@@ -91,7 +91,7 @@ def _while_running(
         pause = _POLL_SECONDS if timeout is None else min(_POLL_SECONDS, timeout - waited)
         status = remote.status(client, source.id, pause) if client else spb.SweepStatus()
         for notice in status.notices:
-            if as_cell and notice not in told:
+            if notice not in told:
                 output.note(notice)
         told = set(status.notices)
         run_state = source.run_state(changed=True)
