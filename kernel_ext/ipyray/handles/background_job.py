@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -22,6 +21,7 @@ from ipyray_runtime.client.gateway import Events
 from ipyray_runtime.errors import IpyrayError, ObjectLost, RemoteTimeout
 from ipyray_runtime.protocol import SILENCE_SECONDS, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.clock import AwakeClock
 
 _OUTPUT_PIECES_KEPT = 10_000
 
@@ -197,16 +197,17 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
             yield Results(joined or watcher.connection, watcher.progress, output, self._items)
 
     def _wait(self, output: CellOutput, timeout: float | None) -> None:
-        watcher, began = self._watcher, time.monotonic()
+        watcher, clock = self._watcher, AwakeClock()
+        began = clock()
         deadline = began + (float("inf") if timeout is None else timeout)
         try:
-            while not watcher.ended.wait(max(0, min(0.2, deadline - time.monotonic()))):
-                if time.monotonic() >= deadline:
+            while not watcher.ended.wait(max(0, min(0.2, deadline - clock()))):
+                if clock() >= deadline:
                     raise RemoteTimeout(
                         f"{self._name} did not end in {timeout:g} s. "
                         f"It goes on: {watcher.progress.doing}."
                     )
-                if time.monotonic() - began >= session.current().settings.status_after:
+                if clock() - began >= session.current().settings.status_after:
                     watcher.progress.show_status(output, f"waiting for {self._name}: ")
         finally:
             output.clear_status()

@@ -21,6 +21,7 @@ from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import actions
+from ipyray_runtime.protocol.clock import AwakeClock
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener
 from ipyray_runtime.registry.processes import MARKER
 
@@ -175,11 +176,12 @@ def _launch(record: ClusterRecord) -> ClusterRecord:
             start_new_session=True,
             timeout=START_SECONDS,
         )
-    deadline = time.monotonic() + START_SECONDS
+    clock = AwakeClock()
+    deadline = clock() + START_SECONDS
     while (latest := record.reloaded()) and latest.is_running():
         if Path(record.scratch, "gateway").exists():
             return latest
-        if time.monotonic() > deadline:
+        if clock() > deadline:
             raise IpyrayError(f"`{record.name}` did not start in {START_SECONDS} s; see {log}")
         time.sleep(0.01)
     failure = record.end_reason_file

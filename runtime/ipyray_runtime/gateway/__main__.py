@@ -12,7 +12,7 @@ from ipyray_runtime.engine.launch import RayEngine
 from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.gateway.api.server import serve
 from ipyray_runtime.gateway.assembly import assemble
-from ipyray_runtime.gateway.event_loop import spawn
+from ipyray_runtime.gateway.event_loop import leave_out_pauses, spawn
 from ipyray_runtime.gateway.monitor.cluster_monitor import ClusterMonitor
 from ipyray_runtime.gateway.supervisor_pipe import SupervisorPipe
 from ipyray_runtime.protocol import gateway_pb2, sweeps_pb2
@@ -37,6 +37,7 @@ async def run(supervisor: SupervisorPipe, folder: Path) -> None:
         supervisor.stop_cluster(f"its gateway could not start: {error}")
         await asyncio.sleep(10)
         return
+    leave_out_pauses()
     spawn(parts.nodes.watch())
     spawn(parts.monitor.run())
     gc.freeze()  # Ray's modules would make each full collection a visible pause

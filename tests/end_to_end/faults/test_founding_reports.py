@@ -63,7 +63,7 @@ def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(b
     assert notebook.value("list(ppo.trials.state)") == ["failed"]
     error = notebook.value("str(ppo[0].error)")
     assert f"its node {node} was lost: its raylet crashed with SIGSEGV" in error
-    notebook.eventually("'replay' in str(ipyray.why('ppo'))")
+    notebook.eventually("all(one in str(ipyray.why('ppo')) for one in ('replay', 'simulator'))")
     why = notebook.run("%why ppo").stdout
     chain = (
         "`Runner`",

@@ -12,7 +12,6 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.gateway.event_loop import leave_out_pauses
 from ipyray_runtime.gateway.faults import fault_for
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
@@ -103,7 +102,6 @@ async def serve(
         await server.start()
         servers.started.append(server)
 
-    leave_out_pauses()
     if (listener := cluster.listener) and listener.certificate_file:
         pair = Path(listener.key_file).read_bytes(), Path(listener.certificate_file).read_bytes()
         await start(listener.address, _NETWORK_OPTIONS, grpc.ssl_server_credentials([pair]))
