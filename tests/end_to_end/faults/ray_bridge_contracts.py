@@ -80,7 +80,7 @@ def test_a_worker_gets_the_variables_and_arguments_that_rays_script_gives(contex
 def local():
     scratch = Path(tempfile.mkdtemp(dir=os.environ["RAY_TMPDIR"], prefix=""))
     options = ClusterOptions(cpus=1, object_store=100 * 2**20, resources={"token": 1})
-    local = LocalRay(scratch, scratch / "spill", options)
+    local = LocalRay(scratch, scratch / "spilled", options)
     local.head = local.add_node("head", options)
     ray.init(address=local.address, log_to_driver=False, _temp_dir=str(scratch))
     return local
