@@ -59,6 +59,7 @@ def test_stored_values_and_inputs_load(sample, library):
         assert eval(test, {**modules, "v": worker["v"]}), source
 
 
+@pytest.mark.long
 def test_a_worker_takes_on_a_stored_process_state(sample, tmp_path):
     payload, seen = pickle.loads((sample / "process-state.pickle").read_bytes())
     worker = [sys.executable, "-c", WORKER, SEEN]

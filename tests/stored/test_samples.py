@@ -38,6 +38,12 @@ with best.checkpoint.as_directory() as folder:
     assert notebook.cluster() is None
 
 
+@pytest.mark.parametrize(
+    "stored_home",
+    [pytest.param(one, marks=[pytest.mark.long] * (one != SAMPLES[-1])) for one in SAMPLES],
+    ids=lambda sample: sample.name,
+    indirect=True,
+)
 def test_its_cell_continues_it_and_draws_what_a_new_run_draws(stored_home, open_notebook):
     notebook = open_notebook(stored_home, path=NOTEBOOK)
     notebook.run(SETUP)

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 POOL = """%%actor pool --concurrency 3
 import threading
 barrier, arrived, total = threading.Barrier(2), [], 0

@@ -4,6 +4,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 
 def test_a_function_reserves_resources(check):
     check("""
@@ -44,7 +46,6 @@ def test_a_jobs_waits_time_out_and_it_goes_on(check):
     """)
 
 
-@pytest.mark.long
 def test_a_functions_process_and_limits(check):
     check("""
         pid = ipyray.remote(os.getpid, isolate=True)
@@ -56,7 +57,6 @@ def test_a_functions_process_and_limits(check):
     """)
 
 
-@pytest.mark.long
 def test_an_actor_reserves_resources_and_runs_functions(check):
     check("""
         import threading
@@ -96,7 +96,6 @@ def test_a_function_runs_on_an_actor(check):
     """)
 
 
-@pytest.mark.long
 def test_an_actor_is_kept_restarted_and_killed(check):
     check("""
         class Tally:
@@ -125,7 +124,6 @@ def test_an_actor_is_kept_restarted_and_killed(check):
     """)
 
 
-@pytest.mark.long
 def test_an_actors_replicas_and_limits(check):
     check("""
         team = ipyray.actor(lambda: os, name="team", replicas=2)()
@@ -141,7 +139,6 @@ def test_an_actors_replicas_and_limits(check):
     """)
 
 
-@pytest.mark.long
 def test_packages_are_installed_for_functions_actors_and_sweeps(check, notebook):
     with zipfile.ZipFile(notebook.folder / "greeter-1-py3-none-any.whl", "w") as wheel:
         info = "greeter-1.dist-info"

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 
 def test_dimensions_draw_from_their_ranges(check):
     check("""
@@ -30,7 +32,6 @@ def test_dimensions_draw_from_their_ranges(check):
     """)
 
 
-@pytest.mark.long
 def test_a_trial_has_its_resources_process_and_context(check):
     check("""
         def facts(config):
@@ -54,7 +55,6 @@ def test_a_trial_has_its_resources_process_and_context(check):
     """)
 
 
-@pytest.mark.long
 def test_runs_are_repeated_resumed_and_loaded(check):
     check("""
         import optuna
@@ -79,7 +79,6 @@ def test_runs_are_repeated_resumed_and_loaded(check):
     """)
 
 
-@pytest.mark.long
 def test_trials_are_stopped_pruned_and_retried(check):
     check("""
         def climb(config):
@@ -110,7 +109,6 @@ def test_trials_are_stopped_pruned_and_retried(check):
     """)
 
 
-@pytest.mark.long
 def test_a_sweep_is_limited_in_time_and_steered(check):
     check("""
         def nap(config):
@@ -141,7 +139,6 @@ def test_a_sweep_is_limited_in_time_and_steered(check):
     """)
 
 
-@pytest.mark.long
 def test_an_agent_plays(check, notebook):
     notebook.run(
         """%%tune ppo --stop training_iteration=1

@@ -8,6 +8,8 @@ import pytest
 from benchmarks.faults.ours import ON_TARGET, shown
 from tests.harness import run_notebook_file, wait_for
 
+pytestmark = pytest.mark.long
+
 WRAPPER = """
 class Wrapper:
     def __init__(self, inner):
@@ -48,7 +50,6 @@ def test_36375_a_forwarding_wrapper_is_refused_by_name_and_handles_are_safe(benc
     notebook.run("%actor kill counter")  # It may be on the node that the next test loses.
 
 
-@pytest.mark.long
 def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(bench):
     notebook, node = bench.notebook, bench.node
     notebook.run(f"%%remote {ON_TARGET} --keep replay\nreplay = bytes(5_000_000)")
@@ -89,7 +90,6 @@ def test_11239_a_trial_leads_to_its_runner_its_node_and_the_raylets_last_words(b
     assert (dead["state"], dead["cause"]) == ("dead", "its raylet crashed with SIGSEGV")
 
 
-@pytest.mark.long
 def test_21419_pauses_are_bridged_while_handles_are_collected_and_kill_no_node(bench):
     notebook, cluster = bench.notebook, bench.notebook.cluster()
     alive = [row["id"] for row in bench.rows("nodes") if row["state"] != "dead"]
@@ -120,7 +120,6 @@ def test_21419_pauses_are_bridged_while_handles_are_collected_and_kill_no_node(b
     assert [row["id"] for row in bench.rows("nodes") if row["state"] != "dead"] == alive
 
 
-@pytest.mark.long
 def test_the_notebook_causes_all_five_and_explains_each(shared_bench, home, tmp_path):
     shared_bench.rest()
     document = run_notebook_file("05-failures.ipynb", home, tmp_path)

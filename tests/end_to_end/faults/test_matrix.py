@@ -23,8 +23,8 @@ CASES = {
     "GCS killed": "sweep",
     "out of memory": "cell",
 }
-# These wait out a time limit. A frozen gateway stands for them in `make test`.
-LONG = {"raylet frozen", "GCS frozen"}
+# These wait out a time limit. A frozen gateway stands for the frozen ones in `make test`.
+LONG = {"raylet frozen", "GCS frozen", "owner dies"}
 
 
 @pytest.mark.long

@@ -85,6 +85,7 @@ def test_an_idle_actor_short_of_files_warns_its_next_caller_once(bench):
     notebook.run("%actor kill leaky")
 
 
+@pytest.mark.long
 def test_plain_rays_actors_and_objects_are_shown_and_normal_exits_folded(bench):
     notebook = bench.notebook
     notebook.run(

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 MAP = "%%remote many --map i=range(300) {}\nbytes([i % 256]) * 80_000"
 WHOLE = "all(one == bytes([i % 256]) * 80_000 for i, one in enumerate({}))"
 
@@ -16,7 +18,6 @@ def test_they_wait_on_the_cluster_and_have_a_row(notebook):
     assert notebook.value(f"[len(many.result()), {WHOLE.format('many.result()')}]") == [300, True]
 
 
-@pytest.mark.long
 def test_a_waiting_cell_gets_them_all(notebook):
     notebook.run(MAP.format(""))
     assert notebook.value(f"[len(many), {WHOLE.format('many')}]") == [300, True]

@@ -83,6 +83,7 @@ def test_the_views(attached):
     assert "raylet" in logged and "state-dump" not in logged
 
 
+@pytest.mark.long
 def test_each_node_includes_a_head_with_no_cpus(laptop):
     laptop.run("%%remote names --each-node\n__import__('socket').gethostname()")
     assert sorted(laptop.value("names")) == ["head", *WORKERS]
@@ -125,6 +126,7 @@ def test_a_file_is_missed_by_name_and_then_sent(attached):
     assert attached.run("%%remote --files goal.txt\nopen('goal.txt').read()").result == "'0.3'"
 
 
+@pytest.mark.long
 def test_a_folder_that_every_node_sees_is_used(site, laptop):
     shared = site.network.root / "shared"
     shared.mkdir()
@@ -180,6 +182,7 @@ made.device.type"""
     assert laptop.value("[layer.weight is weight, weight.tolist()]") == [True, [[2, 2]]]
 
 
+@pytest.mark.long
 def test_env_is_for_one_cell(laptop):
     look = "__import__('os').getenv('WHO')"
     assert laptop.run(f'%%remote --env "WHO=the world"\n{look}').result == "'the world'"
@@ -222,6 +225,7 @@ def test_auto_finds_the_same_gateway_and_stop_spares_ray(site, on_head, laptop):
     assert laptop.run("%remote 1 + 1").result == "2"
 
 
+@pytest.mark.long
 def test_a_notebook_beside_a_served_gateway_shares_it_and_cannot_stop_it_unawares(site, laptop):
     beside = site.open_notebook(site.head)
     assert "`served-8790`" in beside.run(f"%cluster attach {site.address}").stdout

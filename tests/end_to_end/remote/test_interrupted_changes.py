@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 # `outcomes(start)` runs `start()` once for each function of ipyray's that is called after `begin`,
 # with `presses` real SIGINTs at the start of that function's `nth` call.
 PRESS = """

@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import run_notebook_file
 
+pytestmark = pytest.mark.long
+
 
 def outputs_of(document, opening):
     return next(
@@ -32,7 +34,6 @@ def test_the_quickstart_streams_a_plot_and_leaves_the_fitted_model(home, tmp_pat
     assert stderr_of(document) == ""
 
 
-@pytest.mark.long
 def test_jobs_and_actors_build_a_recogniser(shared_home, tmp_path):
     document = run_notebook_file("02-jobs-and-actors.ipynb", shared_home, tmp_path)
     assert float(result_of(document, "training.pull()")) > 0.97

@@ -167,6 +167,7 @@ def fill_the_disk(notebook):
     return notebook.fails("cramped.wait()", "IpyrayError")
 
 
+@pytest.mark.long
 def test_a_full_disk_pauses_the_sweep_and_frees_the_cluster(open_notebook):
     notebook = open_notebook()
     full = fill_the_disk(notebook)

@@ -11,6 +11,8 @@ import pytest
 
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.long
+
 SWEEP = """%%tune bowl --metric loss --mode min --samples {} --seed 1 --scheduler asha
 x, y = tune.uniform(-1, 1), tune.loguniform(0.01, 1)
 kind = tune.choice([(1, 2), "plain"])
@@ -29,7 +31,6 @@ PLOTS = [
 ]
 
 
-@pytest.mark.long
 def test_optunas_plots_show_the_sweep(notebook):
     notebook.run(SWEEP.format(30))
     notebook.run("import optuna.visualization as plots")

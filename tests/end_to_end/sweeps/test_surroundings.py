@@ -1,5 +1,9 @@
 """A sweep and what lies around its trials: the environment, shared files and kept values."""
 
+import pytest
+
+pytestmark = pytest.mark.long
+
 
 def test_a_variable_that_trials_read_identifies_the_run(notebook):
     cell = """%%tune fined --mode min
