@@ -81,7 +81,8 @@ def _is_importing_library() -> bool:
     """A warm worker would not import it again, and libraries set such variables in kernels too."""
     return any(
         frame.f_code.co_name == "<module>"
-        and frame.f_globals.get("__name__") != "__main__"
+        and frame.f_back is not None
+        and frame.f_back.f_globals.get("__name__") == "importlib._bootstrap"
         and process.place_of(frame.f_code.co_filename) in (process.STDLIB, process.PACKAGES)
         for frame, _ in traceback.walk_stack(sys._getframe())
     )
