@@ -2,6 +2,8 @@
 
 import json
 import os
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 import pytest
 
@@ -45,10 +47,14 @@ def test_what_counts_as_a_read(rig, code, read):
 
 
 def test_an_installed_librarys_import_does_not_count(rig):
-    library = compile("os.getenv('OTHER')", pytest.__file__, "exec")
-    local = compile("os.getenv('PENALTY')", "/project/settings.py", "exec")
-    source = "for code in codes: exec(code, {'os': os, '__name__': 'module'})\n1"
-    swept = rig(source, variables={"os": os, "codes": [library, local]}).finish()
+    def load(path, variable):
+        loader = SourceFileLoader("module", path)
+        loader.get_code = lambda _: compile(f"import os; os.getenv({variable!r})", path, "exec")
+        loader.exec_module(ModuleType("module"))
+
+    modules = [(pytest.__file__, "OTHER"), ("/project/settings.py", "PENALTY")]
+    source = "for module in modules: load(*module)\n1"
+    swept = rig(source, variables={"load": load, "modules": modules}).finish()
     assert swept.run_state.status.variables_read == ["PENALTY"]
 
 
