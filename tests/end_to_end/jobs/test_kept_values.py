@@ -6,7 +6,9 @@ from tests.harness import COUNT_CHUNKS
 
 
 def kept(notebook):
-    return f"{notebook.own('objects')}.query('kind == \"kept\"').name.tolist()"
+    """The kept values called `data`. The last traceback may hold an earlier test's others."""
+    rows = notebook.own("objects")
+    return f'{rows}.query(\'kind == "kept" and name == "data"\').name.tolist()'
 
 
 def test_a_chain_over_a_kept_value_moves_none_of_its_bytes_through_the_kernel(notebook):

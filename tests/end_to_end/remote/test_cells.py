@@ -63,7 +63,8 @@ def test_a_syntax_error_names_its_line(notebook):
 
 
 def test_an_unchanged_array_is_sent_once_and_a_changed_one_again(notebook):
-    notebook.run(COUNT_CHUNKS + "import numpy as np\ndata = np.zeros(1_000_000)")
+    # A size of its own, or the shared cluster may have these bytes already.
+    notebook.run(COUNT_CHUNKS + "import numpy as np\ndata = np.zeros(1_000_003)")
     for _ in range(3):
         notebook.run("%%remote\ntotal = float(data.sum())")
     assert notebook.value("[total, moved]") == [0, ["Gateway/PutChunk"]]
