@@ -29,6 +29,7 @@ export const ROUTE_VERSION = 1;
 interface Shared {
   sources: Map<string, Source>;
   bokeh?: Promise<unknown>;
+  ignoresRepeats?: boolean;
   /** Goes to a cell. Only the JupyterLab extension can, so it is absent elsewhere. */
   reveal?: (owner: Owner) => Promise<void>;
 }

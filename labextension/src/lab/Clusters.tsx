@@ -1,4 +1,4 @@
-import { Dialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
+import { showErrorMessage } from "@jupyterlab/apputils";
 import { useState } from "preact/hooks";
 import { type ListedCluster, post } from "../data/server";
 import { Refusal } from "../data/source";
@@ -7,6 +7,7 @@ import { count } from "../ui/format";
 import { Text } from "../ui/Grid";
 import { Notice } from "../ui/Notice";
 import { State } from "../ui/State";
+import { confirmed } from "./dialogs";
 import type { Follower } from "./follower";
 
 // Longer than the server's own deadline, whose message says more.
@@ -136,9 +137,4 @@ export function StopButton({ follower, cluster }: { follower: Follower; cluster:
       {stopping ? "Stopping…" : label}
     </Button>
   );
-}
-
-async function confirmed(title: string, body: string, label: string): Promise<boolean> {
-  const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
-  return (await showDialog({ title, body, buttons })).button.accept;
 }

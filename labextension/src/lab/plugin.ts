@@ -12,6 +12,7 @@ import { Widget } from "@lumino/widgets";
 import { h, render } from "preact";
 import type { Asked } from "../cluster/Incidents";
 import { shared } from "../data/source";
+import { ignoreRepeatedPresses } from "../ui/gestures";
 import { installStyle } from "../ui/theme";
 import { raiseAlerts } from "./alerts";
 import { Follower } from "./follower";
@@ -71,6 +72,7 @@ function activate(
   palette: ICommandPalette | null,
 ): void {
   installStyle();
+  ignoreRepeatedPresses();
   const follower = new Follower(notebooks);
   const panel = new SidePanel(follower);
   const open = () => app.shell.activateById(panel.id);

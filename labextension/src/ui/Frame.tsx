@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
+import { ignoreRepeatedPresses } from "./gestures";
 import { useVisible, useWidth, ViewContext, type ViewState } from "./hooks";
 import { Notice } from "./Notice";
 import { finishRendering } from "./rendering";
@@ -24,6 +25,7 @@ export function Frame({ source, class: name, children }: Props) {
   const dark = useDark();
   const [slow, setSlow] = useState(0);
   const [failure, setFailure] = useState("");
+  useLayoutEffect(ignoreRepeatedPresses, []);
 
   const view = useMemo<ViewState>(() => {
     async function attempt(work: () => Promise<unknown>) {
