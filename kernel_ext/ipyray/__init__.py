@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ipyray.api.actors import actor_logs, kill_actor, restart_actor
     from ipyray.api.clusters import attach, cluster, clusters, detach, restart, start, stop
     from ipyray.api.functions import RemoteFunction, actor, remote, sweep
+    from ipyray.api.libraries import Library, LibrarySetting
     from ipyray.api.names import get
     from ipyray.cells.explanation import Explanation, why
     from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
@@ -31,6 +32,8 @@ __all__ = [
     "Cluster",
     "Explanation",
     "Job",
+    "Library",
+    "LibrarySetting",
     "Ref",
     "RemoteFunction",
     "Sweep",
@@ -60,6 +63,7 @@ _HOMES = {
     "api.actors": ("actor_logs", "kill_actor", "restart_actor"),
     "api.clusters": ("attach", "cluster", "clusters", "detach", "restart", "start", "stop"),
     "api.functions": ("RemoteFunction", "actor", "remote", "sweep"),
+    "api.libraries": ("Library", "LibrarySetting"),
     "api.names": ("get",),
     "cells.explanation": ("Explanation", "why"),
     "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),

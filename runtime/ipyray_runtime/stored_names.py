@@ -27,7 +27,7 @@ MODULES = {
     **_moved("sweeps", "sweeps.trials", "worker_harness"),
     **_moved("sweeps.rllib", "engine.rllib", "agent environments"),
     "ipyray_runtime.sweeps.rllib": "ipyray_runtime.engine.rllib",
-    **_moved("world", "process_state", "files generators logs notebook options process"),
+    **_moved("world", "process_state", "files generators logs notebook process"),
     **_moved("world", "process_state", "registrations setting sources"),
     "ipyray_runtime.world": "ipyray_runtime.process_state",
     "ipyray_runtime.sweeps.tuner.observer": "ipyray_runtime.sweeps.tuner.callback",

@@ -5,7 +5,7 @@ import functools
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from ipyray_runtime.engine import private_exports
 from ipyray_runtime.import_hooks import watch, when_imported
 from ipyray_runtime.process_state import catalog, logs, registrations, threads
 from ipyray_runtime.process_state.files import Mirror
-from ipyray_runtime.process_state.generators import Generator
+from ipyray_runtime.process_state.generators import Generator, is_generator
 from ipyray_runtime.process_state.loader import LocalModules
 from ipyray_runtime.process_state.notebook import ProcessState, StateChanges
 from ipyray_runtime.process_state.pieces import Flat, flatten, piece_of, restore
@@ -37,12 +37,13 @@ class _Worker:
         self.mirror: Mirror | None = None
         self.own: dict[str, Any] = {}  # each loaded setting as it is with no notebook
         self.unpacked: dict[str, tuple[bytes, Any]] = {}
-        for setting in catalog.SETTINGS:
-            when_imported(setting.module, functools.partial(self._adopt, setting))
+        for setting in catalog.get().current():
+            self._adopt(setting)
+        catalog.get().on_added.append(self._adopt)
         watch.around_outermost = self._importing
         when_imported("ray", lambda _: private_exports.wrap_exports(_export_with_state))
 
-    def _adopt(self, setting: Setting, _: object) -> None:
+    def _adopt(self, setting: Setting) -> None:
         self.own[setting.name] = setting.read()
         if self.applied is not None:
             self.applied.take(setting)
@@ -55,7 +56,7 @@ class _Worker:
         for setting, before in befores:
             if setting.read() == before:
                 continue
-            notebook = None if applied is None else applied.notebook_value(setting)
+            notebook = None if applied is None else applied.notebook_value(setting.name)
             self.own[setting.name] = setting.settle(self.own[setting.name], before, notebook)
             # Not a change to send back: the kernel's own import would make it a second time.
             if applied is not None and setting.name in applied.entered:
@@ -95,20 +96,23 @@ class AppliedState:
         if previous is not None and self.seed is None:
             self._late_seed = previous._late_seed
         self._change_directory(previous)
-        for setting in catalog.SETTINGS:
-            if setting is registrations.GYMNASIUM:
-                # Here `sys.path` is in place, and nothing has yet been loaded that needs it.
-                worker.modules.refresh(
-                    self.payload[1], shared_disk=self._snapshot.shared_disk, lasting=bool(previous)
-                )
-            if setting.name not in worker.own:
-                continue
+        self._take_all(catalog.OF_PYTHON, previous)
+        # Here `sys.path` is in place, and nothing has yet been loaded that needs it.
+        worker.modules.refresh(
+            self.payload[1], shared_disk=self._snapshot.shared_disk, lasting=bool(previous)
+        )
+        of_libraries = catalog.get().current()[len(catalog.OF_PYTHON) :]
+        # Generators last, since loading another setting may draw from them.
+        self._take_all(sorted(of_libraries, key=lambda it: is_generator(it.name)), previous)
+        logs.forget_warnings()
+        return self
+
+    def _take_all(self, settings: Iterable[Setting], previous: "AppliedState | None") -> None:
+        for setting in settings:
             if previous is None or setting.name not in previous.entered:
                 self.take(setting)
             else:
                 self._refresh(setting, previous)
-        logs.forget_warnings()
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.occupied = self.lasting
@@ -119,10 +123,10 @@ class AppliedState:
         settings = {}
         draws_return = self._snapshot.random and self.seed is None
         for name, before in list(self.entered.items()):
-            setting = catalog.BY_NAME[name]
+            setting = catalog.get().settings[name]
             wanted = draws_return if isinstance(setting, Generator) else setting.returns
             if wanted and (change := setting.diff(before, setting.read())):
-                settings[name] = catalog.pack(setting, change, self._namespace)
+                settings[name] = catalog.pack(name, change, self._namespace)
         directory = None
         if (now := working_directory()) and now != self._directory:
             directory = now if worker.mirror is None else worker.mirror.in_notebook(now)
@@ -131,17 +135,17 @@ class AppliedState:
         changes = StateChanges(settings, directory, worker.modules.reloaded)
         return [piece_of(pickle.dumps(changes), "settings")]
 
-    def notebook_value(self, setting: Setting) -> Any:
+    def notebook_value(self, name: str) -> Any:
         """None if the notebook has not imported the setting's library."""
-        data = self._snapshot.settings.get(setting.name)
+        data = self._snapshot.settings.get(name)
         if data is None:
             return None
         unpacked = _worker().unpacked
-        last = unpacked.get(setting.name)
+        last = unpacked.get(name)
         if last is None or last[0] != data or registrations.holds_objects(data):
             if registrations.holds_objects(data):
                 begin_run(self._namespace)  # so that the inputs find the same classes
-            last = unpacked[setting.name] = data, catalog.unpack(setting, data, self._namespace)
+            last = unpacked[name] = data, catalog.unpack(name, data, self._namespace)
         return last[1]
 
     def take(self, setting: Setting) -> None:
@@ -151,7 +155,7 @@ class AppliedState:
             self.entered[setting.name] = setting.read() if self.seed is None else None
         else:
             own = _worker().own[setting.name]
-            self.entered[setting.name] = setting.become(own, self.notebook_value(setting))
+            self.entered[setting.name] = setting.become(own, self.notebook_value(setting.name))
 
     def _refresh(self, setting: Setting, previous: "AppliedState") -> None:
         """Apply only what the notebook has changed since an actor's last cell."""
@@ -159,7 +163,7 @@ class AppliedState:
         if isinstance(setting, Generator) and self.seed is not None:
             setting.seed(self.seed)
         elif data is not None and data != previous._snapshot.settings.get(setting.name):
-            old, new = previous.notebook_value(setting), self.notebook_value(setting)
+            old, new = previous.notebook_value(setting.name), self.notebook_value(setting.name)
             if old is None:
                 old = _worker().own[setting.name]
                 new = setting.patch(old, new)
@@ -196,11 +200,7 @@ def _export_with_state(pickled: bytes) -> bytes:
     if (applied := worker.applied) is None:
         return pickled
     snapshot, modules, files = applied._snapshot, applied.payload[1], applied.payload[2:]
-    settings = {
-        name: data
-        for name, data in snapshot.settings.items()
-        if not isinstance(catalog.BY_NAME[name], Generator)
-    }
+    settings = {name: data for name, data in snapshot.settings.items() if not is_generator(name)}
     if sum(piece.data.nbytes for piece in files) > _EXPORTED_FILE_BYTES:
         snapshot, files = snapshot._replace(files=[]), []
     first = pickle.dumps(snapshot._replace(settings=settings, random=False))

@@ -1,11 +1,22 @@
-"""Every setting that travels, in the order in which a worker applies them, and their bytes."""
+"""The settings of this process and of the libraries that it has imported, and their bytes."""
 
+import functools
+import importlib
 import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
-from ipyray_runtime.process_state import logs, options, process, registrations
-from ipyray_runtime.process_state.generators import GENERATORS
-from ipyray_runtime.process_state.setting import Setting, encode
+from ipyray_runtime.import_hooks import when_imported
+from ipyray_runtime.process_state import libraries, logs, process, registrations
+from ipyray_runtime.process_state.generators import Generator
+from ipyray_runtime.process_state.library import Library, LibrarySetting
+from ipyray_runtime.process_state.setting import Absent, KeyedSetting, Setting, encode
+from ipyray_runtime.shipping import reducing
+
+ENTRY_POINTS = "ipyray.libraries"
 
 # Libraries change these when they are imported.
 SET_BY_IMPORTS: tuple[Setting, ...] = (
@@ -14,26 +25,78 @@ SET_BY_IMPORTS: tuple[Setting, ...] = (
     logs.LOGGING,
     logs.WARNINGS,
 )
-SETTINGS: tuple[Setting, ...] = (
-    *SET_BY_IMPORTS,
-    process.RECURSION,
-    process.FUTURE,
-    *options.OPTIONS,
-    registrations.GYMNASIUM,
-    registrations.TUNE,
-    *GENERATORS,
-)
-BY_NAME = {setting.name: setting for setting in SETTINGS}
+OF_PYTHON: tuple[Setting, ...] = (*SET_BY_IMPORTS, process.RECURSION, process.FUTURE)
 
 
-def pack(setting: Setting, value: object, namespace: dict[str, Any]) -> bytes:
+class Catalog:
+    """Grows as libraries are imported."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Setting] = {setting.name: setting for setting in OF_PYTHON}
+        self.libraries: list[Library] = []
+        self.on_added: list[Callable[[Setting], None]] = []
+        self._waiting: dict[str, list[Callable[[], Any]]] = {
+            module: [functools.partial(_built_in, file)] for module, file in libraries.FILES.items()
+        }
+        for entry in metadata.entry_points(group=ENTRY_POINTS):
+            self._waiting.setdefault(entry.name, []).append(entry.load)
+        for module in list(self._waiting):
+            when_imported(module, functools.partial(self._load, module))
+
+    def current(self) -> list[Setting]:
+        """Every setting, with those of compiled modules, whose import no hook sees."""
+        for module in [name for name in list(self._waiting) if name in sys.modules]:
+            if not getattr(getattr(sys.modules[module], "__spec__", None), "_initializing", False):
+                self._load(module)
+        return list(self.settings.values())
+
+    def _load(self, module: str, _: object = None) -> None:
+        for load in self._waiting.pop(module, ()):
+            try:
+                library = load()
+                settings = [_setting(declared) for declared in library.settings]
+            except Exception as error:  # it must not fail the user's import
+                warnings.warn(
+                    f"ipyray's support for {module} could not be loaded, so its settings do not "
+                    f"travel: {type(error).__name__}: {error}",
+                    stacklevel=1,
+                )
+                continue
+            self.libraries.append(library)
+            reducing.add_library_reducers(library.reducers)
+            for setting in settings:
+                self.settings[setting.name] = setting
+                for callback in self.on_added:
+                    callback(setting)
+
+
+get = functools.cache(Catalog)
+
+
+def _built_in(file: str) -> Any:
+    return importlib.import_module(f"{libraries.__name__}.{file}").LIBRARY
+
+
+def _setting(declared: LibrarySetting) -> Setting:
+    def put(key: Any, value: Any) -> None:
+        if value is not Absent.KEY:
+            declared.write(key, value)
+        elif declared.remove:
+            declared.remove(key)
+
+    if declared.seed:
+        return Generator(declared.name, declared.read, put, declared.seed)
+    return KeyedSetting(declared.name, declared.read, put, declared.returns)
+
+
+def pack(name: str, value: object, namespace: dict[str, Any]) -> bytes:
     """The bytes of a snapshot or of a change."""
-    if setting is registrations.GYMNASIUM:
+    if name == registrations.GYMNASIUM:
         return registrations.pack(value, namespace)
     return encode(value)
 
 
-def unpack(setting: Setting, data: bytes, namespace: dict[str, Any]) -> Any:
-    if setting is registrations.GYMNASIUM:
+def unpack(name: str, data: bytes, namespace: dict[str, Any]) -> Any:
+    if name == registrations.GYMNASIUM:
         return registrations.unpack(data, namespace)
     return pickle.loads(data)

@@ -195,5 +195,5 @@ def _merge_filters(own: Members, notebook: Members) -> Members:
     return (*imported, *notebook)
 
 
-LOGGING = KeyedSetting("logging", "logging", _read_logging, _put_logging)
+LOGGING = KeyedSetting("logging", _read_logging, _put_logging)
 WARNINGS = OrderedSetting("warnings", _read_filters, _write_filters, _merge_filters)

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ipyray_runtime.import_hooks import when_imported
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import catalog, process, registrations, sources
 from ipyray_runtime.process_state import files as sending
-from ipyray_runtime.process_state.generators import Generator
+from ipyray_runtime.process_state.generators import is_generator
 from ipyray_runtime.process_state.pieces import piece_of
 from ipyray_runtime.process_state.setting import Absent, Setting, Values, same
 from ipyray_runtime.shipping import Payload, Piece
@@ -54,6 +53,7 @@ class _Notebook:
         self._environment: Values = {}
         self._packed: dict[str, tuple[object, bytes]] = {}
         self._modules: tuple[object, Piece] | None = None
+        catalog.get().on_added.append(self._catch_up)
 
     def environment(self, pinned: Iterable[str]) -> Values:
         now = process.ENVIRONMENT.read()
@@ -65,10 +65,10 @@ class _Notebook:
         names = self._changed_variables.difference(map(os.fsencode, pinned))
         return {name: now.get(name, Absent.KEY) for name in sorted(names)}
 
-    def pack(self, setting: Setting, value: object, namespace: dict[str, Any]) -> bytes:
-        last = self._packed.get(setting.name)
+    def pack(self, name: str, value: object, namespace: dict[str, Any]) -> bytes:
+        last = self._packed.get(name)
         if last is None or registrations.holds_objects(last[1]) or not same(last[0], value):
-            last = self._packed[setting.name] = value, catalog.pack(setting, value, namespace)
+            last = self._packed[name] = value, catalog.pack(name, value, namespace)
         return last[1]
 
     def modules(self, table: dict[str, sources.LocalModule]) -> Piece:
@@ -76,11 +76,9 @@ class _Notebook:
             self._modules = table, piece_of(pickle.dumps(table), "local modules")
         return self._modules[1]
 
-    def postpone(self, setting: Setting, change: Values) -> None:
-        first = setting.name not in self.pending
-        self.pending[setting.name] = self.pending.get(setting.name, {}) | change
-        if first:
-            when_imported(setting.module, lambda _: setting.apply(self.pending.pop(setting.name)))
+    def _catch_up(self, setting: Setting) -> None:
+        if change := self.pending.pop(setting.name, None):
+            setting.apply(change)
 
 
 _notebook = functools.cache(_Notebook)
@@ -111,17 +109,14 @@ def capture(
     if shared_disk:
         sent = []
     with notebook.lock:
-        settings = {}
-        for setting in catalog.SETTINGS:
-            if not random and isinstance(setting, Generator):
-                continue
-            if setting is process.ENVIRONMENT:
-                value = notebook.environment(pinned)
-            elif setting.module in sys.modules:
-                value = setting.read()
-            elif (value := notebook.pending.get(setting.name, {})) == {}:
-                continue
-            settings[setting.name] = notebook.pack(setting, value, namespace)
+        values = {
+            setting.name: setting.read()
+            for setting in catalog.get().current()
+            if random or not is_generator(setting.name)
+        }
+        values[process.ENVIRONMENT.name] = notebook.environment(pinned)
+        values |= {k: it for k, it in notebook.pending.items() if random or not is_generator(k)}
+        settings = {name: notebook.pack(name, value, namespace) for name, value in values.items()}
         table = notebook.sources.snapshot()
         if not shared_disk:
             table = sources.needed(table, modules | registrations.modules(), source)
@@ -152,12 +147,11 @@ def apply_changes(payload: Payload, namespace: dict[str, Any]) -> None:
             with suppress(OSError):  # it exists only on the worker's machine
                 os.chdir(changes.directory)
         for name, data in changes.settings.items():
-            setting = catalog.BY_NAME[name]
-            change = catalog.unpack(setting, data, namespace)
-            if setting.module in sys.modules:
+            change = catalog.unpack(name, data, namespace)
+            if setting := catalog.get().settings.get(name):
                 setting.apply(change)
             else:
-                notebook.postpone(setting, change)
+                notebook.pending[name] = notebook.pending.get(name, {}) | change
     for name in changes.reloaded:
         if name in sys.modules:
             # The cell has already shown the error of a reload that fails.

@@ -24,6 +24,7 @@ _STAYS = re.compile(
     rb"|LOKY_MAX_CPU_COUNT|.*_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)|ONEAPI_DEVICE_SELECTOR|MPLBACKEND"
     rb"|SPT_NOENV|PYTHONBREAKPOINT"
 )
+INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 # In a travelling `sys.path`, these stand for the entries of each side's own installation.
 STDLIB = "<standard library>"
@@ -113,12 +114,11 @@ def _read_flags() -> Values:
     return {"flags": compiler_flags() | (shell.compile.flags & _FUTURE_FLAGS if shell else 0)}
 
 
-ENVIRONMENT = KeyedSetting("environment", "sys", _read_environment, _put_variable)
+ENVIRONMENT = KeyedSetting("environment", _read_environment, _put_variable)
 PATH = OrderedSetting("path", _read_path, _write_path, _merge_path)
 RECURSION = KeyedSetting(
     "recursion",
-    "sys",
     lambda: {"limit": sys.getrecursionlimit()},
     lambda _, limit: sys.setrecursionlimit(limit),
 )
-FUTURE = KeyedSetting("future", "sys", _read_flags, _future.__setitem__, returns=False)
+FUTURE = KeyedSetting("future", _read_flags, _future.__setitem__, returns=False)

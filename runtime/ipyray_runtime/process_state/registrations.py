@@ -1,4 +1,4 @@
-"""Environments registered with gymnasium or with Ray Tune."""
+"""Packs registered environments, which may hold the notebook's classes."""
 
 import functools
 import pickle
@@ -6,10 +6,12 @@ import sys
 from typing import Any, NoReturn
 
 from ipyray_runtime import shipping
-from ipyray_runtime.engine import private_tune_registry
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.process_state.pieces import flatten, restore
-from ipyray_runtime.process_state.setting import Absent, KeyedSetting, Values, same
+from ipyray_runtime.process_state.setting import Absent, Values
+
+# The names of the two settings.
+GYMNASIUM, TUNE = "gymnasium", "tune"
 
 # The first byte of packed registrations that hold the user's objects. Those can change while
 # the registrations stay equal, and loading them defines globals, so they are never cached.
@@ -17,39 +19,10 @@ _SHIPPED = b"S"
 _NAMED = b"N"
 
 
-def _registry() -> dict[str, Any]:
-    return sys.modules["gymnasium"].registry if "gymnasium" in sys.modules else {}
-
-
-_last_registry: tuple[list[Values], Values] = ([], {})
-
-
-def _read_gymnasium() -> Values:
-    global _last_registry
-    if not same(_last_registry[0], [*map(vars, _registry().values())]):
-        copy = {name: vars(spec).copy() for name, spec in _registry().items()}
-        # gymnasium's retired ids are functions that raise, and the same everywhere.
-        live = {
-            name: fields
-            for name, fields in copy.items()
-            if not getattr(fields["entry_point"], "__name__", "").startswith("_raise_")
-        }
-        _last_registry = [*copy.values()], live
-    return _last_registry[1]
-
-
-def _put_gymnasium(name: str, fields: dict[str, Any] | Absent) -> None:
-    if fields is Absent.KEY:
-        _registry().pop(name, None)
-    else:
-        spec = sys.modules["gymnasium.envs.registration"].EnvSpec(name)
-        vars(spec).update(fields)
-        _registry()[name] = spec
-
-
 def modules() -> set[str]:
     """The modules that gymnasium's registrations name."""
-    entries = (spec.entry_point for spec in _registry().values())
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    entries = (spec.entry_point for spec in registry.values())
     return {
         entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
         for entry in entries
@@ -93,14 +66,3 @@ def unpack(data: bytes, namespace: dict[str, Any]) -> Values:
 
 def holds_objects(data: bytes) -> bool:
     return data.startswith(_SHIPPED)
-
-
-def _put_tune(key: tuple[str, str], pickled: bytes | Absent) -> None:
-    if pickled is not Absent.KEY:
-        private_tune_registry.register(key, pickled)
-
-
-GYMNASIUM = KeyedSetting("gymnasium", "gymnasium", _read_gymnasium, _put_gymnasium)
-TUNE = KeyedSetting(
-    "tune", private_tune_registry.MODULE, private_tune_registry.unsent, _put_tune, returns=False
-)

@@ -18,10 +18,9 @@ class Absent(enum.Enum):
 
 
 class Setting(Protocol):
-    """Part of a process's state. `module` must be loaded before it is read or written."""
+    """Part of a process's state."""
 
     name: str
-    module: str
     returns: bool  # whether a cell's changes to it come back
 
     def read(self) -> Any:
@@ -75,7 +74,6 @@ class KeyedSetting:
     """A setting made of independent keys. `_put` gets `Absent.KEY` to remove one."""
 
     name: str
-    module: str
     _read: Callable[[], Values]
     _put: Callable[[Any, Any], object]
     returns: bool = True
@@ -141,7 +139,6 @@ class OrderedSetting:
     read: Callable[[], Members]
     _write: Callable[[Members], None]
     _merge: Callable[[Members, Members], Members]
-    module: str = "sys"
     returns: bool = True
 
     def diff(self, old: Members, new: Members) -> Edit | None:

@@ -64,6 +64,8 @@ class Sender:
     handles: Container[int] = ()
     # Whether a view brings the small array that it was cut from.
     with_bases: bool = False
+    # For a stored digest, which must not change: objects are taken apart as in the first release.
+    as_released: bool = False
     seals: int = 0
     globals: dict[str, None] = field(default_factory=dict)
     attributes: set[str] = field(default_factory=set)

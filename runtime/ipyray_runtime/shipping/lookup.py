@@ -63,6 +63,11 @@ def per_class(ask: Callable[[type], T]) -> Callable[[type], T]:
     return _Answers(ask).__getitem__
 
 
+def forget_all(question: Callable[[type], Any]) -> None:
+    """Empty the cache that `per_class` made."""
+    question.__self__.clear()  # type: ignore[attr-defined]
+
+
 def forget_answers() -> None:
     """A notebook's classes gain methods, and can hold much memory, so their answers must go."""
     passing = _temporary[:]

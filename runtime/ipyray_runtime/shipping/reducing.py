@@ -7,12 +7,19 @@ import pickle
 import sys
 import sysconfig
 import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 
 from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
-from ipyray_runtime.shipping.lookup import is_importable, loaded_type, per_class, travels_by_value
+from ipyray_runtime.shipping.lookup import (
+    forget_all,
+    is_importable,
+    loaded_type,
+    per_class,
+    travels_by_value,
+)
 from ipyray_runtime.shipping.types import (
     arrays,
     classes,
@@ -150,6 +157,19 @@ _BY_BASE: tuple[tuple[str, str, Reducer | None], ...] = (
 )
 
 
+_of_libraries: dict[type, Callable[[Any], Reduction | None]] = {}
+
+
+def add_library_reducers(reducers: Mapping[type, Callable[[Any], Reduction | None]]) -> None:
+    _of_libraries.update(reducers)
+    forget_all(_library_reducer)
+
+
+@per_class
+def _library_reducer(cls: type) -> Callable[[Any], Reduction | None] | None:
+    return next((_of_libraries[base] for base in cls.__mro__ if base in _of_libraries), None)
+
+
 @per_class
 def _reducer_for(cls: type) -> Reducer | None:
     if cls in standard.REDUCERS:
@@ -178,6 +198,8 @@ def reduce(obj: Any, sender: Sender) -> Reduction | None:
     if name := global_name(obj):
         sender.modules.add(name[0])
         return find_global, name
+    if (own := _library_reducer(cls)) and not sender.as_released and (reduction := own(obj)):
+        return reduction
     reducer = _reducer_for(cls)
     return reducer(obj, sender) if reducer else None
 
@@ -208,4 +230,4 @@ class ValuePickler(pickle.Pickler):
 
 def is_plain(cls: type) -> bool:
     """Whether instances travel as exactly their items and attributes."""
-    return _reducer_for(cls) is instances.reduce_instance
+    return _reducer_for(cls) is instances.reduce_instance and not _library_reducer(cls)

@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from ipyray_runtime import stored_names
+from ipyray_runtime.log import suppress
 from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.context import Call, Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
@@ -66,14 +67,18 @@ def stable_digests(
     """A digest of each input that `pack` would send."""
     found: dict[str, str] = {}
 
+    def digest(name: str, value: Any, sender: Sender) -> Iterable[str]:
+        found[name] = deeply(lambda: _ValueHasher(sender, Digests(), {}).digest(value)).hex()
+        return sender.globals
+
     def visit(name: str, value: Any) -> Iterable[str]:
-        sender = Sender(namespace, reducers)
+        with suppress(Exception):
+            return digest(name, value, Sender(namespace, reducers, as_released=True))
         try:
-            found[name] = deeply(lambda: _ValueHasher(sender, Digests(), {}).digest(value)).hex()
+            return digest(name, value, Sender(namespace, reducers))
         except Exception as error:
             Writer(namespace, reducers).pickle(name, value)  # raises, with the path to the fault
             raise Untransportable(value, value, error) from None
-        return sender.globals
 
     inputs.visit_inputs(inputs.named_values(names, namespace), namespace, visit, lambda name: False)
     return found
