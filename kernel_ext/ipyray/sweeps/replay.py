@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +12,8 @@ from ipyray.cells.raised import register_cell
 from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import IpyrayError, ObjectLost
 from ipyray_runtime.log import suppress
-from ipyray_runtime.process_state.generators import GENERATORS
+from ipyray_runtime.process_state import catalog
+from ipyray_runtime.process_state.generators import Generator
 from ipyray_runtime.sweeps.store.files import Write
 from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES
 from ipyray_runtime.sweeps.trials import harness
@@ -86,7 +86,7 @@ def replay(source: Source, number: int) -> Any:
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """As on the worker; afterwards the notebook's generators are where they were."""
-    loaded = [generator for generator in GENERATORS if generator.module in sys.modules]
+    loaded = [setting for setting in catalog.get().current() if isinstance(setting, Generator)]
     states = [generator.read() for generator in loaded]
     for generator in loaded:
         generator.seed(seed)

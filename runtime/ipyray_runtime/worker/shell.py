@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 from ipyray_runtime.import_hooks import when_imported
 from ipyray_runtime.process_state import process
-from ipyray_runtime.process_state.options import INLINE_BACKEND
+from ipyray_runtime.process_state.process import INLINE_BACKEND
 from ipyray_runtime.worker.capture import bars
 
 _REMEMBERED_CELLS = 1000
