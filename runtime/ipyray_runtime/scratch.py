@@ -4,10 +4,12 @@ import atexit
 import functools
 import os
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
-_PREFIX = "ipyray-scratch-"
+# Hosts may share the temporary directory, and none can judge another's process ids.
+_PREFIX = f"ipyray-scratch-{socket.gethostname()}@"
 
 
 def scratch_directory(name: str) -> Path:

@@ -4,6 +4,8 @@ import os
 import platform
 import resource
 import shutil
+import subprocess
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
@@ -16,8 +18,10 @@ from jupyter_core.paths import jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
 from ipyray_runtime import registry
+from ipyray_runtime.engine.node_memory import STORE_SHARE
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.phrases import size
+from ipyray_runtime.registry import limits, sharing
 from ipyray_runtime.registry.processes import processes_of
 
 ENOUGH_FILES = 4096
@@ -34,7 +38,7 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    checks = (_versions, _limits, _shared_memory, _home, _stacks, _clusters, _panel)
+    checks = (_versions, _probes, _limits, _shared_memory, _home, _stacks, _clusters, _panel)
     return [finding for check in checks for finding in check()]
 
 
@@ -57,12 +61,20 @@ def _versions() -> Iterator[Finding]:
             yield Finding("problem", "versions", text, f"pip install '{needed}'")
 
 
+def _probes() -> Iterator[Finding]:
+    program = [sys.executable, "-P", "-m", "ipyray_runtime.engine.private_support"]
+    done = subprocess.run(program, capture_output=True, text=True, timeout=120)
+    for evidence in done.stdout.splitlines():
+        yield Finding("note", "probes", f"Ray {_installed('ray')} cannot tell {evidence}")
+
+
 def _limits() -> Iterator[Finding]:
-    limits = (
+    yield Finding("ok", "CPUs", f"{limits.cpus()} of this machine's {os.cpu_count()} may be used")
+    kinds = (
         ("open files", resource.RLIMIT_NOFILE, ENOUGH_FILES, "-n"),
         ("processes", resource.RLIMIT_NPROC, ENOUGH_PROCESSES, "-u"),
     )
-    for topic, kind, enough, flag in limits:
+    for topic, kind, enough, flag in kinds:
         soft, hard = resource.getrlimit(kind)
         if soft == resource.RLIM_INFINITY:
             yield Finding("ok", topic, "no limit")
@@ -77,16 +89,15 @@ def _limits() -> Iterator[Finding]:
 
 
 def _shared_memory() -> Iterator[Finding]:
-    memory = psutil.virtual_memory()
+    memory = limits.memory()
     text = f"{size(memory.available)} of {size(memory.total)} is free"
-    if memory.percent > 90:
+    if memory.available < 0.1 * memory.total:
         yield Finding("problem", "memory", text, "free some: Ray kills workers at 95% use")
     else:
         yield Finding("ok", "memory", text)
-    if not Path("/dev/shm").is_dir():
+    if (free := limits.free_shared_memory()) is None:
         return
-    free = shutil.disk_usage("/dev/shm").free
-    wanted = 0.3 * memory.available  # the size that Ray gives its object store
+    wanted = STORE_SHARE * memory.available
     if free >= wanted:
         yield Finding("ok", "shared memory", f"{size(free)} is free in /dev/shm")
     else:
@@ -110,6 +121,8 @@ def _home() -> Iterator[Finding]:
         yield Finding("problem", "state", f"{home} has only {size(free)} free", fix)
     else:
         yield Finding("ok", "state", f"{home} has {size(free)} free")
+    if sharing.is_shared(home):
+        yield Finding("ok", "state", "other hosts share it, so values spill to a local disk")
 
 
 def _stacks() -> Iterator[Finding]:
@@ -125,7 +138,7 @@ def _stacks() -> Iterator[Finding]:
 
 
 def _clusters() -> Iterator[Finding]:
-    folders = sorted((registry.home() / "clusters").glob("*"))
+    folders = sorted((registry.host_folder() / "clusters").glob("*"))
     if not folders:
         yield Finding("ok", "clusters", "none is running")
     for folder in folders:

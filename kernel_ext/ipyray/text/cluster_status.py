@@ -49,11 +49,11 @@ def listing(current: ClusterRecord | None = None) -> str:
         [
             record.name + (" *" if current and current.id == record.id else ""),
             record.kind,
-            "running" if record.is_running() else "stale",
+            _state(record),
             format_timespan(int(time.time() - record.started), max_units=1),
             record.address if record.kind == "remote" else record.ray_address,
         ]
-        for record in registry.all_clusters()
+        for record in (*registry.all_clusters(), *registry.on_other_hosts())
     ]
     return table(["name", "kind", "state", "age", "address"], rows) or "No cluster is running."
 
@@ -63,6 +63,12 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [[str(cell) for cell in line] for line in (heads, *rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _state(record: ClusterRecord) -> str:
+    if not record.is_here:
+        return f"on {record.host}"
+    return "running" if record.is_running() else "stale"
 
 
 def _counted(amount: float, noun: str) -> str:

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import psutil
 from ray import _raylet
-from ray._private import node, parameter, ray_constants, services, utils
+from ray._private import node, parameter, ray_constants, services
 
-from ipyray_runtime.engine import private_setup_worker
+from ipyray_runtime.engine import node_memory, private_setup_worker
 from ipyray_runtime.log import suppress
-from ipyray_runtime.registry import ClusterOptions
+from ipyray_runtime.registry import ClusterOptions, limits
 
 _SYSTEM_CONFIG = {
     # Each kernel has workers of its own, so Ray's general ones would never be used.
@@ -83,6 +82,7 @@ class LocalRay:
         spill.mkdir(parents=True, exist_ok=True)
         self._spill.symlink_to(spill)
         self._sharers = options.nodes or 1
+        self._shared_memory, self._stores = limits.free_shared_memory(), 0
         self._nodes: list[_QuietNode] = []
         self._logs_changed = 0
 
@@ -95,8 +95,7 @@ class LocalRay:
         return self._nodes[0].process(ray_constants.PROCESS_TYPE_GCS_SERVER)
 
     def cpus_for(self, options: ClusterOptions) -> int:
-        cores = int(utils.get_num_cpus(override_docker_cpu_warning=True))
-        return max(1, cores // self._sharers) if options.cpus is None else options.cpus
+        return max(1, limits.cpus() // self._sharers) if options.cpus is None else options.cpus
 
     def add_node(
         self, name: str, options: ClusterOptions
@@ -104,18 +103,20 @@ class LocalRay:
         """Start a node; return its id, its raylet and the raylet's log."""
         is_head = not self._nodes
         cpus = self.cpus_for(options)
-        store = options.object_store
-        if store is None and (self._sharers > 1 or not is_head):
-            store = int(0.3 * psutil.virtual_memory().available / max(self._sharers, 2))
+        sharers = self._sharers if is_head else max(self._sharers, 2)
+        memory = node_memory.divide(
+            options, limits.memory().available, self._shared_memory, sharers, self._stores
+        )
         settings = parameter.RayParams(
             node_name=name,
             gcs_address=None if is_head else self.address,
             num_cpus=cpus,
             # Left to itself, each node would claim all of the machine's GPUs.
             num_gpus=options.gpus if is_head else options.gpus or 0,
-            memory=options.memory,
+            memory=memory.for_work,
             resources=dict(options.resources or {}),
-            object_store_memory=store,
+            object_store_memory=memory.store,
+            plasma_directory=str(self._scratch) if memory.store_on_disk else None,
             object_spilling_directory=str(self._spill),
             temp_dir=str(self._scratch),
             min_worker_port=0,
@@ -127,6 +128,7 @@ class LocalRay:
         )
         started = _QuietNode(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
         self._nodes.append(started)
+        self._stores += memory.store
         return (
             started.node_id,
             started.process(ray_constants.PROCESS_TYPE_RAYLET),

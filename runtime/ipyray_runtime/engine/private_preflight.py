@@ -1,16 +1,19 @@
 """Asks a Ray cluster, in seconds, whether this machine can drive it.
 
 `ray.init()` would retry a wrong address for minutes. Kernels never import Ray, so this is also a
-program: its argument is the address, or `auto` and the addresses to pass over, and it prints JSON.
+program: its argument is the address, or `auto` or `own` and the addresses to pass over. It prints
+JSON.
 """
 
 import json
+import os
 import platform
 import sys
 from pathlib import Path
 from typing import Any
 
 import grpc
+import psutil
 import ray
 from ray._common.usage.usage_constants import CLUSTER_METADATA_KEY
 from ray._private import ray_constants, services
@@ -28,8 +31,21 @@ _TOKEN_FIX = (
 )
 
 
-def find_address(passed_over: list[str]) -> str:
-    found = sorted(services.find_gcs_addresses() - set(passed_over))
+def find_address(passed_over: list[str], *, only_own: bool = False) -> str:
+    """This user's own Ray comes before any other user's."""
+    everyones = services.find_gcs_addresses() - set(passed_over)
+    own = {
+        word.removeprefix("--gcs-address=")
+        for process in psutil.process_iter(["cmdline", "uids"])
+        if process.info["uids"] and process.info["uids"].real == os.getuid()
+        for word in process.info["cmdline"] or ()
+    }
+    found = sorted(everyones & own or everyones)
+    if found and only_own and found[0] not in own:
+        raise IpyrayError(
+            f"the Ray on this machine is another user's. `ipyray serve local` starts a cluster of "
+            f"your own, and `ipyray serve {found[0]}` serves theirs."
+        )
     if not found:
         raise IpyrayError(
             "no Ray node that `ray start` made runs on this machine. `%cluster start` starts a "
@@ -115,7 +131,8 @@ def _check_versions(address: str, metadata: dict[str, str]) -> None:
 
 def main(address: str, *passed_over: str) -> dict[str, str]:
     try:
-        address = find_address(list(passed_over)) if address == "auto" else address
+        if address in ("auto", "own"):
+            address = find_address(list(passed_over), only_own=address == "own")
         return {"address": address, "identity": examine(address)}
     except (IpyrayError, ray.exceptions.AuthenticationError) as error:
         return {"error": str(error)}

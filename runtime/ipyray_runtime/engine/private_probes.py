@@ -152,7 +152,7 @@ class Gcs:
             pid=worker.pid,
             exit_type=common_pb2.WorkerExitType.Name(worker.exit_type),
             detail=worker.exit_detail,
-            memory=worker.memory_used_bytes_at_death or None,
+            memory=getattr(worker, "memory_used_bytes_at_death", 0) or None,
         )
 
     async def unmet_demand(self) -> list[dict[str, float]]:
@@ -167,15 +167,20 @@ class Gcs:
 
     def changes(self) -> AsyncIterator[list[GcsUpdate]]:
         """Batches of updates on actors, nodes and workers; first an empty one, once subscribed."""
-        stub = gcs_service_pb2_grpc.ControlPlanePubSubGcsServiceStub(self._channel)
+        stub = self._publisher("ControlPlanePubSubGcsServiceStub")
         channels = ("GCS_ACTOR_CHANNEL", "GCS_NODE_INFO_CHANNEL", "GCS_WORKER_DELTA_CHANNEL")
         return _subscription(stub, channels)
 
     def reports(self) -> AsyncIterator[list[GcsUpdate]]:
         """Batches of what the nodes' agents publish."""
-        stub = gcs_service_pb2_grpc.ObservabilityPubSubServiceStub(self._channel)
+        stub = self._publisher("ObservabilityPubSubServiceStub")
         channels = ("RAY_NODE_RESOURCE_USAGE_CHANNEL", "RAY_ERROR_INFO_CHANNEL")
         return _subscription(stub, channels)
+
+    def _publisher(self, name: str) -> Any:
+        """Ray 2.55 has one service for all channels."""
+        stubs = vars(gcs_service_pb2_grpc)
+        return (stubs.get(name) or stubs["InternalPubSubGcsServiceStub"])(self._channel)
 
 
 class Raylet:

@@ -92,7 +92,7 @@ async def assemble(
     waiting = Waiting(nodes, runs, actors)
 
     def new_job(spec: pb.JobSpec) -> GatewayJob:
-        held = JobBlobs(spec, engine, blobs, values, monitor, HeldResults(spec.id, cluster.folder))
+        held = JobBlobs(spec, engine, blobs, values, monitor, HeldResults(spec.id, cluster.disk))
         jobs.active[spec.id] = GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end)
         return jobs.active[spec.id]
 
