@@ -13,7 +13,7 @@ install: $(VENV)/.dev
 test: compiled test-views
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long" $(PYTEST_ARGS)
 
-test-all: compiled test-views
+test-all: compiled test-views $(VENV)/ray-oldest
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 # The environment has a Node of its own, and installing it has filled node_modules.
@@ -51,6 +51,9 @@ $(BIN)/python:
 $(VENV)/.lab: pyproject.toml $(VIEWS) | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[lab]'
 	touch $@
+
+$(VENV)/ray-oldest: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ 'ray==2.55.*'
 
 # Output is routed differently on ipykernel 6, so some tests put it on a kernel's path.
 $(VENV)/.dev: pyproject.toml $(VIEWS) | $(BIN)/python

@@ -54,7 +54,7 @@ def beside_ray(
         endpoint = addresses.parse(preset).endpoint
     if str(endpoint) in own and not listener:
         return own[str(endpoint)], False
-    address, identity = _preflight(endpoint, list(own))
+    address, identity = _preflight(endpoint, "own" if listener else "auto", list(own))
     # One cluster has many addresses, and notebooks on one machine should share its gateway.
     same = [record.name for record in running if record.ray_identity == identity]
     name = name or (same[0] if same else _default_name(address))
@@ -126,13 +126,15 @@ def _greet(record: ClusterRecord) -> ClusterRecord:
             return replace(record, id=registry.check_name(next(heartbeats).cluster))
 
 
-def _preflight(endpoint: Endpoint | None, passed_over: list[str]) -> tuple[str, str]:
+def _preflight(
+    endpoint: Endpoint | None, otherwise: str, passed_over: list[str]
+) -> tuple[str, str]:
     if endpoint:
         endpoint.connect("Ray's head").close()
     program = [sys.executable, "-P", "-m", "ipyray_runtime.engine.private_preflight"]
     try:
         done = subprocess.run(
-            [*program, str(endpoint or "auto"), *passed_over],
+            [*program, str(endpoint or otherwise), *passed_over],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -6,7 +6,6 @@ import secrets
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,7 +21,7 @@ from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol.clock import AwakeClock
-from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener, sharing
 from ipyray_runtime.registry.processes import MARKER
 
 START_SECONDS = 120
@@ -58,8 +57,7 @@ def start(
                 raise _not_ours(record)
             shut_down(record, "it was lost, and a new cluster took its name")
         kind: Literal["local", "attached"] = "attached" if ray_address else "local"
-        # Not under IPYRAY_HOME: the path of a Unix socket must be short.
-        scratch = tempfile.mkdtemp(prefix="ipyray-", dir=_short_temp_dir())
+        scratch = sharing.new_socket_folder()
         record = ClusterRecord(
             name=name,
             id=secrets.token_hex(8),
@@ -71,6 +69,7 @@ def start(
             python=python,
             options=options,
             scratch=scratch,
+            local_disk=sharing.new_spill_folder() if sharing.is_shared(registry.home()) else "",
             ray_address=ray_address,
             ray_identity=ray_identity,
             listener=listener,
@@ -112,7 +111,8 @@ def stop(
 def _only_one_at_a_time(name: str) -> Iterator[None]:
     import filelock  # slow to import, and only starting and stopping need it
 
-    locks = registry.home() / "locks"
+    sharing.claim(registry.home())
+    locks = registry.host_folder() / "locks"
     locks.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(locks / registry.check_name(name), timeout=START_SECONDS + 30)
     try:
@@ -131,11 +131,6 @@ def _not_ours(record: ClusterRecord) -> ClusterLost:
         f"Attach again when it is back; `%cluster stop {record.name}` forgets it, and frees the "
         "name for a local cluster."
     )
-
-
-def _short_temp_dir() -> str:
-    preferred = tempfile.gettempdir()
-    return preferred if len(preferred) <= 16 else "/tmp"
 
 
 def answers(record: ClusterRecord) -> bool:
@@ -207,6 +202,8 @@ def _environment(record: ClusterRecord) -> dict[str, str]:
         "IPYRAY_HOME": record.home,
         "SPT_NOENV": "1",  # or Ray's process titles would overwrite the marker
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Or, below a `uv run`, Ray uploads its directory and starts each worker through uv.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
     return environment | ray_access(record)
 

@@ -65,7 +65,7 @@ class Supervisor:
         record = self._record
         record.ray_token_file.touch(mode=0o600)
         record.ray_token_file.write_text(secrets.token_hex(32))
-        self._ray = LocalRay(Path(record.scratch), record.folder / "spill", record.options)
+        self._ray = LocalRay(Path(record.scratch), record.disk / "spill", record.options)
         for _ in range(record.options.nodes or 1):
             self._add_node({})
         record.ray_address = self._ray.address

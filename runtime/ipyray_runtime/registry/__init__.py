@@ -11,6 +11,8 @@ from typing import Any, Literal
 import platformdirs
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.log import suppress
+from ipyray_runtime.registry import sharing
 from ipyray_runtime.registry.processes import ProcessId
 
 FORMAT_VERSION = 2
@@ -89,11 +91,22 @@ class ClusterRecord:
     gateway: ProcessId | None = None
     gcs: ProcessId | None = None
     nodes: list[LocalNode] = field(default_factory=list)
+    host: str = field(default_factory=sharing.this_host)  # whose process ids and sockets these are
+    local_disk: str = ""  # for spilled objects, where the home is shared
+
+    @property
+    def is_here(self) -> bool:
+        return self.host == sharing.this_host()
 
     @property
     def folder(self) -> Path:
         """Goes when the cluster stops."""
-        return Path(self.home, "clusters", self.name)
+        return sharing.folder_of(Path(self.home), self.host) / "clusters" / self.name
+
+    @property
+    def disk(self) -> Path:
+        """For what does not fit in memory."""
+        return Path(self.local_disk or self.folder)
 
     @property
     def record_dir(self) -> Path:
@@ -123,8 +136,10 @@ class ClusterRecord:
         return {role: process for role, process in roles.items() if process}
 
     def is_running(self) -> bool:
-        """Whether its processes exist. A remote one can only be asked."""
-        return self.kind == "remote" or (self.supervisor is not None and self.supervisor.is_alive())
+        """Whether its processes exist. A remote one, or another host's, can only be asked."""
+        if self.kind == "remote" or not self.is_here:
+            return True
+        return self.supervisor is not None and self.supervisor.is_alive()
 
     def reloaded(self) -> "ClusterRecord | None":
         """The record as it is on disk now, unless this cluster has stopped."""
@@ -132,12 +147,13 @@ class ClusterRecord:
         return latest if latest and latest.id == self.id else None
 
     def save(self) -> None:
+        sharing.claim(Path(self.home))
         fields = {"version": FORMAT_VERSION, **asdict(self)}
         write_private(self.folder / "cluster.json", json.dumps(fields).encode())
 
     def remove_files(self) -> None:
-        if self.scratch:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+        for folder in filter(None, (self.scratch, self.local_disk)):
+            shutil.rmtree(folder, ignore_errors=True)
         if self.reloaded():
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -145,7 +161,8 @@ class ClusterRecord:
         self.record_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         by_age = sorted(self.record_dir.parent.iterdir(), key=lambda path: path.stat().st_mtime)
         for old in by_age[:-RECORDS_KEPT]:
-            shutil.rmtree(old, ignore_errors=True)
+            if old.name not in {record.id for record in on_other_hosts()}:
+                shutil.rmtree(old, ignore_errors=True)
 
 
 def write_private(file: Path, data: bytes) -> None:
@@ -186,11 +203,25 @@ def read(folder: Path) -> ClusterRecord | None:
     return ClusterRecord(**fields)
 
 
+def host_folder() -> Path:
+    """This host's part of the home."""
+    return sharing.folder_of(home(), sharing.this_host())
+
+
 def find(name: str) -> ClusterRecord | None:
-    return read(home() / "clusters" / check_name(name))
+    record = read(host_folder() / "clusters" / check_name(name))
+    return record if record and record.is_here else None
 
 
 def all_clusters() -> list[ClusterRecord]:
-    """Every record, by name; one whose processes were killed is stale, and not `is_running()`."""
-    found = (read(folder) for folder in sorted((home() / "clusters").glob("*")))
-    return [record for record in found if record]
+    """This host's, by name; one whose processes were killed is stale, and not `is_running()`."""
+    found = (read(folder) for folder in sorted((host_folder() / "clusters").glob("*")))
+    return [record for record in found if record and record.is_here]
+
+
+def on_other_hosts() -> list[ClusterRecord]:
+    found = []
+    for folder in sharing.cluster_folders(home()):
+        with suppress(IpyrayError):  # Another host may have a newer ipyray.
+            found.append(read(folder))
+    return [record for record in found if record and not record.is_here]
