@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from jupyter_server.auth.decorator import authorized
@@ -19,6 +20,7 @@ from ipyray_lab import starting
 from ipyray_lab.clusters import ClusterGone, Clusters
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
+from ipyray_runtime.registry.choices import Choice, Chooser
 
 _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
@@ -60,6 +62,14 @@ class _Handler(APIHandler):
             raise web.HTTPError(400, "The request must hold a JSON object.")
         return body
 
+    @property
+    def root(self) -> str:
+        return os.path.abspath(getattr(self.contents_manager, "root_dir", "/"))  # noqa: PTH100
+
+    def chooser(self, kernel: object, path: object) -> Chooser:
+        """Jupyter gives a kernel its notebook's absolute path, which is then its identity."""
+        return Chooser(str(kernel or ""), str(Path(self.root, str(path))) if path else "")
+
     def compute_etag(self) -> None:
         return None
 
@@ -67,8 +77,12 @@ class _Handler(APIHandler):
 class ClustersHandler(_Handler):
     @_route
     async def get(self) -> None:
-        root = os.path.abspath(getattr(self.contents_manager, "root_dir", "/"))  # noqa: PTH100
-        self.finish({"root": root, "clusters": await self.clusters.listing()})
+        chooser = self.chooser(self.get_argument("kernel", ""), self.get_argument("notebook", ""))
+        # Read first: a kernel that acts on a choice joins the cluster, and then says so.
+        choice = chooser.read()
+        chosen = choice and {"name": choice.cluster, "pending": choice.pending}
+        clusters = await self.clusters.listing()
+        self.finish({"root": self.root, "clusters": clusters, "chosen": chosen})
 
     @_route
     async def post(self) -> None:
@@ -76,9 +90,22 @@ class ClustersHandler(_Handler):
         options = {flag: body[flag] for flag in ("nodes", "cpus") if body.get(flag) is not None}
         if not all(type(value) is int and value > 0 for value in options.values()):
             raise web.HTTPError(400, "Nodes and CPUs must be whole numbers above zero.")
-        kernel = str(body.get("kernel", ""))
+        kernel, name = str(body.get("kernel", "")), str(body.get("name") or "default")
         manager = self.kernel_manager.get_kernel(kernel) if kernel in self.kernel_manager else None
-        await starting.start(manager, str(body.get("name") or "default"), options)
+        with starting.for_notebook(self.chooser(kernel, body.get("notebook")), name):
+            await starting.start(manager, name, options)
+        self.finish({"result": None})
+
+
+class ConnectHandler(_Handler):
+    @_route
+    async def post(self, cluster: str) -> None:
+        body = self.body()
+        connection = self.clusters.find(cluster)
+        if connection.ended:
+            raise ClusterGone(f"cluster {connection.record.name} has ended: {connection.ended}")
+        chooser = self.chooser(body.get("kernel"), body.get("notebook"))
+        chooser.write(Choice(connection.record.name, pending=True))
         self.finish({"result": None})
 
 
@@ -133,6 +160,7 @@ class BokehHandler(_Handler):
 def routes(base_url: str, clusters: Clusters) -> list[Any]:
     handlers = {
         r"clusters": ClustersHandler,
+        r"clusters/([\w-]+)/connect": ConnectHandler,
         r"clusters/([\w-]+)/stop": StopHandler,
         r"clusters/([\w-]+)/changes": ChangesHandler,
         r"clusters/([\w-]+)/act": ActHandler,

@@ -1,17 +1,24 @@
 """Starts a cluster in the environment of a notebook's kernel, which may not be the server's."""
 
 import asyncio
+import contextlib
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from string import Template
 from typing import Any
 
 from ipyray_runtime import registry
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.processes import ProcessId
 
 # Longer than the command's own deadlines, whose messages say more.
 _DEADLINE_SECONDS = 300
+# What stands before the command's reason: its name, or its usage and the flag at fault.
+_PREAMBLE = re.compile(r"\A(usage: .*?: error: (argument \S+: )?|ipyray: )", re.DOTALL)
 
 
 def python_of(kernel: Any | None) -> tuple[list[str], dict[str, str]]:
@@ -29,6 +36,23 @@ def python_of(kernel: Any | None) -> tuple[list[str], dict[str, str]]:
         f"the kernel {kernel.kernel_name} does not say which Python it runs: "
         "run %cluster start in the notebook instead"
     )
+
+
+@contextlib.contextmanager
+def for_notebook(chooser: Chooser, name: str) -> Iterator[None]:
+    """Around a start. The notebook's cells wait for the new cluster, and then use it."""
+    if (record := registry.find(name)) and record.is_running():
+        raise IpyrayError(
+            f"a cluster named {name} is running already: connect to it, or give another name"
+        )
+    before = chooser.read()
+    chooser.write(Choice(name, pending=True, starter=ProcessId.of(os.getpid())))
+    try:
+        yield
+    except BaseException:
+        chooser.write(before and before._replace(starter=None))
+        raise
+    chooser.write(Choice(name, pending=True))
 
 
 async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
@@ -55,6 +79,5 @@ async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
             "ipyray is not installed in this notebook's kernel: run %pip install ipyray"
         )
     if done.returncode:
-        raise IpyrayError(
-            done.stderr.strip()[-2000:] or f"ipyray ended with code {done.returncode}"
-        )
+        reason = _PREAMBLE.sub("", done.stderr.strip())[-2000:]
+        raise IpyrayError(reason or f"ipyray ended with code {done.returncode}")

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import sys
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import pytest
 
 from ipyray_lab import starting
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry.choices import Choice, Chooser
 
 
 def kernel(*command, **variables):
@@ -40,3 +42,18 @@ def test_a_kernel_without_ipyray_says_how_to_install_it():
 def test_a_name_cannot_be_a_flag():
     with pytest.raises(IpyrayError, match="cannot name a cluster"):
         asyncio.run(starting.start(None, "--help", {}))
+
+
+def test_a_bad_option_gives_its_reason_and_not_the_usage():
+    with pytest.raises(IpyrayError, match=r"^a local cluster has at most 64 nodes[^\n]*$"):
+        asyncio.run(starting.start(None, "big", {"nodes": 100}))
+
+
+def test_a_start_that_fails_leaves_the_notebook_on_its_cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYRAY_HOME", str(tmp_path))
+    chooser = Chooser("kernel", "/a.ipynb")
+    chooser.write(Choice("small"))
+    with contextlib.suppress(IpyrayError), starting.for_notebook(chooser, "big"):
+        assert chooser.read().is_starting
+        raise IpyrayError("it did not start")
+    assert chooser.read() == Choice("small")

@@ -1,5 +1,6 @@
 """The one session of this process: its shell, its settings, and the cluster that it chose."""
 
+import contextlib
 import copy
 import functools
 import os
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +18,10 @@ from ipyray.session.settings import Ipyray
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry.choices import Choice, Chooser
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -40,6 +44,10 @@ class Session:
         self._first_directory = Path.cwd()
         self._connections: dict[str, Connection] = {}
         self._detached = False
+        # The chosen cluster's name, if the panel or an earlier kernel chose it and not this one.
+        self._inherited = ""
+        self._failed_choice: tuple[str, bool] | None = None  # its message, and whether it raises
+        self._cell_seen: int | None = None
         self._lock = threading.RLock()
 
     @property
@@ -80,10 +88,28 @@ class Session:
         """The connection as it is, which may be to a lost cluster."""
         return self._connections.get(cluster_id or (self.cluster.id if self.cluster else ""))
 
+    @property
+    def cluster_name(self) -> str:
+        """Of the cluster that the next cell would use."""
+        choice = self._chooser.read()
+        if self.cluster and not (choice and choice.pending and _running(choice.cluster)):
+            return self.cluster.name
+        return self._default_name(ClusterOptions())
+
     def connection(self) -> "Connection":
-        """The chosen cluster's. A session that never chose one starts the default."""
+        """The chosen cluster's. A session that never chose one rejoins or starts the default."""
         with self._lock:
+            self._follow_panel()
+            if self._failed_choice:
+                message, raises = self._failed_choice
+                if raises:
+                    raise ClusterLost(f"{message}\nStart or attach a cluster to go on.")
+                self._failed_choice = None
+                print(message)
             if self.cluster is None:
+                last, name = self._chooser.read(), self.cluster_name
+                if last and last.cluster != name and not self.settings.names_cluster():
+                    print(f"Cluster `{last.cluster}`, which this notebook last used, has ended.")
                 self.start(None, ClusterOptions())
             assert self.cluster
             if self._detached:
@@ -111,11 +137,29 @@ class Session:
         """Start or rejoin a local cluster, and choose it."""
         from ipyray_runtime.cluster import control
 
-        record, started = control.start(name or self.settings.cluster, options)
+        if not name:
+            self._await_panel()
+        record, started = control.start(name or self._default_name(options), options)
         self.choose(record, "Started" if started else "Rejoined")
+        if not name:
+            self._inherited = record.name
         if not started and (differences := cluster_status.differences(record, options)):
             print(f"{differences} `%cluster restart` with these options applies them.")
         return record
+
+    @contextlib.contextmanager
+    def choosing(self, what: str, *, or_default: bool = False) -> Iterator[None]:
+        """Around a start or an attach, so that work meant for it does not run elsewhere unnoticed.
+
+        If it fails, cells raise until a cluster is chosen. With `or_default` they run, and the
+        first of them says what failed.
+        """
+        try:
+            yield
+        except (IpyrayError, KeyboardInterrupt) as error:
+            cause = str(error).partition("\n")[0] or "it was interrupted"
+            self._failed_choice = f"{what} failed: {cause}", not or_default
+            raise
 
     def choose(self, cluster: ClusterRecord, verb: str) -> "Connection":
         """Make a running cluster this notebook's, and say so."""
@@ -129,7 +173,10 @@ class Session:
             if previous and previous.cluster.id != cluster.id:
                 # Its client stays, for the output of jobs that still run there.
                 self._connections.pop(previous.cluster.id).presence.close()
-            self.cluster, self._detached = cluster, False
+            self.cluster, self._detached, self._failed_choice = cluster, False, None
+            if cluster.name != self._inherited:
+                self._inherited = ""
+            self._remember(Choice(cluster.name))
             plain_ray.point_at(cluster)
         print(cluster_status.headline(verb, connection.client))
         if holdings := connection.describe_holdings():
@@ -142,6 +189,9 @@ class Session:
                 connection.close()
             if self.cluster and self.cluster.id == cluster.id:
                 self._detached = True
+                if cluster.kind != "local":  # or `%cluster start` would undo the detach
+                    self._inherited = ""
+                self._remember(None)
                 plain_ray.point_at(None)
 
     def origin(self, connection: "Connection") -> pb.Origin:
@@ -158,6 +208,58 @@ class Session:
             # A copy, since a traceback would keep a failed cell's inputs alive.
             self.last_error = time.time(), copy.copy(error)
 
+    @property
+    def _chooser(self) -> Chooser:
+        """A script has no choice kept: it shares its identity with all others in its folder."""
+        shell = self.shell
+        return Chooser(_jupyter_kernel_id(shell), self.identity if shell else "")
+
+    def _remember(self, choice: Choice | None) -> None:
+        with suppress(OSError):
+            self._chooser.write(choice)
+
+    def _default_name(self, options: ClusterOptions) -> str:
+        """The cluster that is meant when none is named."""
+        choice = self._chooser.read()
+        if choice and choice.pending:
+            name = choice.cluster
+        elif self.settings.names_cluster():
+            name = ""
+        else:
+            name = choice.cluster if choice and not self.cluster else self._inherited
+        record = _running(name)
+        # Options describe a local cluster.
+        fits = record and (record.kind == "local" or not options.given())
+        return name if fits else self.settings.cluster
+
+    def _follow_panel(self) -> None:
+        """Once in a cell, so that a click does not move the rest of a running one."""
+        cell = self.shell.execution_count if self.shell else None
+        if cell == self._cell_seen:
+            return
+        choice = self._await_panel()
+        self._cell_seen = cell
+        if not (choice and choice.pending):
+            return
+        if record := _running(choice.cluster):
+            self.choose(record, "Joined")
+            self._inherited = record.name
+        elif self.cluster:
+            self._remember(None if self._detached else Choice(self.cluster.name))
+
+    def _await_panel(self) -> Choice | None:
+        """The last choice, once the panel has ended any start for this notebook."""
+        choice = self._chooser.read()
+        if not (choice and choice.is_starting):
+            return choice
+        name = choice.cluster
+        print(f"Waiting for cluster `{name}`, which the side panel is starting.")
+        while (choice := self._chooser.read()) and choice.is_starting:
+            time.sleep(0.1)
+        if not _running(name):
+            raise ClusterLost(f"cluster `{name}` did not start; the side panel says why")
+        return choice
+
     def _join(self, cluster: ClusterRecord) -> "Connection":
         from ipyray.session.connection import Connection
         from ipyray_runtime.client.presence import hello
@@ -172,6 +274,11 @@ class Session:
         for line in connection.take_notices():
             print(line)
         return connection
+
+
+def _running(name: str) -> ClusterRecord | None:
+    record = registry.find(name) if name else None
+    return record if record and record.is_running() else None
 
 
 def _jupyter_kernel_id(shell: "InteractiveShell | None") -> str:

@@ -31,6 +31,10 @@ class Ipyray(Configurable):
         config=True
     )
 
+    def names_cluster(self) -> bool:
+        """Whether `cluster` was set, if only to its default."""
+        return self.cluster != "default" or "cluster" in self.config.get("Ipyray", {})
+
     @validate("max_fetch")
     def _check_size(self, proposal: Any) -> Any:
         try:

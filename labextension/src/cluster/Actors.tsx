@@ -5,6 +5,7 @@ import { duration, number } from "../ui/format";
 import { buttonColumn, type Column, Grid, textColumn } from "../ui/Grid";
 import { useNow, useRows, useView } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
+import { notebookNames } from "../ui/owners";
 import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
 import { Incidents } from "./Incidents";
@@ -37,7 +38,8 @@ export function LiveActors() {
       `${name}\n${class_name}\n${state}`.toLowerCase().includes(word);
     return word ? live.filter(has) : live;
   }, [live, text]);
-  const columns = actorColumns(nodes ?? []).filter(
+  const notebooks = useMemo(() => notebookNames(live), [live]);
+  const columns = actorColumns(nodes ?? [], live, notebooks).filter(
     ({ id }) => !narrow || ["actor", "state", "cell", "button"].includes(id),
   );
   const sorted = useSorted(shown, columns);
@@ -78,13 +80,28 @@ export function LiveActors() {
 
 const nameOf = ({ name, class_name }: ActorRow) => name || class_name;
 
-/** Only the actors that %%actor made have an owner, and only they can be killed from here. */
-function killButton(actor: ActorRow) {
-  const about = { target: `actor ${nameOf(actor)}`, values: { actor: actor.id } };
-  return actor.owner && <Action {...about} label="Kill" action="actor.kill" confirm quiet />;
+const groupOf = ({ name }: ActorRow) => /^(.*)\[\d+\]$/.exec(name)?.[1];
+
+/** Only the actors that %%actor made can be killed from here, and a group only as a whole. */
+function killButton(actor: ActorRow, live: readonly ActorRow[]) {
+  if (!actor.owner || actor.class_name !== "%%actor") return null;
+  const kill = { action: "actor.kill", values: { actor: actor.id }, quiet: true } as const;
+  const group = groupOf(actor);
+  const isReplica = (other: ActorRow) =>
+    other.owner?.notebook === actor.owner?.notebook && groupOf(other) === group;
+  const replicas = group ? live.filter(isReplica).length : 1;
+  if (replicas < 2) {
+    return <Action {...kill} label="Kill" target={`actor ${nameOf(actor)}`} confirm />;
+  }
+  const target = `${replicas} replicas of ${group}`;
+  return <Action {...kill} label="Kill all" target={target} confirm={`All ${replicas}?`} />;
 }
 
-function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
+function actorColumns(
+  nodes: readonly NodeRow[],
+  live: readonly ActorRow[],
+  notebooks: ReadonlyMap<string, string>,
+): Column<ActorRow>[] {
   const names = new Map(nodes.map(({ id, name }) => [id, name]));
   const nodeName = ({ node }: ActorRow) => names.get(node) ?? node.slice(0, 12);
   return [
@@ -117,15 +134,15 @@ function actorColumns(nodes: readonly NodeRow[]): Column<ActorRow>[] {
     {
       id: "cell",
       title: "from",
-      width: [64, 0.3],
-      cell: ({ owner }) => <CellLink owner={owner} />,
+      width: [64, notebooks.size > 1 ? 2.5 : 0.3],
+      cell: ({ owner }) => <CellLink owner={owner} notebooks={notebooks} />,
     },
-    buttonColumn(62, killButton),
+    buttonColumn(62, (actor) => killButton(actor, live)),
   ];
 }
 
 export function Age({ since, until }: { since: number; until?: number | null }) {
   const now = useNow(!until);
   const seconds = until ? until - since : Math.round(now - since);
-  return <span class="ir-dim">{since ? duration(seconds) : ""}</span>;
+  return <span class="ir-dim ir-whole">{since ? duration(seconds) : ""}</span>;
 }

@@ -2,20 +2,17 @@ import { useMemo } from "preact/hooks";
 import type { JobRow } from "../data/rows";
 import { Action, CellLink } from "../ui/Action";
 import { number } from "../ui/format";
-import { type Column, Grid, Text } from "../ui/Grid";
+import { Grid, Text } from "../ui/Grid";
 import { Meter } from "../ui/gauges";
 import { useRows } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
+import { notebookNames } from "../ui/owners";
 import { State } from "../ui/State";
 import { Age } from "./Actors";
 
 export function isActive({ state }: JobRow): boolean {
   return state === "queued" || state === "running";
 }
-
-const COLUMNS: Column<JobRow>[] = [
-  { id: "job", title: "job", width: [0, 1], cell: (job) => <Job job={job} /> },
-];
 
 export function Jobs() {
   const jobs = useRows("jobs");
@@ -34,10 +31,12 @@ export function Jobs() {
       </Empty>
     );
   }
+  const notebooks = notebookNames(rows);
+  const cell = (job: JobRow) => <Job key={job.id} job={job} notebooks={notebooks} />;
   return (
     <Grid
       label="Jobs"
-      columns={COLUMNS}
+      columns={[{ id: "job", title: "job", width: [0, 1], cell }]}
       rows={rows}
       rowKey={({ id }) => id}
       rowHeight={44}
@@ -47,7 +46,7 @@ export function Jobs() {
   );
 }
 
-function Job({ job }: { job: JobRow }) {
+function Job({ job, notebooks }: { job: JobRow; notebooks: ReadonlyMap<string, string> }) {
   const name = job.name || "%%remote";
   const about = { target: `job ${name}`, values: { job: job.id } };
   return (
@@ -56,17 +55,15 @@ function Job({ job }: { job: JobRow }) {
         <Text class="ir-name">{name}</Text>
         <State state={job.state} />
         <span class="ir-gap" />
-        {isActive(job) && (
-          <Action key={job.id} {...about} label="Cancel" action="job.cancel" quiet />
-        )}
+        {isActive(job) && <Action {...about} label="Cancel" action="job.cancel" quiet />}
       </div>
       <div class="ir-line ir-dim">
-        <CellLink owner={job.owner} />
+        <CellLink owner={job.owner} notebooks={notebooks} />
         <Age since={job.submitted} until={job.ended} />
         {job.parts > 1 && (
           <>
             <Meter share={job.parts_ended / job.parts} />
-            <span>
+            <span class="ir-whole">
               {number(job.parts_ended)} of {number(job.parts)}
             </span>
           </>

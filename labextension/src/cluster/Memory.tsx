@@ -9,6 +9,7 @@ import { Meter } from "../ui/gauges";
 import { useRows, useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
+import { notebookNames } from "../ui/owners";
 import { useSorted } from "../ui/sorting";
 import { palette } from "../ui/theme";
 import { useHistory, useNodes } from "./history";
@@ -119,7 +120,9 @@ function Values() {
     () => [...(ours ?? []), ...(others ?? [])].sort((a, b) => b.size - a.size),
     [ours, others],
   );
-  const columns = COLUMNS.filter(({ id }) => !narrow || !["type", "held as"].includes(id));
+  const columns = valueColumns(notebookNames(largest)).filter(
+    ({ id }) => !narrow || !["type", "held as"].includes(id),
+  );
   const sorted = useSorted(largest, columns);
   if (!largest.length) {
     return (
@@ -143,7 +146,7 @@ function Values() {
 const nameOf = ({ name, id }: ObjectRow) => name || id.slice(0, 12);
 const heldAs = ({ kind }: ObjectRow) => KINDS[kind];
 
-const COLUMNS: Column<ObjectRow>[] = [
+const valueColumns = (notebooks: ReadonlyMap<string, string>): Column<ObjectRow>[] => [
   textColumn("variable", [60, 2], nameOf, "ir-name"),
   textColumn("type", [72, 1.5], ({ type_name }) => type_name),
   { ...textColumn("held as", [92, 1], heldAs, "ir-dim"), key: ({ kind }) => kind },
@@ -155,7 +158,12 @@ const COLUMNS: Column<ObjectRow>[] = [
     key: ({ size }) => size,
     cell: ({ size }) => bytes(size),
   },
-  { id: "cell", title: "from", width: [64, 0], cell: ({ owner }) => <CellLink owner={owner} /> },
+  {
+    id: "cell",
+    title: "from",
+    width: [64, notebooks.size > 1 ? 2.5 : 0],
+    cell: ({ owner }) => <CellLink owner={owner} notebooks={notebooks} />,
+  },
   buttonColumn(66, (value) => {
     const about = { target: nameOf(value), values: { object: value.id } };
     return (

@@ -18,7 +18,12 @@ export interface Listing {
   /** The absolute path of the folder that the server serves. */
   root: string;
   clusters: ListedCluster[];
+  /** The cluster of the notebook that was asked about. `pending` until its kernel has moved. */
+  chosen: { name: string; pending: boolean } | null;
 }
+
+/** A notebook, by its kernel's id and its path on the server. Either may be empty. */
+export type Asker = { kernel: string; notebook: string };
 
 const settings: { baseUrl?: string; token?: string; ipyrayRoute?: number } = JSON.parse(
   document.getElementById("jupyter-config-data")?.textContent ?? "{}",
@@ -65,7 +70,8 @@ export async function bokehFromServer(): Promise<string> {
   return (await request("bokeh.js", { signal: AbortSignal.timeout(120_000) })).text();
 }
 
-export async function listClusters(): Promise<Listing> {
-  const response = await request("clusters", { signal: AbortSignal.timeout(20_000) });
+export async function listClusters(asker?: Asker): Promise<Listing> {
+  const path = `clusters?${new URLSearchParams(asker)}`;
+  const response = await request(path, { signal: AbortSignal.timeout(20_000) });
   return unwrap(await response.json());
 }

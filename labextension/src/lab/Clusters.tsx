@@ -17,7 +17,7 @@ export function ClusterList({ follower }: { follower: Follower }) {
   return (
     <ul class="ir-clusters">
       {follower.listing?.clusters.map((cluster) => (
-        <li key={cluster.id}>
+        <li key={cluster.id} class="ir-line">
           <button
             type="button"
             class="ir-line"
@@ -29,9 +29,39 @@ export function ClusterList({ follower }: { follower: Follower }) {
             <span class="ir-gap" />
             <span class="ir-dim">{count(cluster.kernels.length, "notebook")}</span>
           </button>
+          {follower.notebook && <Connect follower={follower} cluster={cluster} />}
         </li>
       ))}
     </ul>
+  );
+}
+
+const pathOf = ({ id }: ListedCluster) => `clusters/${encodeURIComponent(id)}`;
+
+function Connect({ follower, cluster }: { follower: Follower; cluster: ListedCluster }) {
+  async function connect() {
+    try {
+      await post(`${pathOf(cluster)}/connect`, follower.asker);
+      follower.pin("");
+    } catch (error) {
+      void showErrorMessage(`Not connected to ${cluster.name}`, (error as Error).message);
+    }
+    await follower.refresh();
+  }
+
+  const lost = cluster.state === "lost";
+  if (lost || follower.own?.cluster === cluster) {
+    return <span class="ir-connect ir-dim">{!lost && "in use"}</span>;
+  }
+  return (
+    <Button
+      class="ir-button ir-connect"
+      title={`Run the next cells of ${follower.asker.notebook} on this cluster`}
+      aria-label={`Connect to ${cluster.name}`}
+      onClick={connect}
+    >
+      Connect
+    </Button>
   );
 }
 
@@ -49,9 +79,10 @@ export function StartForm({ follower }: { follower: Follower }) {
     setFailure("");
     setStarting(name);
     try {
-      await post("clusters", { ...options, kernel: follower.kernelId }, DEADLINE_SECONDS);
+      await post("clusters", { ...options, ...follower.asker }, DEADLINE_SECONDS);
       await follower.refresh();
-      follower.pin(name);
+      // A notebook is followed to its new cluster, and on to any that it chooses later.
+      follower.pin(follower.own?.cluster.name === name ? "" : name);
       setWanted(false);
     } catch (error) {
       setFailure((error as Error).message);
@@ -110,14 +141,13 @@ export function StopButton({ follower, cluster }: { follower: Follower; cluster:
       ? "Its jobs and actors end, and its kept values are lost. Sweeps can be resumed."
       : "Ray itself keeps running, because ipyray did not start it.";
     if (stopping || !(lost || (await confirmed(title, consequence, label)))) return;
-    const path = `clusters/${encodeURIComponent(cluster.id)}/stop`;
     const ask = (force: boolean) =>
-      post(path, { force, kernel: follower.kernelId }, DEADLINE_SECONDS);
+      post(`${pathOf(cluster)}/stop`, { force, ...follower.asker }, DEADLINE_SECONDS);
     setStopping(true);
     try {
       await ask(false).catch(async (error) => {
         if (!(error instanceof Refusal && error.code === "others_have_work")) throw error;
-        const whose = error.message.replace(/ Add -f .*/, "");
+        const whose = error.message.replaceAll("`", "");
         if (await confirmed(title, whose, `${label} anyway`)) await ask(true);
       });
     } catch (error) {

@@ -66,6 +66,9 @@ function Overview({ follower, cluster }: { follower: Follower; cluster: ListedCl
   const row = useRows("cluster")?.[0];
   const silent = useProblem()?.kind === "lost" || row?.state === "not answering";
   const notebook = follower.notebook?.context.path.split("/").at(-1);
+  const own = follower.own?.cluster === cluster ? follower.own : undefined;
+  const ownText = `The cluster of ${notebook}${own?.joined ? "" : ", from its next cell"}`;
+  const relation = own ? ownText : `Not connected to ${notebook}`;
   return (
     <header class="ir-top">
       <div class="ir-line">
@@ -75,8 +78,8 @@ function Overview({ follower, cluster }: { follower: Follower; cluster: ListedCl
         <StopButton follower={follower} cluster={cluster} />
       </div>
       {notebook && (
-        <span class="ir-dim ir-text">
-          {follower.connected ? `The cluster of ${notebook}` : `Not connected to ${notebook}`}
+        <span class="ir-dim ir-text" title={relation}>
+          {relation}
         </span>
       )}
       {row && <Resources cluster={row} />}

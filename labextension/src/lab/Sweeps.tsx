@@ -7,6 +7,7 @@ import { Button, Fold } from "../ui/Button";
 import { Text } from "../ui/Grid";
 import { useRows } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
+import { notebookNames } from "../ui/owners";
 import { State } from "../ui/State";
 
 const PAGE = 5;
@@ -24,6 +25,7 @@ export function Sweeps() {
       </Empty>
     );
   }
+  const notebooks = notebookNames(sweeps);
   return (
     <ul class="ir-sweeps">
       {sweeps.slice(0, limit).map((sweep) => {
@@ -41,7 +43,7 @@ export function Sweeps() {
               </Fold>
               <State state={sweep.state} />
               <span class="ir-gap" />
-              <CellLink owner={sweep.owner} />
+              <CellLink owner={sweep.owner} notebooks={notebooks} />
             </div>
             {open ? <Trials sweep={sweep} /> : <Progress sweep={sweep} />}
           </li>

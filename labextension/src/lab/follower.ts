@@ -1,6 +1,12 @@
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { useLayoutEffect } from "preact/hooks";
-import { type ListedCluster, type Listing, listClusters, serverHasRoutes } from "../data/server";
+import {
+  type Asker,
+  type ListedCluster,
+  type Listing,
+  listClusters,
+  serverHasRoutes,
+} from "../data/server";
 import { serverSource } from "../data/serverSource";
 import { Refusal, type Source } from "../data/source";
 import type { Problem } from "../data/store";
@@ -19,12 +25,11 @@ export class Follower {
   problem: Problem | null = null;
   cluster: ListedCluster | undefined;
   source: Source | undefined;
-  /** Whether `cluster` is the active notebook's own, and not only one to look at. */
-  connected = false;
+  /** The cluster that the active notebook is on, or moves to with its next cell. */
+  own: { cluster: ListedCluster; joined: boolean } | undefined;
   private panelOpen = false;
   private pinned = "";
-  // A notebook keeps its cluster in the panel when its kernel dies.
-  private readonly lastCluster = new WeakMap<NotebookPanel, string>();
+  private readonly chosen = new WeakMap<NotebookPanel, Listing["chosen"]>();
   private readonly listeners = new Set<() => void>();
   private asked = -Infinity;
   private asking: Promise<void> | undefined;
@@ -33,8 +38,8 @@ export class Follower {
   constructor(private readonly notebooks: INotebookTracker) {
     notebooks.currentChanged.connect(() => {
       this.pinned = "";
-      this.wanted = true;
       this.choose();
+      void this.refresh();
     });
     notebooks.widgetAdded.connect((_, notebook) => {
       notebook.sessionContext.statusChanged.connect(() => {
@@ -48,8 +53,10 @@ export class Follower {
     return this.notebooks.currentWidget;
   }
 
-  get kernelId(): string {
-    return this.notebook?.sessionContext.session?.kernel?.id ?? "";
+  get asker(): Asker {
+    const { notebook } = this;
+    const kernel = notebook?.sessionContext.session?.kernel?.id ?? "";
+    return { kernel, notebook: notebook?.context.path ?? "" };
   }
 
   subscribe(listener: () => void): () => void {
@@ -79,7 +86,7 @@ export class Follower {
 
   private tick(): void {
     const busy = this.notebook?.sessionContext.session?.kernel?.status === "busy";
-    const eager = this.panelOpen || this.wanted || (busy && !this.connected);
+    const eager = this.panelOpen || this.wanted || (busy && !this.own?.joined);
     const due = performance.now() - this.asked > (eager ? EAGER_SECONDS : IDLE_SECONDS) * 1000;
     if (due && !this.asking && !document.hidden) void this.refresh();
   }
@@ -88,7 +95,9 @@ export class Follower {
     this.wanted = false;
     try {
       if (!serverHasRoutes()) throw NO_ROUTES;
-      this.listing = await listClusters();
+      const { notebook, asker } = this;
+      this.listing = await listClusters(asker);
+      if (notebook) this.chosen.set(notebook, this.listing.chosen);
       this.problem = null;
     } catch (error) {
       this.problem = error instanceof Refusal ? error : new Refusal("unreachable", String(error));
@@ -98,19 +107,19 @@ export class Follower {
   }
 
   private choose(): void {
-    const { notebook, kernelId } = this;
+    const { notebook, asker } = this;
     const clusters = this.listing?.clusters ?? [];
-    const named = (wanted: string | null | undefined) =>
-      clusters.find(({ name }) => name === wanted);
-    const joined = clusters.find(({ kernels }) =>
-      kernels.some(({ jupyter_kernel }) => kernelId && jupyter_kernel === kernelId),
-    );
-    if (notebook && joined) this.lastCluster.set(notebook, joined.name);
-    const own = joined ?? named(notebook && this.lastCluster.get(notebook));
+    const named = (wanted: string | undefined) => clusters.find(({ name }) => name === wanted);
+    const hasKernel = ({ kernels }: ListedCluster) =>
+      kernels.some(({ jupyter_kernel }) => asker.kernel && jupyter_kernel === asker.kernel);
+    const choice = notebook && this.chosen.get(notebook);
+    const chosen = named(choice?.name);
+    const current = chosen && (choice?.pending || hasKernel(chosen));
+    const own = current ? chosen : clusters.find(hasKernel);
+    this.own = own && { cluster: own, joined: hasKernel(own) };
     const running = clusters.filter(({ state }) => state !== "lost");
     const other = running.find(({ name }) => name === "default") ?? running[0] ?? clusters[0];
-    this.cluster = named(this.pinned) ?? own ?? other;
-    this.connected = joined !== undefined && this.cluster === joined;
+    this.cluster = named(this.pinned) ?? own ?? chosen ?? other;
     const ready = this.cluster?.state === "starting" ? undefined : this.cluster;
     this.source = ready && serverSource(ready.id);
     for (const listener of [...this.listeners]) listener();

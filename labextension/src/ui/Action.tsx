@@ -12,8 +12,8 @@ interface Props<Name extends ButtonName> {
   action: Name;
   values: NoInfer<Values<Name>>;
   icon?: IconName;
-  /** Asks for a second press, for what cannot be undone. */
-  confirm?: boolean;
+  /** Asks for a second press, for what cannot be undone. A text stands in place of "Confirm". */
+  confirm?: boolean | string;
   quiet?: boolean;
 }
 
@@ -31,33 +31,50 @@ export function Action<Name extends ButtonName>(props: Props<Name>) {
     setStage("ready");
   }
   const asking = stage === "asking";
+  const question = typeof confirm === "string" ? confirm : "Confirm";
   return (
     <Button
       icon={asking ? undefined : icon}
       class={`ir-button${asking ? " ir-asking" : quiet ? " ir-quiet" : ""}`}
       aria-label={`${asking ? "Confirm: " : ""}${label} ${target}`}
+      title={`${label} ${target}`}
       aria-busy={stage === "waiting"}
       onClick={press}
       onBlur={() => asking && setStage("ready")}
     >
-      {asking ? "Confirm" : label}
+      {asking ? question : label}
     </Button>
   );
 }
 
+interface LinkProps {
+  owner: Owner | null;
+  /** From `notebookNames`. Where there are several, the link names the notebook. */
+  notebooks?: ReadonlyMap<string, string>;
+}
+
 /** "cell 7", which goes to that cell where JupyterLab can take us there. */
-export function CellLink({ owner }: { owner: Owner | null }) {
+export function CellLink({ owner, notebooks }: LinkProps) {
   const { attempt } = useView();
-  if (!owner || !(owner.cell_id || owner.cell_number)) return null;
-  const label = owner.cell_number ? `cell ${owner.cell_number}` : "cell";
+  if (!owner) return null;
+  const notebook = notebooks && notebooks.size > 1 && notebooks.get(owner.notebook);
+  const cell = owner.cell_number ? `cell ${owner.cell_number}` : owner.cell_id && "cell";
+  const label = [notebook, cell].filter(Boolean).join(", ");
+  if (!label) return null;
   const { reveal } = shared;
-  if (!reveal || !owner.cell_id) return <span title={owner.notebook}>{label}</span>;
+  if (!reveal || !owner.cell_id) {
+    return (
+      <span class="ir-text" title={owner.notebook}>
+        {label}
+      </span>
+    );
+  }
   const go = (event: Event) => {
     event.stopPropagation();
     void attempt(() => reveal(owner));
   };
   return (
-    <Button class="ir-link" title={`Go to this cell of ${owner.notebook}`} onClick={go}>
+    <Button class="ir-link ir-text" title={`Go to ${cell} of ${owner.notebook}`} onClick={go}>
       {label}
     </Button>
   );

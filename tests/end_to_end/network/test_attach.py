@@ -229,7 +229,7 @@ def test_auto_finds_the_same_gateway_and_stop_spares_ray(site, on_head, laptop):
 def test_a_notebook_beside_a_served_gateway_shares_it_and_cannot_stop_it_unawares(site, laptop):
     beside = site.open_notebook(site.head)
     assert "`served-8790`" in beside.run(f"%cluster attach {site.address}").stdout
-    assert "-f ends it for everyone" in beside.fails("%cluster stop", "IpyrayError").message
+    assert "for everyone.\nAdd -f" in beside.fails("%cluster stop", "IpyrayError").message
     beside.run("%cluster detach")
     assert laptop.run("%remote 1 + 1").result == "2"
 

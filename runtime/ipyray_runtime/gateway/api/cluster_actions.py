@@ -15,6 +15,8 @@ from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.registry import ClusterRecord
 
+WORK_LISTED = 200
+
 
 @dataclass
 class ClusterActions:
@@ -39,12 +41,12 @@ class ClusterActions:
 
     async def prepare_stop(self, force: bool, notebook: str) -> None:
         owned = self.lifetime.running() + self.lifetime.held()
-        others = [f"{title} of {owner}" for owner, title in owned if owner != notebook]
+        others = sorted(f"{owner}: {title}" for owner, title in owned if owner != notebook)
         if others and not force:
-            raise IpyrayError(
-                f"other notebooks have work on `{self.cluster.name}`: {', '.join(others[:5])}. "
-                "Add -f to stop it all the same."
-            )._with_code(ErrorCode.OTHERS_HAVE_WORK)
+            more = len(others) - WORK_LISTED
+            lines = others[:WORK_LISTED] + [f"and {more:,} more"] * (more > 0)
+            refusal = "\n  ".join([f"other notebooks have work on `{self.cluster.name}`:", *lines])
+            raise IpyrayError(refusal)._with_code(ErrorCode.OTHERS_HAVE_WORK)
         await self.lifetime.leave_ray()
 
     async def logs(self, name: str, lines: int, notebook: str = "") -> str:

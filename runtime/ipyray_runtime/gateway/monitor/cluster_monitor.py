@@ -95,7 +95,7 @@ class ClusterMonitor:
         self._deaths = Deaths(values, cluster_watch, recorder, exits, actor_watch)
         self._failures = Failures(runs, cluster_watch, recorder, job_watch, actor_watch)
         self._warnings = EarlyWarnings(cluster_watch, recorder, workers, actor_watch)
-        self._tables = MonitorTables(tables, nodes.own, cluster_watch, recorder, workers)
+        self._tables = MonitorTables(tables, nodes, cluster_watch, recorder, workers)
         actor_watch.on_death = self._failures.tell_maker
         actions = RecordActions(cluster_watch, recorder, job_watch, value_watch, self._tables)
         actions.install(handlers)

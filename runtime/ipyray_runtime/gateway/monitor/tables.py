@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from ipyray_runtime.engine.interface import RayNode
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.incidents import Incident, explain_incident, incidents
@@ -14,6 +15,7 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.node_watch import SAMPLES_HELD, NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, owner_of
+from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.protocol.rows import Casualty, IncidentRow, NodeRow, ObjectRow, SampleRow
 from ipyray_runtime.record import events as ev
@@ -30,7 +32,7 @@ _Row = TypeVar("_Row", NodeRow, SampleRow)
 @dataclass
 class MonitorTables:
     tables: TableStore
-    own_node: str
+    nodes: Nodes
     cluster_watch: ClusterWatch
     recorder: Recorder
     workers: WorkerIndex
@@ -76,7 +78,7 @@ class MonitorTables:
         for node in nodes:
             with may_fail("listing objects", NoAnswer):
                 for worker in (await node.raylet.stats(objects=True)).workers:
-                    if worker.pid == os.getpid() and node.id == self.own_node:
+                    if worker.pid == os.getpid() and node.id == self.nodes.own:
                         ours.update(one.id for one in worker.objects)
                         continue
                     subject = self.workers.subjects.get(worker.id)
@@ -94,8 +96,10 @@ class MonitorTables:
         return self._objects
 
     def _node_rows(self) -> dict[str, NodeRow]:
-        history = self.recorder.history()
-        return {node.id: _node_row(node, history) for node in self.cluster_watch.nodes.values()}
+        history, watched = self.recorder.history(), self.cluster_watch.nodes
+        # The gateway knows a node, and gives it work, a moment before its watch begins.
+        new = {node.id: _new_node_row(node) for node in self.nodes.alive if node.id not in watched}
+        return {node.id: _node_row(node, history) for node in watched.values()} | new
 
     def _incident_rows(self) -> dict[str, IncidentRow]:
         history, began = self.recorder.history(), time.monotonic()
@@ -116,7 +120,6 @@ def _row(shape: type[_Row], values: dict[str, Any]) -> _Row:
 
 def _node_row(node: NodeWatch, history: History) -> NodeRow:
     cause = node_cause(history, node.id) if node.state != "alive" else None
-    resources = node.facts.resources
     own = {
         "id": node.id,
         "name": node.name,
@@ -124,9 +127,19 @@ def _node_row(node: NodeWatch, history: History) -> NodeRow:
         "state": node.state,
         "cause": cause.fate if cause else "",
         "last_heard": node.last_heard,
-        "resources": {key: resources[key] for key in resources if not key.startswith("node:")},
+        "resources": _offered(node.facts.resources),
     }
     return _row(NodeRow, vars(node.sample()) | own)
+
+
+def _new_node_row(node: RayNode) -> NodeRow:
+    own = {"state": "alive", "cause": "", "last_heard": time.time()}
+    unmeasured = vars(ev.Sample(node=node.id, node_name=node.name))
+    return _row(NodeRow, unmeasured | vars(node) | own | {"resources": _offered(node.resources)})
+
+
+def _offered(resources: dict[str, float]) -> dict[str, float]:
+    return {key: amount for key, amount in resources.items() if not key.startswith("node:")}
 
 
 def _object_row(key: str, size: int, holder: str, subject: ev.Subject | None) -> ObjectRow:

@@ -63,9 +63,12 @@ def test_a_plain_ray_actor_is_not_killed(cluster):
 
 
 def test_a_stop_is_refused_over_the_work_of_other_notebooks(cluster, kernel):
-    kernel.define("a").wait()
-    with pytest.raises(IpyrayError, match="the actor `a` of notebook") as refusal:
+    for name in "abcdefg":
+        kernel.define(name).wait()
+    with pytest.raises(IpyrayError, match="other notebooks have work") as refusal:
         cluster.act(actions.prepare_stop(force=False, notebook="other"))
+    listed = str(refusal.value).splitlines()[1:]
+    assert listed == [f"  notebook: the actor `{name}`" for name in "abcdefg"]
     assert refusal.value._code == ErrorCode.OTHERS_HAVE_WORK
 
 
