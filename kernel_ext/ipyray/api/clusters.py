@@ -10,6 +10,7 @@ from ipyray.flags.cluster import cluster_options
 from ipyray.handles.cluster import Cluster
 from ipyray.session import attaching, plain_ray
 from ipyray.text import cluster_status, quantities
+from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
 from ipyray_runtime.cluster import control
 from ipyray_runtime.errors import IpyrayError
@@ -128,7 +129,7 @@ def clusters() -> list[Cluster]:
 
 def _named(name: str | None) -> tuple[str, ClusterRecord | None]:
     current = session.current()
-    name = name or (current.cluster.name if current.cluster else current.settings.cluster)
+    name = name or current.cluster_name
     lost = current.cluster if current.cluster and current.cluster.name == name else None
     return name, registry.find(name) or (lost if current.joined() else None)
 
@@ -140,4 +141,5 @@ def _stop(record: ClusterRecord, force: bool) -> None:
         plain_ray.disconnect(record)
         current.leave(record)
 
-    control.stop(record, force=force, notebook=current.notebook, before=leave)
+    with forced_by("force=True"):
+        control.stop(record, force=force, notebook=current.notebook, before=leave)

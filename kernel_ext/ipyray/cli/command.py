@@ -10,6 +10,7 @@ from ipyray.flags import Flag, ValueType
 from ipyray.flags import cluster as cluster_flags
 from ipyray.session import attaching, log_file
 from ipyray.text import cluster_status
+from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
 from ipyray_runtime.client.history import gather_folder, last_record
 from ipyray_runtime.cluster import control, logs
@@ -49,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     log_file.start()
     try:
-        return int(arguments.run(arguments) or 0)
+        with forced_by("-f"):
+            return int(arguments.run(arguments) or 0)
     except IpyrayError as error:
         print(f"ipyray: {error}", file=sys.stderr)
         return 1

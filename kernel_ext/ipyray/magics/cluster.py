@@ -10,6 +10,7 @@ from ipyray.flags import cluster as cluster_flags
 from ipyray.flags.values import nearest
 from ipyray.magics.grammar import Grammar, described
 from ipyray.text import cluster_status
+from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
 
 VERBS = {
@@ -51,7 +52,8 @@ class ClusterMagics(Magics):
                 hint = f"; did you mean `%cluster start {line.strip()}`?"
             raise UsageError(f"%cluster: unknown verb `{verb}`{hint}")
         words, given, _ = VERBS[verb].parse("".join(rest), session.current().namespace)
-        _perform(verb, words, given)
+        with forced_by("-f"):
+            _perform(verb, words, given)
 
 
 def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
@@ -88,7 +90,7 @@ def _logs(words: list[str], given: dict[str, Any]) -> str:
 
     # From disk where that will do, since logs are most wanted when the gateway does not answer.
     name, current = "".join(words), session.current()
-    record = current.cluster or registry.find(current.settings.cluster)
+    record = current.cluster or registry.find(current.cluster_name)
     from_disk = logs.tail_by_name(record, name, given.get("lines", 40))
     return from_disk if from_disk is not None else clusters.cluster().logs(name, **given)
 
@@ -98,7 +100,7 @@ def _show(verb: str) -> None:
 
     current = session.current()
     if current.cluster is None:
-        default = registry.find(current.settings.cluster)
+        default = registry.find(current.cluster_name)
         if default is None or not default.is_running():
             print("This notebook is on no cluster. `%cluster start` starts one.")
             return

@@ -17,7 +17,7 @@ from ipyray_runtime import registry
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.cluster import tokens
 from ipyray_runtime.cluster.shutdown import shut_down
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol.clock import AwakeClock
@@ -96,8 +96,8 @@ def stop(
     if record.listener and record.is_running() and not (force or even_if_served):
         raise IpyrayError(
             f"`ipyray serve` offers `{record.name}` to other notebooks at "
-            f"{record.listener.address}. `%cluster detach` leaves it; -f ends it for everyone."
-        )
+            f"{record.listener.address}. `%cluster detach` leaves it; a stop ends it for everyone."
+        )._with_code(ErrorCode.OTHERS_HAVE_WORK)
     with _only_one_at_a_time(record.name):
         frozen = any(process.is_frozen() for process in record.processes.values())
         if record.kind != "remote" and record.is_running() and not frozen:
