@@ -39,7 +39,7 @@ class _Finder:
         for inspect in self.inspectors:
             spec = inspect(name, spec, target is not None)
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            outermost = self.around_outermost and not getattr(_thread, "importing", False)
+            outermost = self.around_outermost and not is_importing()
             if outermost or name in self.waiting:
                 # The loader belongs to this one module. It keeps its class, which libraries check.
                 vars(spec.loader)["exec_module"] = functools.partial(_execute, spec.loader)
@@ -50,9 +50,14 @@ watch = _Finder()
 _thread = threading.local()
 
 
+def is_importing() -> bool:
+    """Whether this thread is inside an import. Only a worker follows that."""
+    return bool(getattr(_thread, "importing", False))
+
+
 def _execute(loader: SourceFileLoader, module: ModuleType) -> None:
     vars(loader).pop("exec_module", None)
-    if watch.around_outermost is None or getattr(_thread, "importing", False):
+    if watch.around_outermost is None or is_importing():
         loader.exec_module(module)
     else:
         try:

@@ -5,6 +5,8 @@ from typing import Any
 
 import ray
 
+from ipyray_runtime.engine.private_retire import NO_LIMIT
+
 
 def run(assignment: bytes, work: bytes, beside: dict[Any, Any]) -> Iterator[object]:
     from ipyray_runtime.worker import runner
@@ -42,7 +44,7 @@ class ActorProcess:
             return address, probe.getsockname()[1]
 
 
-run_on_warm_worker = ray.remote(max_retries=0)(run)
+run_on_warm_worker = ray.remote(max_retries=0, max_calls=NO_LIMIT)(run)
 run_on_single_use_worker = ray.remote(max_retries=0, max_calls=1)(run)
 warm_up_worker = ray.remote(max_retries=0, num_cpus=0)(warm_up)
 describe_node = ray.remote(max_retries=0)(describe)

@@ -41,6 +41,12 @@ def is_local(spec: ModuleSpec) -> bool:
     return spec.name.partition(".")[0] not in _OURS and not _holds_installed(root)
 
 
+def is_users(scope: dict[str, Any]) -> bool:
+    """Whether these are the globals of the notebook or of a local module."""
+    spec = scope.get("__spec__")
+    return scope.get("__name__") == "__main__" or (isinstance(spec, ModuleSpec) and is_local(spec))
+
+
 @functools.lru_cache(maxsize=1024)
 def _holds_installed(directory: str) -> bool:
     return place_of(directory) != directory or any(Path(directory).glob("*.dist-info/RECORD"))

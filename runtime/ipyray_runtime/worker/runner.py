@@ -21,7 +21,7 @@ from ipyray_runtime.protocol.faults import to_fault
 from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
-from ipyray_runtime.worker import calls, shell
+from ipyray_runtime.worker import calls, leftovers, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
 from ipyray_runtime.worker.capture.routing import Capture, Emit
 from ipyray_runtime.worker.context import RunContext
@@ -172,7 +172,8 @@ def run_task(assignment: bytes, work: bytes, attached: Attached) -> Iterator[obj
     try:
         ending = yield from serve(pb.Assignment.FromString(assignment), work, attached, _cell)
     finally:
-        shell.reset_namespace()
+        if not leftovers.retiring.is_set():  # else a thread may still need its globals
+            shell.reset_namespace()
     if ending and ending.kind == pb.Ending.CANCELLED:
         deadline = time.monotonic() + _LINGER_SECONDS
         while time.monotonic() < deadline:
@@ -198,12 +199,18 @@ def serve(
 
 def _cell(run: CellRun) -> None:
     shell.reset_namespace()
-    returns = run.work.returns
+    leftovers.follow_threads()
+    returns, notes = run.work.returns, run.ending.notes
     with calls.serving(), run.enter_process_state(lasting=False) as applied:
-        loaded = run.unpack(track=returns.variables)
-        run.collect(loaded, run.attempt(run.run_cell))
-        if returns.variables and not returns.detached:
-            run.ending.process_state.CopyFrom(run.attachments.outgoing.add(applied.changes()))
+        try:
+            loaded = run.unpack(track=returns.variables)
+            value = run.attempt(run.run_cell)
+            notes.extend(leftovers.check_threads())
+            run.collect(loaded, value)
+            if returns.variables and not returns.detached:
+                run.ending.process_state.CopyFrom(run.attachments.outgoing.add(applied.changes()))
+        finally:
+            notes.extend(leftovers.clean_libraries())
 
 
 def _fault(error: Exception) -> pb.Fault:
