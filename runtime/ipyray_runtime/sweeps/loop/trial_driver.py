@@ -91,6 +91,8 @@ class _TrialDriver(LoopDriver[SweepScheduler]):
         elif what == "ending":
             job.ended(event.part)
             self._pipe.note_error(event.ending.raised.type_name, event.ending.raised.message)
+            if event.ending.notes:
+                self._recorder.ending(number, {"notes": list(event.ending.notes)})
             self._recorder.ended(number, outcome_of(event.ending), time.time())
         elif what == "output":
             transcripts.append(self._run, number, event.output)
