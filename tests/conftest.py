@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,9 @@ from hypothesis import HealthCheck, settings
 from tests.harness import ROOT, Notebook, command, stop_clusters
 
 _numbers = itertools.count()
+
+# A run that was started with `&` ignores SIGINT, and some tests interrupt their own process.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The same examples in each run, and no verdict on speed: other tests share the machine.
 settings.register_profile(
