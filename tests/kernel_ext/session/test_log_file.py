@@ -56,4 +56,6 @@ def test_several_scripts_write_whole_lines_within_the_bound(path):
     assert {file.name for file in files} <= {"kernel.log", "kernel.log.1"}
     for file in files:
         assert file.stat().st_size < log_file.MAX_BYTES + 2000
-        assert all(line.count("x") == 300 for line in file.read_text().splitlines())
+        # Threads that earlier tests left in this process may log too.
+        lines = [line for line in file.read_text().splitlines() if f" {os.getpid()} " not in line]
+        assert all(line.count("x") == 300 for line in lines)
