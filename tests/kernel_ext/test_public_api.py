@@ -74,6 +74,7 @@ COMMANDS = {
     "doctor": "",
 }
 SETTINGS = {"cluster": "default", "notebook": "", "cpus": 1, "max_fetch": "1GiB", "status_after": 2}
+SETTINGS |= {"grace": "30m"}
 ROUTES = {
     r"/base/ipyray/clusters": {"get", "post"},
     r"/base/ipyray/clusters/([\w-]+)/stop": {"post"},

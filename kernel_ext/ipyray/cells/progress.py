@@ -1,11 +1,11 @@
 """Following a job: showing its output and status, and collecting its endings."""
 
+import contextlib
 import time
 from typing import Self
 
-from humanfriendly import format_size
-
 from ipyray import session
+from ipyray.cells.link_status import LinkStatus, as_clock
 from ipyray.cells.output import CellOutput
 from ipyray.session import lifetime
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -15,23 +15,18 @@ class Transfer:
     """The status line of an upload or a download."""
 
     def __init__(self, output: CellOutput, verb: str) -> None:
-        self._output = output
-        self._verb = verb
-        self._shown = False
-        self._due = time.monotonic() + session.current().settings.status_after
+        self._link, self._verb = LinkStatus(output), verb
+        self._scope = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        self._scope.enter_context(self._link.shown())
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._shown:  # otherwise the line is another's, such as a map's bar
-            self._output.clear_status()
+        self._scope.close()
 
     def __call__(self, label: str, done: int, total: int) -> None:
-        if time.monotonic() >= self._due:
-            text = f"{self._verb} `{label}`: {format_size(done)} of {format_size(total)}"
-            self._output.status(text, done / total)
-            self._shown = True
+        self._link.show_transfer(f"{self._verb} `{label}`", done, total)
 
 
 class Progress:
@@ -40,6 +35,7 @@ class Progress:
     def __init__(self, spec: pb.JobSpec, output: CellOutput, items: int | None = None) -> None:
         self.job, self.actor = spec.id, spec.on.name
         self.output = output
+        self.link = LinkStatus(output)
         self.items = items  # None unless the job is a map
         self.endings: dict[int, pb.Ending] = {}
         self.labels: list[str] = []
@@ -83,18 +79,13 @@ class Progress:
 
     def show_status(self, output: CellOutput, prefix: str = "") -> None:
         seconds = time.monotonic() - self._began
-        if self.items:
+        if self.link.outage:
+            output.status(f"{prefix}{self.link.outage}")
+        elif self.items:
             ended = self.not_cancelled if self.finished else len(self.endings)
             failed = f", {len(self.failed)} failed" if self.failed else ""
             doing = f", {self.doing}" if self._waiting and not self.finished else ""
-            text = f"{prefix}{ended}/{self.items} items{failed}{doing} ({_clock(seconds)})"
+            text = f"{prefix}{ended}/{self.items} items{failed}{doing} ({as_clock(seconds)})"
             output.status(text, ended / self.items)
         elif prefix or seconds >= self._status_after:
-            output.status(f"{prefix}{self.doing} ({_clock(seconds)})")
-
-
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
+            output.status(f"{prefix}{self.doing} ({as_clock(seconds)})")

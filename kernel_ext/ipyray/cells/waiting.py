@@ -9,6 +9,7 @@ from ipyray.cells.progress import Progress
 from ipyray_runtime.client.gateway import Client, Events
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored
+from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 _CANCEL_SECONDS = 1.5
@@ -37,8 +38,11 @@ class _Interrupt:
 
     def cancel(self) -> None:
         def send() -> None:
+            # A link that works may be slow.
+            slow = not self._client.local and self._client.is_heard()
+            steering = pb.Steering(job=self._job, cancel=True)
             try:
-                self._client.steer(pb.Steering(job=self._job, cancel=True), _CANCEL_SECONDS)
+                self._client.steer(steering, SILENCE_SECONDS if slow else _CANCEL_SECONDS)
             except IpyrayError:
                 ignored()
                 self._events.close()
@@ -46,6 +50,8 @@ class _Interrupt:
         threading.Thread(target=send, name="ipyray-cancel", daemon=True).start()
 
     def _on_signal(self, _number: int, _frame: object) -> None:
+        if self._events.is_uploading:
+            raise KeyboardInterrupt
         if self.pressed:
             raise KeyboardInterrupt("Stopped waiting. None of the cell's changes came back.")
         self.pressed = True
@@ -56,7 +62,7 @@ def wait_for(client: Client, events: Events, progress: Progress) -> None:
     """Show the job's output until it has finished."""
     interrupt = _Interrupt(client, progress.job, events)
     try:
-        with interrupt.listening():
+        with interrupt.listening(), progress.link.shown():
             for batch in events:
                 progress.take(batch)
                 if not progress.finished or progress.items:

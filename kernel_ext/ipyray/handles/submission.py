@@ -112,7 +112,8 @@ class Submission:
         request, connection, spec = self.request, self.request.connection, self.request.spec
         progress = self._upload()
         events = connection.client.submit(spec)
-        first = next(events)
+        with progress.link.shown():
+            first = next(events)
         # A job that could never run is its own cell's error, and leaves no Job behind.
         refused = len(first.events) == 1 and first.events[0].finished.HasField("fault")
         watcher = JobWatcher(connection, progress, "" if refused else spec.name)
@@ -130,6 +131,7 @@ class Submission:
         client = request.connection.client
         with self._applying, contextlib.closing(request.output):
             progress = self._upload()
+            spec.grace = session.current().settings.grace_seconds if client.tunnelled else 0
             wait_for(client, client.submit(spec), progress)
             endings = [progress.endings[index] for index in sorted(progress.endings)]
             try:

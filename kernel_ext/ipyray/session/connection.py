@@ -3,15 +3,20 @@
 import threading
 from collections.abc import Callable
 
+from humanfriendly import format_timespan
+
 from ipyray.session.node_survey import NodeSurvey
+from ipyray_runtime.client import observer
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.client.presence import Presence
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record.redaction import keep_secret
 from ipyray_runtime.registry import ClusterRecord
 
+_FAREWELL_SECONDS = 1.5
 _KINDS = {
     pb.Holding.JOB: "job",
     pb.Holding.ACTOR: "actor",
@@ -32,10 +37,23 @@ def in_thread(call: Callable[[], object]) -> threading.Thread:
     return sender
 
 
+class _Patience(observer.Observer):
+    """For a cell that begins while the link is down, and has no status line yet."""
+
+    def __init__(self, grace: float) -> None:
+        self.grace, self._said = grace, False
+
+    def link_is_down(self, words: str) -> None:
+        if not self._said:
+            self._said = True
+            limit = format_timespan(self.grace)
+            print(f"{words[0].upper()}{words[1:]}; waiting for it, for up to {limit}.", flush=True)
+
+
 class Connection:
     def __init__(self, cluster: ClusterRecord, hello: pb.Hello) -> None:
         self.cluster = cluster
-        self.asked_for = hello.notebook
+        self.asked_for, self._kernel = hello.notebook, hello.kernel
         keep_secret(cluster.token)
         self.client = Client(cluster)
         try:
@@ -49,6 +67,12 @@ class Connection:
     @property
     def notebook(self) -> str:
         return self.presence.heartbeat.notebook
+
+    def await_link(self, grace: float) -> None:
+        if self.client.tunnelled and not self.presence.is_fresh():
+            with observer.observed_by(_Patience(grace)):
+                self.client.act(actions.ping())
+            self.presence.forget_failure()
 
     def take_notices(self) -> list[str]:
         """What the user has not been told yet. Raises if the cluster is lost."""
@@ -85,4 +109,7 @@ class Connection:
 
     def close(self) -> None:
         self.presence.close()
+        if self.client.tunnelled:
+            with suppress(IpyrayError):
+                self.client.act(actions.note_kernel_end(kernel=self._kernel), _FAREWELL_SECONDS)
         self.client.close()

@@ -2,11 +2,9 @@
 
 import functools
 import json
-import math
 import operator
 import os
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, cast
@@ -19,12 +17,15 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 import grpc
 from google.protobuf.message import Message
 
+from ipyray_runtime.client import observer, segments
+from ipyray_runtime.client.attempts import Attempts
 from ipyray_runtime.client.interrupts import sparing_locks
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import (
     CLUSTER_HEADER,
     CODE_TRAILER,
+    HEARTBEAT_SECONDS,
     MAX_MESSAGE_BYTES,
     SILENCE_SECONDS,
     TOKEN_HEADER,
@@ -34,6 +35,7 @@ from ipyray_runtime.protocol.actions import READS, ActionCall, R
 from ipyray_runtime.protocol.clock import TICK_SECONDS, AwakeClock
 from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.protocol.rows import Changes
+from ipyray_runtime.protocol.segments import SEGMENTS_HEADER, WHOLE_BYTES, Segmented
 from ipyray_runtime.registry import ClusterRecord
 
 Reply = TypeVar("Reply", bound=Message)
@@ -60,7 +62,9 @@ _RETRIED = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.DEADLINE_EXCEEDED,  # gRPC's clock goes on while this process is paused
+    grpc.StatusCode.NOT_FOUND,  # the gateway has dropped a message that came or went in segments
 )
+_FRESH_SECONDS = 3 * HEARTBEAT_SECONDS
 
 
 class TokenRefused(IpyrayError):
@@ -70,26 +74,31 @@ class TokenRefused(IpyrayError):
 class ReplyStream(Iterator[Reply]):
     """Replies of one streaming call. A broken connection is bridged by calling `reopen` again."""
 
-    def __init__(self, client: "Client", reopen: Callable[[], Any]) -> None:
+    def __init__(
+        self, client: "Client", reopen: Callable[[Attempts], Any], reply: type[Reply]
+    ) -> None:
         self._client = client
         self._reopen = reopen
+        self._reply = reply
         self._call: Any = None
         self._closed = False
-        self.deadline = math.inf  # for the reply that is being waited for
+        self.attempts = Attempts(client, SILENCE_SECONDS)  # at the reply that is being waited for
 
     @sparing_locks()
     def __next__(self) -> Reply:
-        self.deadline = self._client.clock() + SILENCE_SECONDS
+        attempts = self.attempts = Attempts(self._client, SILENCE_SECONDS)
         self._client._waiting.add(self)
         try:
             while not self._closed:
                 try:
-                    self._call = self._call or self._reopen()
-                    return cast(Reply, next(self._call))
+                    self._call = self._call or self._reopen(attempts)
+                    answer = next(self._call)
+                    return self._client._whole(answer, self._reply, bytearray(), attempts)
                 except grpc.RpcError as error:
+                    self.break_call()
                     self._call = None
                     if not self._closed:
-                        self._client._raise_unless_retryable(error, self.deadline)
+                        attempts.failed(error)
                 except BaseException:
                     self.break_call()
                     self._call = None
@@ -97,6 +106,10 @@ class ReplyStream(Iterator[Reply]):
             raise StopIteration
         finally:
             self._client._waiting.discard(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._call is not None
 
     def break_call(self) -> None:
         if call := self._call:
@@ -113,9 +126,13 @@ class Client:
 
     def __init__(self, cluster: ClusterRecord) -> None:
         self.cluster = cluster
-        self._metadata = ((TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id))
+        self._metadata = [(TOKEN_HEADER, cluster.token), (CLUSTER_HEADER, cluster.id)]
+        if not self.local:
+            self._metadata.append((SEGMENTS_HEADER, "yes"))
+        self._upward, self._downward = segments.Pace(), segments.Pace()
         self._waiting: set[ReplyStream[Any]] = set()
         self.clock = AwakeClock()
+        self.heard = self.clock() - _FRESH_SECONDS
         self._closed = threading.Event()
         options = (*_CHANNEL_OPTIONS, *(() if self.local else _NETWORK_OPTIONS))
         if cluster.certificate:
@@ -134,6 +151,19 @@ class Client:
         """Whether the gateway is on this machine."""
         return self.cluster.kind != "remote"
 
+    @property
+    def tunnelled(self) -> bool:
+        """Whether it is reached through ssh, whose link is expected to come and go."""
+        return False
+
+    def is_heard(self) -> bool:
+        """Whether the gateway has lately answered anything."""
+        return self.clock() - self.heard < _FRESH_SECONDS
+
+    def outage(self) -> str:
+        """What to say while the link through ssh is down; otherwise empty."""
+        return ""
+
     def __enter__(self) -> Self:
         return self
 
@@ -149,25 +179,30 @@ class Client:
         self, method: str, request: Message, reply: type[Reply], timeout: float = SILENCE_SECONDS
     ) -> Reply:
         """Call `method`, such as "Gateway/Find". It is sent again if the connection breaks."""
-        deadline = self.clock() + timeout
+        attempts, answer, fetched = Attempts(self, timeout), None, bytearray()
         while True:
             try:
-                left = max(0.05, deadline - self.clock())
-                invoke = self._method("unary_unary", method, reply)
-                return cast(Reply, invoke(request, timeout=left, metadata=self._metadata))
+                if answer is None:
+                    invoke = self._method("unary_unary", method, reply)
+                    sent = self._sent(request, attempts)
+                    answer = invoke(sent, timeout=attempts.left, metadata=self._metadata)
+                return self._whole(answer, reply, fetched, attempts)
             except grpc.RpcError as error:
-                self._raise_unless_retryable(error, deadline)
+                if error.code() == grpc.StatusCode.NOT_FOUND:
+                    answer, fetched = None, bytearray()
+                attempts.failed(error)
 
     def stream(
         self, request: Callable[[], tuple[str, Message]], reply: type[Reply]
     ) -> ReplyStream[Reply]:
         """`request` gives the method and its argument, anew after each broken connection."""
 
-        def reopen() -> Any:
+        def reopen(attempts: Attempts) -> Any:
             method, message = request()
-            return self._method("unary_stream", method, reply)(message, metadata=self._metadata)
+            invoke = self._method("unary_stream", method, reply)
+            return invoke(self._sent(message, attempts), metadata=self._metadata)
 
-        return ReplyStream(self, reopen)
+        return ReplyStream(self, reopen, reply)
 
     def submit(self, job: pb.JobSpec) -> "Events":
         return Events(self, job.id, 0, job)
@@ -200,15 +235,36 @@ class Client:
 
         return ClusterLost(explain_loss(self.cluster.reloaded() or self.cluster, symptom))
 
-    def silent(self) -> ClusterLost:
-        return self.lost(f"its gateway has not answered for {SILENCE_SECONDS:.0f} s")
+    def silent(self, seconds: float = SILENCE_SECONDS) -> ClusterLost:
+        return self.lost(f"its gateway has not answered for {seconds:.0f} s")
+
+    def _sent(self, request: Message, attempts: Attempts) -> Message | Segmented:
+        """What to put in the call. A large request goes ahead of it."""
+        if self.local or request.ByteSize() <= WHOLE_BYTES:
+            return request
+        moved = functools.partial(attempts.moved, sending=True)
+        return segments.send(self._begin, self._upward, request.SerializeToString(), moved)
+
+    def _whole(
+        self, answer: Reply | Segmented, reply: type[Reply], into: bytearray, attempts: Attempts
+    ) -> Reply:
+        if not isinstance(answer, Segmented):
+            attempts.answered()
+            return answer
+        moved = functools.partial(attempts.moved, sending=False)
+        return reply.FromString(segments.fetch(self._begin, self._downward, answer, into, moved))
+
+    def _begin(self, method: str, segment: pb.Segment) -> Any:
+        invoke = self._method("unary_unary", f"Segments/{method}", pb.Segment)
+        return invoke.future(segment, timeout=SILENCE_SECONDS, metadata=self._metadata)
 
     def _method(self, shape: str, method: str, reply: type[Message]) -> Any:
         if self._closed.is_set():
             raise ClusterLost(f"this notebook has left cluster `{self.cluster.name}`")
         return self._stub(shape, method, reply)
 
-    def _raise_unless_retryable(self, error: grpc.RpcError, deadline: float) -> None:
+    def raise_if_final(self, error: grpc.RpcError) -> None:
+        """If no later attempt could succeed."""
         code, details = error.code(), error.details() or ""
         if code == grpc.StatusCode.ABORTED:
             name, _, message = details.partition(": ")
@@ -223,22 +279,23 @@ class Client:
             raise IpyrayError(f"cluster `{self.cluster.name}` refused: {details}") from None
         if not self.cluster.is_running():
             raise self.lost("its processes have ended") from None
-        if self.clock() >= deadline:
-            raise self.silent() from None
-        time.sleep(0.05)
 
     def _keep_time(self) -> None:
         """Keeps the clock going, and breaks the streams that are silent."""
         while not self._closed.wait(TICK_SECONDS):
             moment = self.clock()
             for stream in self._waiting.copy():
-                if moment >= stream.deadline:
+                if moment >= stream.attempts.deadline:
                     stream.break_call()
 
 
 def _stub(channel: grpc.Channel, shape: str, method: str, reply: type[Message]) -> Any:
     serialize = operator.methodcaller("SerializeToString")
-    return getattr(channel, shape)(f"/ipyray.{method}", serialize, reply.FromString)
+
+    def read(data: bytes) -> Message | Segmented:
+        return Segmented.found_in(data) or reply.FromString(data)
+
+    return getattr(channel, shape)(f"/ipyray.{method}", serialize, read)
 
 
 def _refusal(cluster: ClusterRecord, code: grpc.StatusCode, details: str) -> IpyrayError | None:
@@ -276,6 +333,11 @@ class Events(Iterator[pb.Batch]):
         self._finished = False
         self._stream = client.stream(self._request, pb.Batch)
 
+    @property
+    def is_uploading(self) -> bool:
+        """Whether a large submission is still on its way."""
+        return bool(self._unconfirmed and self._stream.attempts.moving and not self._stream.is_open)
+
     def _request(self) -> tuple[str, Message]:
         if self._unconfirmed:
             return "Gateway/Submit", self._unconfirmed
@@ -284,7 +346,7 @@ class Events(Iterator[pb.Batch]):
     def __next__(self) -> pb.Batch:
         if self._finished:
             # Read the call's end: gRPC never frees a call that is only cancelled.
-            with suppress(IpyrayError):
+            with suppress(IpyrayError), observer.observed_by():
                 next(self._stream, None)
             self.close()
         batch = next(self._stream)

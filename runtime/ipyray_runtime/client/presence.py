@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 
+from ipyray_runtime.client.farewell import Farewell
 from ipyray_runtime.client.gateway import Client, ReplyStream
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import HEARTBEAT_SECONDS, PROTOCOL_VERSION
@@ -33,7 +34,7 @@ class Presence:
     def __init__(self, client: Client, greeting: pb.Hello) -> None:
         self._client = client
         self._greeting = greeting
-        greeting.local = client.local
+        greeting.local, greeting.tunnelled = client.local, client.tunnelled
         self._heard = threading.Condition()
         self._failure: IpyrayError | None = None
         self._last_heard = 0.0
@@ -41,6 +42,7 @@ class Presence:
         self.notices: collections.deque[str] = collections.deque(maxlen=100)
         self._stream = self._open()
         self._take(next(self._stream))
+        self._farewell = Farewell(client.cluster, greeting.kernel) if client.tunnelled else None
         threading.Thread(target=self._listen, name="ipyray-presence", daemon=True).start()
 
     def is_fresh(self) -> bool:
@@ -67,6 +69,9 @@ class Presence:
     def close(self) -> None:
         self._closed = True
         self._stream.close()
+        if farewell := self._farewell:
+            self._farewell = None
+            farewell.cancel()
 
     def _open(self) -> ReplyStream[pb.Heartbeat]:
         def request() -> tuple[str, pb.Hello]:

@@ -3,9 +3,11 @@
 import contextlib
 import mmap
 import os
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 
+from ipyray_runtime.client import observer
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -15,9 +17,10 @@ from ipyray_runtime.shipping.wire import Outgoing, chunks, fresh_memory, open_pa
 # Told the piece's label, the bytes moved so far and the bytes in all.
 Progress = Callable[[str, int, int], None]
 
-# A chunk may wait for the store to spill, or crawl over a slow network.
+# A chunk may wait for the store to spill.
 CHUNK_SECONDS = 120.0
-_CHUNKS_AT_ONCE = 2
+_CALLS_AT_ONCE = 2
+_LOOK_SECONDS = 0.25
 
 
 class _Window:
@@ -50,6 +53,36 @@ def _window(client: Client) -> Iterator[_Window | None]:
     _spare_windows.append(window)
 
 
+class _Load(observer.Observer):
+    """The chunks of one call, each with its memory in this process."""
+
+    def __init__(self, label: str, abandoned: threading.Event) -> None:
+        self.label, self._abandoned = label, abandoned
+        self.grace = observer.current().grace
+        self.chunks: list[pb.Chunk] = []
+        self.memories: list[memoryview] = []
+        self.size = self.done = 0
+
+    def add(self, chunk: pb.Chunk, memory: memoryview) -> None:
+        self.chunks.append(chunk)
+        self.memories.append(memory)
+        self.size += memory.nbytes
+
+    def request(self) -> pb.Chunk:
+        request = pb.Chunk(more=self.chunks[1:])
+        request.MergeFrom(self.chunks[0])
+        return request
+
+    def link_is_down(self, words: str) -> None:
+        if self._abandoned.is_set():
+            raise CancelledError
+
+    def moved(self, done: int, total: int, *, sending: bool) -> None:
+        self.done = self.size * done // total
+        if self._abandoned.is_set():
+            raise CancelledError
+
+
 def upload(
     client: Client,
     holder: str,
@@ -67,14 +100,16 @@ def upload(
     reservation = pb.Reservation(job=holder, kernel=origin.kernel, origin=origin, pieces=wanted)
     missing = client.call("Gateway/Reserve", reservation, pb.Reservation).pieces
 
-    def send(chunk: pb.Chunk, data: memoryview) -> None:
+    def send(load: _Load) -> None:
+        request = load.request()
         with _window(client) as window:
             if window:
-                window.memory[: data.nbytes] = data
-                chunk.window.CopyFrom(window.message)
+                window.memory[: load.size] = load.memories[0]
+                request.window.CopyFrom(window.message)
             else:
-                chunk.data = bytes(data)
-            client.call("Gateway/PutChunk", chunk, pb.Empty, CHUNK_SECONDS)
+                for chunk, memory in zip((request, *request.more), load.memories, strict=True):
+                    chunk.data = bytes(memory)
+            client.call("Gateway/PutChunk", request, pb.Empty, CHUNK_SECONDS)
 
     moves = [(piece, outgoing.large[piece.digest].data) for piece in missing]
     _move(client, moves, send, progress)
@@ -90,12 +125,14 @@ def download(client: Client, payload: pb.Payload, progress: Progress | None = No
         moves.append((piece, fresh_memory(piece.size)))
         return moves[-1][1]
 
-    def receive(chunk: pb.Chunk, into: memoryview) -> None:
+    def receive(load: _Load) -> None:
+        request = load.request()
         with _window(client) as window:
             if window:
-                chunk.window.CopyFrom(window.message)
-            answer = client.call("Gateway/GetChunk", chunk, pb.Chunk, CHUNK_SECONDS)
-            into[:] = window.memory[: into.nbytes] if window else answer.data
+                request.window.CopyFrom(window.message)
+            answer = client.call("Gateway/GetChunk", request, pb.Chunk, CHUNK_SECONDS)
+            for chunk, memory in zip((answer, *answer.more), load.memories, strict=True):
+                memory[:] = window.memory[: load.size] if window else chunk.data
 
     opened = open_payload(payload, allocate)
     if moves:
@@ -103,30 +140,53 @@ def download(client: Client, payload: pb.Payload, progress: Progress | None = No
     return opened
 
 
+def _loads(
+    client: Client, moves: list[tuple[pb.Piece, memoryview]], abandoned: threading.Event
+) -> list[_Load]:
+    """Over a network, short chunks share a call."""
+    loads: list[_Load] = []
+    for piece, whole in moves:
+        for index, memory in enumerate(chunks(whole)):
+            if index in piece.stored:
+                continue
+            if client.local or not loads or loads[-1].size + memory.nbytes > CHUNK_BYTES:
+                loads.append(_Load(piece.label, abandoned))
+            loads[-1].add(pb.Chunk(digest=piece.digest, index=index, size=memory.nbytes), memory)
+    return loads
+
+
 def _move(
     client: Client,
     moves: list[tuple[pb.Piece, memoryview]],
-    move_chunk: Callable[[pb.Chunk, memoryview], None],
+    carry: Callable[[_Load], None],
     progress: Progress | None,
 ) -> None:
-    """Two chunks are under way at once, so that the two ends copy at the same time."""
-    total, done = sum(piece.size for piece, _ in moves), 0
-    pool = ThreadPoolExecutor(_CHUNKS_AT_ONCE, thread_name_prefix="ipyray-transfer")
+    """Two calls are under way at once, so that the two ends copy at the same time."""
+
+    def carry_observed(load: _Load) -> None:
+        with observer.observed_by(load):
+            carry(load)
+        load.done = load.size
+
+    abandoned = threading.Event()
+    loads = _loads(client, moves, abandoned)
+    total = sum(piece.size for piece, _ in moves)
+    done = total - sum(load.size for load in loads)
+    pool = ThreadPoolExecutor(_CALLS_AT_ONCE, thread_name_prefix="ipyray-transfer")
     try:
-        pending = []
-        for piece, whole in moves:
-            for index, data in enumerate(chunks(whole)):
-                chunk = pb.Chunk(digest=piece.digest, index=index, size=data.nbytes)
-                pending.append((piece.label, data.nbytes, pool.submit(move_chunk, chunk, data)))
-        for label, size, future in pending:
-            # A chunk's own deadline is long, so a lost cluster is noticed by asking beside it.
-            while wait([future], timeout=2).not_done:
-                client.act(actions.ping())
+        for index, future in enumerate([pool.submit(carry_observed, load) for load in loads]):
+            under_way = loads[index : index + _CALLS_AT_ONCE]
+            while True:
+                if not (pending := wait([future], timeout=_LOOK_SECONDS).not_done):
+                    future.result()
                 if progress:
-                    progress(label, done, total)
-            future.result()
-            done += size
-            if progress:
-                progress(label, done, total)
+                    progress(under_way[0].label, done + sum(it.done for it in under_way), total)
+                if not pending:
+                    break
+                # A chunk's own deadline is long, so a lost cluster is noticed by asking beside it.
+                if not client.is_heard():
+                    client.act(actions.ping())
+            done += under_way[0].size
     finally:
+        abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -20,6 +20,7 @@ from ipyray_runtime.record import events as ev
 from ipyray_runtime.record import logs
 
 CAUSE_OF_ERROR = {
+    "ClusterLost": "cluster",
     "Unschedulable": "unschedulable",
     "NotSerializable": "serialization",
     "RemoteTimeout": "timeout",

@@ -71,7 +71,17 @@ class Blobs:
         ]
         _, earlier = self._reserved.get(reservation.job, ("", []))
         self._reserved[reservation.job] = (reservation.kernel, earlier + blobs)
-        return [p for p, blob in zip(reservation.pieces, blobs, strict=True) if not blob.complete]
+        missing = []
+        for piece, blob in zip(reservation.pieces, blobs, strict=True):
+            if not blob.complete:
+                piece.stored[:] = [i for i, chunk in enumerate(blob.chunks) if chunk is not None]
+                missing.append(piece)
+        return missing
+
+    def give_up(self, holder: str) -> None:
+        """End the reservation of an upload that was cut. The next goes on from where it stopped."""
+        kernel, blobs = self._reserved.pop(holder, ("", []))
+        self.remember([b for b in blobs if any(one is not None for one in b.chunks)], kernel)
 
     def claim(self, holder: str) -> list[Blob]:
         """End a reservation. Its blobs now live for as long as the caller keeps the list."""

@@ -9,7 +9,7 @@ import psutil
 
 from ipyray_runtime.gateway.event_loop import later, now
 from ipyray_runtime.log import suppress
-from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.protocol import MAX_GRACE_SECONDS, SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry.processes import ProcessId
 
@@ -17,6 +17,8 @@ from ipyray_runtime.registry.processes import ProcessId
 HANDOVER_SECONDS = 1.0
 # Over a network, a client that has left may be back in a while.
 ABSENCE_SECONDS = 600.0
+# Through ssh, it is a laptop that may be closed for the night.
+TUNNELLED_ABSENCE_SECONDS = MAX_GRACE_SECONDS + ABSENCE_SECONDS
 _LOOK_SECONDS = 0.2
 
 
@@ -28,6 +30,7 @@ class Kernel:
     notebook: str
     process: ProcessId | None  # known only on this machine
     notices: list[str] = field(default_factory=list)
+    left: float = 0.0  # on the loop's clock
 
 
 class Kernels:
@@ -63,8 +66,13 @@ class Kernels:
         if self.by_id.get(kernel.hello.kernel) is kernel:
             del self.by_id[kernel.hello.kernel]
             self._absent[kernel.hello.kernel] = kernel
-            wait = _LOOK_SECONDS if kernel.hello.local else ABSENCE_SECONDS
-            later(wait, self._look_for, kernel, now())
+            kernel.left = now()
+            far = TUNNELLED_ABSENCE_SECONDS if kernel.hello.tunnelled else ABSENCE_SECONDS
+            later(_LOOK_SECONDS if kernel.hello.local else far, self._look_for, kernel, now())
+
+    async def note_end(self, kernel: str) -> None:
+        """Its own machine says that it will not be back."""
+        self._end(kernel)
 
     def tidy(self) -> None:
         """A dead kernel's connection stays open if a child that it forked lives on."""
@@ -77,8 +85,9 @@ class Kernels:
         known = self.by_id | self._absent
         return {key for key, one in known.items() if one.process and one.process.is_frozen()}
 
-    def absent(self) -> set[str]:
-        return set(self._absent)
+    def absent(self) -> dict[str, float]:
+        """For how long each has been, by its id."""
+        return {key: now() - kernel.left for key, kernel in self._absent.items()}
 
     def notebooks(self) -> list[Kernel]:
         return [kernel for kernel in self.by_id.values() if kernel.notebook]
@@ -93,9 +102,12 @@ class Kernels:
         if process and process.is_alive() and now() - since < SILENCE_SECONDS:
             later(_LOOK_SECONDS, self._look_for, kernel, since)
             return
-        del self._absent[key]
-        for listener in self.on_gone:
-            listener(key)
+        self._end(key)
+
+    def _end(self, key: str) -> None:
+        if self.by_id.pop(key, None) or self._absent.pop(key, None):
+            for listener in self.on_gone:
+                listener(key)
 
     def _is_taken(self, notebook: str, hello: pb.Hello) -> bool:
         return any(

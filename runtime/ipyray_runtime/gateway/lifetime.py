@@ -41,15 +41,11 @@ class Lifetime:
         return list(dict.fromkeys(jobs + self.running_sweeps()))
 
     def held(self) -> Owned:
-        actors, values, jobs = self.actors.by_name, self.values.by_key, self.jobs.held
+        actors, values, unread = self.actors.by_name, self.values.by_key, self.jobs.unread()
         return [
             *((a.notebook, f"the actor `{a.name}`") for a in actors.values() if a.state != "dead"),
             *((v.origin.notebook, f"the kept value `{v.kept.name}`") for v in values.values()),
-            *(
-                (job.spec.origin.notebook, f"the unread result of {job.title}")
-                for job in jobs.values()
-                if job.ended and job.unread
-            ),
+            *((job.spec.origin.notebook, f"the unread result of {job.title}") for job in unread),
         ]
 
     async def leave_ray(self) -> None:

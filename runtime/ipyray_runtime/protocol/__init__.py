@@ -11,6 +11,8 @@ MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 HEARTBEAT_SECONDS = 1.0
 # Silence for this long, from the gateway or from Ray, means that the cluster is lost.
 SILENCE_SECONDS = 10.0
+# The longest that a waiting cell's work may go on while its link through ssh is down.
+MAX_GRACE_SECONDS = 24 * 3600.0
 
 # How long a node may take to start its first worker and describe itself.
 SURVEY_SECONDS = 45.0

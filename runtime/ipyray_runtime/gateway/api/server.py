@@ -1,8 +1,9 @@
 """The gRPC server: every method checks the token and Ray's health, and maps errors alike."""
 
+import functools
 import hmac
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,9 +13,12 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.api.segments import Segments, UnknownMessage
 from ipyray_runtime.gateway.faults import fault_for
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import CLUSTER_HEADER, CODE_TRAILER, MAX_MESSAGE_BYTES, TOKEN_HEADER
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.segments import SEGMENTS_HEADER, WHOLE_BYTES
 from ipyray_runtime.registry import ClusterRecord
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -44,7 +48,7 @@ _DETAILS_BYTES = 2500
 class _Authenticator(grpc.GenericRpcHandler):
     """Judges a call by its headers, so that a stranger's message is never read into memory."""
 
-    def __init__(self, cluster: ClusterRecord, handlers: dict[str, Any]) -> None:
+    def __init__(self, cluster: ClusterRecord, handlers: dict[tuple[str, bool], Any]) -> None:
         self._token = cluster.token.encode()
         self._cluster = cluster.id
         self._handlers = handlers
@@ -57,7 +61,7 @@ class _Authenticator(grpc.GenericRpcHandler):
             return _refusing(grpc.StatusCode.UNAUTHENTICATED, problem)
         if headers.get(CLUSTER_HEADER, "") not in ("", self._cluster):
             return _refusing(grpc.StatusCode.FAILED_PRECONDITION, "this is another cluster")
-        return self._handlers.get(handler_call_details.method)
+        return self._handlers.get((handler_call_details.method, SEGMENTS_HEADER in headers))
 
 
 def _refusing(code: grpc.StatusCode, problem: str) -> Any:
@@ -83,10 +87,15 @@ async def serve(
     check_health: Callable[[], None],
 ) -> Servers:
     """A service has an async method, in snake case, for each of its descriptor's."""
+    segments = Segments()
+    services = services | {pb.DESCRIPTOR.services_by_name["Segments"]: segments}
     handlers = {
-        f"/{descriptor.full_name}/{method.name}": _handler(check_health, method, service)
+        (f"/{descriptor.full_name}/{method.name}", far): _handler(
+            check_health, method, service, segments if far and service is not segments else None
+        )
         for descriptor, service in services.items()
         for method in descriptor.methods
+        for far in (False, True)
     }
     servers = Servers([])
 
@@ -111,36 +120,35 @@ async def serve(
     return servers
 
 
-def _handler(check_health: Callable[[], None], method: MethodDescriptor, service: object) -> Any:
+def _handler(
+    check_health: Callable[[], None],
+    method: MethodDescriptor,
+    service: object,
+    segments: Segments | None = None,
+) -> Any:
     serve_one: Callable[[Message], Any] = getattr(service, _snake_case(method.name))
-    request_type = GetMessageClass(method.input_type)
+    admit = functools.partial(_admit, GetMessageClass(method.input_type), segments)
 
-    async def admit(data: bytes, context: Context) -> Message:
-        try:
-            request = request_type.FromString(data)
-        except DecodeError:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is malformed")
-        if _names_a_window(request, context):
-            await _abort(context, IpyrayError("shared memory is only for clients on this machine"))
-        return request
-
-    async def unary(data: bytes, context: Context) -> Message:
+    async def unary(data: bytes, context: Context) -> bytes:
         request = await admit(data, context)
         try:
             check_health()
-            reply: Message = await serve_one(request)
+            reply = _serialize(await serve_one(request))
+            if segments and len(reply) > WHOLE_BYTES:
+                return segments.offer(reply)[0].SerializeToString()
         except Exception as error:
             await _abort(context, error)
         return reply
 
     async def streaming(data: bytes, context: Context) -> None:
         replies: AsyncIterator[Message | bytes] = serve_one(await admit(data, context))
+        write = _paced(context, segments) if segments else context.write
         try:
             check_health()
             async for reply in replies:
                 # First, since the reply may be a mere effect of the loss, such as a cancellation.
                 check_health()
-                await context.write(reply)
+                await write(reply)
         except (grpc.aio.InternalError, grpc.aio.UsageError, BrokenPipeError):
             ignored()  # the client has gone
         except Exception as error:
@@ -150,7 +158,43 @@ def _handler(check_health: Callable[[], None], method: MethodDescriptor, service
 
     if method.server_streaming:
         return grpc.unary_stream_rpc_method_handler(streaming, response_serializer=_serialize)
-    return grpc.unary_unary_rpc_method_handler(unary, response_serializer=_serialize)
+    return grpc.unary_unary_rpc_method_handler(unary)
+
+
+async def _admit(
+    kind: type[Message], segments: Segments | None, data: bytes, context: Context
+) -> Message:
+    try:
+        request = kind.FromString(segments.whole(data) if segments else data)
+    except UnknownMessage as error:
+        await _abort(context, error)
+    except DecodeError:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is malformed")
+    if _names_a_window(request, context):
+        await _abort(context, IpyrayError("shared memory is only for clients on this machine"))
+    return request
+
+
+def _paced(context: Context, segments: Segments) -> Callable[[Message | bytes], Awaitable[None]]:
+    """Writes a stream's replies, never far ahead of what its client has read."""
+    ahead = 0
+
+    async def write(reply: Message | bytes) -> None:
+        nonlocal ahead
+        data = _serialize(reply)
+        ahead += len(data)
+        if ahead <= WHOLE_BYTES:
+            await context.write(data)
+            return
+        header, fetched = segments.offer(data)
+        try:
+            await context.write(header.SerializeToString())
+            await fetched.wait()
+        finally:
+            segments.withdraw(header.key)
+        ahead = 0
+
+    return write
 
 
 def _names_a_window(request: Message, context: Context) -> bool:
@@ -159,6 +203,8 @@ def _names_a_window(request: Message, context: Context) -> bool:
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:
+    if isinstance(error, UnknownMessage):
+        await context.abort(grpc.StatusCode.NOT_FOUND, "the message is no longer here")
     fault = fault_for(error)
     details = f"{fault.error}: {fault.message}".encode()[:_DETAILS_BYTES].decode(errors="ignore")
     await context.abort(grpc.StatusCode.ABORTED, details, ((CODE_TRAILER, fault.code),))

@@ -68,10 +68,16 @@ class GatewayService:
         return pb.Reservation(pieces=self.blobs.reserve(reservation))
 
     async def put_chunk(self, chunk: pb.Chunk) -> pb.Empty:
-        await self.blobs.put_chunk(chunk)
+        for one in (chunk, *chunk.more):
+            await self.blobs.put_chunk(one)
         return pb.Empty()
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
+        answer = await self._read(chunk)
+        answer.more.extend([await self._read(one) for one in chunk.more])
+        return answer
+
+    async def _read(self, chunk: pb.Chunk) -> pb.Chunk:
         if chunk.HasField("filed"):
             results = self.jobs.get(chunk.filed.job).blobs.results
             return pb.Chunk(data=results.read(chunk.filed, chunk.size))

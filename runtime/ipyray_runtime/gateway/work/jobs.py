@@ -1,5 +1,7 @@
 """The jobs that a gateway knows, from submission until nobody can want them."""
 
+from humanfriendly import format_timespan
+
 from ipyray_runtime.engine.interface import RayFailure, RayNode
 from ipyray_runtime.errors import ClusterLost, ObjectLost
 from ipyray_runtime.gateway.blobs import Blobs
@@ -56,7 +58,7 @@ class Jobs:
 
     def release(self, job_id: str) -> None:
         """Free a job's results. One that is running goes on."""
-        self._blobs.claim(job_id)
+        self._blobs.give_up(job_id)
         job = self.held.pop(job_id, None) or self._ended.get(job_id)
         if job and job.ended:
             job.blobs.results.clear()
@@ -64,23 +66,36 @@ class Jobs:
     def tidy(self) -> None:
         for run in self._runs.values():
             run.check_silence()
-        paused = self._kernels.paused()
+        paused, absent = self._kernels.paused(), self._kernels.absent()
         for job in list(self.active.values()):
             unwatched = 0 if job.watchers else now() - job.unwatched_since
             waited = job.spec.kind != pb.JobSpec.BACKGROUND
             if job.kernel in paused:
                 job.unwatched_since = now()
+            elif waited and job.spec.grace and job.kernel in absent:
+                # Once its kernel is back, a cell that no longer waits is abandoned like any other.
+                job.unwatched_since = now()
+                if absent[job.kernel] > job.spec.grace:
+                    job.abort(_grace_is_over(job))
             elif waited and unwatched > ABANDONED_SECONDS and not job.stopping:
                 job.cancel()
-        away = paused | self._kernels.absent()
         for job in list(self._ended.values()):
-            if job.kernel in away:
+            if job.watchers or job.kernel in paused or job.kernel in absent:
                 job.ended_at = now()  # its time to read the ending has yet to begin
             fetching = job.blobs.results and job.kernel in self._kernels.by_id
             kept_for = UNFETCHED_SECONDS if fetching else LINGER_SECONDS
             if now() - job.ended_at > kept_for:
                 del self._ended[job.id]
                 job.blobs.results.clear()
+
+    def unread(self) -> list[GatewayJob]:
+        """Those that have ended, and whose result a kernel may still come for."""
+        absent = self._kernels.absent()
+        cells = [job for job in self._ended.values() if job.spec.grace and job.kernel in absent]
+        return [
+            *(job for job in self.held.values() if job.ended and job.unread),
+            *(job for job in cells if not job.called_off),
+        ]
 
     def held_by(self, notebook: str) -> list[GatewayJob]:
         return [job for job in self.held.values() if job.spec.origin.notebook == notebook]
@@ -104,3 +119,11 @@ class Jobs:
             waited = job.spec.kind == pb.JobSpec.WAITED and not job.stopping
             if waited and job.kernel == kernel:
                 job.cancel()
+
+
+def _grace_is_over(job: GatewayJob) -> ClusterLost:
+    return ClusterLost(
+        f"the link to this notebook was down for more than {format_timespan(job.spec.grace)}, so "
+        f"{job.title} was stopped. The cluster goes on. `%config Ipyray.grace` sets that time, "
+        "and --bg work needs no link."
+    )
