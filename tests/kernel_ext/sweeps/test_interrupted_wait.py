@@ -22,6 +22,7 @@ def commands_after_an_interrupt(meanwhile):
     with mock.patch.object(waiting, "remote") as remote, mock.patch.object(session, "time", clock):
         remote.client().clock = lambda: 0
         remote.status().live = False
+        remote.existing_client().outage.return_value = ""
         with pytest.raises(KeyboardInterrupt), waiting.pausing_on_interrupt(mock.Mock()):
             raise KeyboardInterrupt
     return [call.args[2] for call in remote.command.call_args_list]
