@@ -70,8 +70,10 @@ class JobWatcher:
     def follow(self, events: Events | None) -> None:
         try:
             self.lost = None
-            for batch in events or self.connection.client.watch(self.progress.job, self.position):
-                self.take(batch)
+            events = events or self.connection.client.watch(self.progress.job, self.position)
+            with self.progress.link.shown():
+                for batch in events:
+                    self.take(batch)
         except IpyrayError as error:
             self.lost = error
             if self.title:

@@ -271,6 +271,7 @@ class Session:
         if connection is None:
             greeting = hello(self.kernel, self.identity, _jupyter_kernel_id(self.shell))
             connection = self._connections[cluster.id] = Connection(cluster, greeting)
+        connection.await_link(self.settings.grace_seconds)
         for line in connection.take_notices():
             print(line)
         return connection

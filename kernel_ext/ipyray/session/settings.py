@@ -1,11 +1,13 @@
 """The defaults that `%config Ipyray` shows and sets."""
 
+import functools
 from typing import Any
 
 from traitlets import Float, TraitError, Unicode, Union, validate
 from traitlets.config import Configurable
 
 from ipyray.text import quantities
+from ipyray_runtime.protocol import MAX_GRACE_SECONDS
 
 
 class Ipyray(Configurable):
@@ -27,6 +29,11 @@ class Ipyray(Configurable):
         default_value="1GiB",
         help="A new object that is larger stays on the cluster as a Ref. 0 fetches everything.",
     ).tag(config=True)
+    grace = Union(
+        [Float(), Unicode()],
+        default_value="30m",
+        help="For how long a waiting cell goes on while its link through ssh is down. 0 for never.",
+    ).tag(config=True)
     status_after = Float(2, min=0, help="Seconds before a wait shows its status line.").tag(
         config=True
     )
@@ -42,3 +49,23 @@ class Ipyray(Configurable):
         except ValueError as error:
             raise TraitError(f"max_fetch: {error}") from None
         return proposal.value
+
+    @property
+    def grace_seconds(self) -> float:
+        return _grace_seconds(self.grace)
+
+    @validate("grace")
+    def _check_grace(self, proposal: Any) -> Any:
+        try:
+            _grace_seconds(proposal.value)
+        except ValueError as error:
+            raise TraitError(f"grace: {error}") from None
+        return proposal.value
+
+
+@functools.cache
+def _grace_seconds(value: float | str) -> float:
+    seconds = 0 if value in (0, "0") else quantities.duration(value)
+    if seconds > MAX_GRACE_SECONDS:
+        raise ValueError("it is at most 24 hours. Run longer work with --bg, which needs no link")
+    return seconds

@@ -1,10 +1,12 @@
 """A sweep's calls to the gateway of the notebook's cluster."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from ipyray import session
+from ipyray.cells.link_status import LinkStatus
 from ipyray.cells.output import CellOutput
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError
@@ -58,9 +60,11 @@ def command(
     began, output = time.monotonic(), CellOutput()
     doing = "to start and store its inputs" if name == "start" else "to finish drawing a config"
     try:
-        while (answer := client.call("Sweeps/Command", request, spb.SweepAnswer)).pending:
-            if time.monotonic() - began > _QUIET_SECONDS:
-                output.status(f"Waiting for the sweep's loop {doing}")
+        # A pause follows an interrupt, which must not begin a long wait for the link.
+        with LinkStatus(output).shown() if name == "start" else contextlib.nullcontext():
+            while (answer := client.call("Sweeps/Command", request, spb.SweepAnswer)).pending:
+                if time.monotonic() - began > _QUIET_SECONDS:
+                    output.status(f"Waiting for the sweep's loop {doing}")
     finally:
         output.clear_status()
         output.close()

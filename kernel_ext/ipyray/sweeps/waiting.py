@@ -7,6 +7,7 @@ from typing import Literal
 
 from ipyray import session
 from ipyray.cells import raised
+from ipyray.cells.link_status import LinkStatus
 from ipyray.cells.output import CellOutput
 from ipyray.sweeps import remote
 from ipyray.sweeps.source import Source
@@ -24,7 +25,7 @@ def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False)
     """`as_cell`: a table shows the progress, and its Pause button does not end the wait."""
     output = CellOutput()
     try:
-        with pausing_on_interrupt(source):
+        with pausing_on_interrupt(source), LinkStatus(output).shown():
             status = _while_running(source, output, timeout, as_cell)
     finally:
         output.clear_status()
@@ -74,6 +75,9 @@ def _pause_unless_shutting_down(source: Source) -> None:
     except KeyboardInterrupt:
         remote.command(remote.client(), source.id, "pause", {})
         raise
+    if (client := remote.existing_client()) and (outage := client.outage()):
+        print(f"Sweep `{source.name}` was not paused, and goes on: {outage}.")
+        return
     halt(source, "pause")
     if source.run_state().status.state == "paused":
         print(f"Paused. Running the cell again, or {source.name}.resume(), goes on.")

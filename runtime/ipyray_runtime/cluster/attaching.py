@@ -31,7 +31,7 @@ class _FirstContact(Client):
     def lost(self, symptom: str) -> ClusterLost:
         return ClusterLost(f"the gateway at {self.cluster.address} has lost its cluster: {symptom}")
 
-    def silent(self) -> ClusterLost:
+    def silent(self, seconds: float = 0) -> ClusterLost:
         address = self.cluster.address
         other = "has lost its Ray cluster" if self.cluster.certificate else "wants TLS"
         return ClusterLost(

@@ -35,7 +35,7 @@ from ipyray_runtime.gateway.work.run import Launcher, Run, RunObserver
 from ipyray_runtime.gateway.work.submission import Submissions
 from ipyray_runtime.gateway.work.waiting import Waiting
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.actions import release_object
+from ipyray_runtime.protocol.actions import note_kernel_end, release_object
 from ipyray_runtime.registry import ClusterRecord
 
 
@@ -112,6 +112,7 @@ async def assemble(
         actions.install(handlers)
     holdings = Holdings(kernels, blobs, values, jobs, actors, sweeps.tables.holdings)
     handlers.add(release_object, holdings.release)
+    handlers.add(note_kernel_end, kernels.note_end)
     service = GatewayService(
         cluster.id, gateway_id, nodes, kernels, pools, blobs, jobs, submissions, holdings,
         tables, handlers, monitor,

@@ -32,6 +32,31 @@ class Empty(google.protobuf.message.Message):
 global___Empty = Empty
 
 @typing.final
+class Segment(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    key: builtins.bytes
+    size: builtins.int
+    """in Put, of the message; in Get, of the part that is wanted"""
+    offset: builtins.int
+    data: builtins.bytes
+    def __init__(
+        self,
+        *,
+        key: builtins.bytes = ...,
+        size: builtins.int = ...,
+        offset: builtins.int = ...,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "key", b"key", "offset", b"offset", "size", b"size"]) -> None: ...
+
+global___Segment = Segment
+
+@typing.final
 class Hello(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -43,6 +68,7 @@ class Hello(google.protobuf.message.Message):
     PID_FIELD_NUMBER: builtins.int
     JUPYTER_KERNEL_FIELD_NUMBER: builtins.int
     LOCAL_FIELD_NUMBER: builtins.int
+    TUNNELLED_FIELD_NUMBER: builtins.int
     protocol: builtins.int
     kernel: builtins.str
     """unique to the client's process"""
@@ -55,6 +81,8 @@ class Hello(google.protobuf.message.Message):
     """Jupyter's id for the kernel, by which the panel finds the cluster"""
     local: builtins.bool
     """it came through the gateway's Unix socket"""
+    tunnelled: builtins.bool
+    """it came through ssh, so a long absence is normal"""
     def __init__(
         self,
         *,
@@ -66,8 +94,9 @@ class Hello(google.protobuf.message.Message):
         pid: builtins.int = ...,
         jupyter_kernel: builtins.str = ...,
         local: builtins.bool = ...,
+        tunnelled: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "local", b"local", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "jupyter_kernel", b"jupyter_kernel", "kernel", b"kernel", "local", b"local", "notebook", b"notebook", "pid", b"pid", "protocol", b"protocol", "python", b"python", "tunnelled", b"tunnelled"]) -> None: ...
 
 global___Hello = Hello
 
@@ -117,6 +146,7 @@ class Piece(google.protobuf.message.Message):
     DATA_FIELD_NUMBER: builtins.int
     LABEL_FIELD_NUMBER: builtins.int
     FILED_FIELD_NUMBER: builtins.int
+    STORED_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     size: builtins.int
     data: builtins.bytes
@@ -124,6 +154,10 @@ class Piece(google.protobuf.message.Message):
     @property
     def filed(self) -> global___FilePlace:
         """in place of the data, for a job that has many small results"""
+
+    @property
+    def stored(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """in Reserve's answer: the chunks that an earlier upload left"""
 
     def __init__(
         self,
@@ -133,9 +167,10 @@ class Piece(google.protobuf.message.Message):
         data: builtins.bytes = ...,
         label: builtins.str = ...,
         filed: global___FilePlace | None = ...,
+        stored: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filed", b"filed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "size", b"size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "size", b"size", "stored", b"stored"]) -> None: ...
 
 global___Piece = Piece
 
@@ -232,6 +267,7 @@ class Chunk(google.protobuf.message.Message):
     WINDOW_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     FILED_FIELD_NUMBER: builtins.int
+    MORE_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     index: builtins.int
     data: builtins.bytes
@@ -240,6 +276,10 @@ class Chunk(google.protobuf.message.Message):
     def window(self) -> global___Window: ...
     @property
     def filed(self) -> global___FilePlace: ...
+    @property
+    def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
+        """that go in the same call, to save round trips"""
+
     def __init__(
         self,
         *,
@@ -249,9 +289,10 @@ class Chunk(google.protobuf.message.Message):
         window: global___Window | None = ...,
         size: builtins.int = ...,
         filed: global___FilePlace | None = ...,
+        more: collections.abc.Iterable[global___Chunk] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filed", b"filed", "window", b"window"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "index", b"index", "size", b"size", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "index", b"index", "more", b"more", "size", b"size", "window", b"window"]) -> None: ...
 
 global___Chunk = Chunk
 
@@ -622,6 +663,7 @@ class JobSpec(google.protobuf.message.Message):
     MAPPED_FIELD_NUMBER: builtins.int
     WORKER_POOL_FIELD_NUMBER: builtins.int
     GATEWAY_FIELD_NUMBER: builtins.int
+    GRACE_FIELD_NUMBER: builtins.int
     id: builtins.str
     kind: global___JobSpec.Kind.ValueType
     name: builtins.str
@@ -636,6 +678,8 @@ class JobSpec(google.protobuf.message.Message):
     """warm workers are shared within one pool; by default the origin's kernel"""
     gateway: builtins.str
     """a retry must not reach a new gateway, which would run the job again"""
+    grace: builtins.float
+    """for how long a waited job goes on while its kernel's link is down"""
     @property
     def origin(self) -> global___Origin: ...
     @property
@@ -674,9 +718,10 @@ class JobSpec(google.protobuf.message.Message):
         mapped: builtins.bool = ...,
         worker_pool: builtins.str = ...,
         gateway: builtins.str = ...,
+        grace: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["define_actor", b"define_actor", "on", b"on", "origin", b"origin", "resources", b"resources", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "grace", b"grace", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
 
 global___JobSpec = JobSpec
 
