@@ -3,6 +3,7 @@
 A keyword is checked by the flag of its name.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast
@@ -24,8 +25,10 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.sweeps.trial_spec import FUNCTION
 
 if TYPE_CHECKING:
+    from optuna import Study
     from optuna.pruners import BasePruner
     from optuna.samplers import BaseSampler
+    from pandas import DataFrame
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -188,12 +191,17 @@ def sweep(
     function: Callable[[dict[str, Any]], Any],
     space: Mapping[str, Any],
     *,
-    mode: Literal["min", "max"],
-    metric: str = "score",
+    mode: Literal["min", "max"] | Sequence[Literal["min", "max"]],
+    metric: str | Sequence[str] = "score",
+    score: Literal["last", "best"] = "last",
     name: str = "",
-    samples: int = 1,
+    samples: int | Literal["unlimited"] | None = None,
     search: "Literal['random', 'tpe'] | BaseSampler" = "random",
     scheduler: "Literal['asha', 'hyperband', 'median'] | BasePruner | None" = None,
+    grace: int = 0,
+    patience: int | None = None,
+    unique: bool = False,
+    from_: "Sweep | Study | DataFrame | str | None" = None,
     concurrency: int | None = None,
     seed: int | None = None,
     seeds: int | None = None,
@@ -230,6 +238,8 @@ def sweep(
     own_name = getattr(function, "__name__", "")
     name = str(name) or (own_name if own_name.isidentifier() else "sweep")
     options = Options.from_keywords("tune", sweep, locals(), name=name)
+    if metric == "score" and isinstance(options.mode, list):
+        options = dataclasses.replace(options, metric=None)
     run_options = RunOptions.from_keywords("tune", sweep, locals())
     source = f"{FUNCTION}({'dict(seed=seed) | config' if seeds else 'config'})\n"
     code = Code(source, register_cell(None, source, source), hidden={FUNCTION: function})

@@ -1,6 +1,7 @@
 """Declaring a flag. Magics, help, completion, the command and the Python API all read these."""
 
 import dataclasses
+import keyword
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -39,7 +40,8 @@ class Flag:
     def key(self) -> str:
         """Its name as a Python keyword."""
         first_long = next(name for name in self.names.split() if name.startswith("--"))
-        return first_long.lstrip("-").replace("-", "_")
+        key = first_long.lstrip("-").replace("-", "_")
+        return f"{key}_" if keyword.iskeyword(key) else key
 
 
 def declare(default: Any, *flag: Any, only: str = "", **more: Any) -> Any:

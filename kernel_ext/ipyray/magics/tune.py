@@ -85,13 +85,15 @@ def _options(
     options = Options.from_flags("tune", given, name=name)
     for key in given if options.tuner else ():
         if advice := tuner_cells.IN_PLACE_OF.get(key):
-            CELL.refuse(f"Ray Tune cannot honour --{key} in a --tuner cell: {advice}")
+            CELL.refuse(f"Ray Tune cannot honour --{key.rstrip('_')} in a --tuner cell: {advice}")
+    CELL.exclude(given, "resume", ["from_"], "only a new run can inherit trials")
     if options.resume:
         return options
     options = rollout_cells.completed(options, code.source, namespace)
     if options.mode is None and not options.tuner:
         better = f"a lower or a higher {options.metric or 'score'} is better"
         CELL.refuse(f"say whether {better}, with --mode min or --mode max")
+    CELL.checked(lambda _: options.objectives(), name)
     cell = analyse(code.source)
     if name == "tune":
         CELL.refuse("`tune` is the name through which trials report; call the sweep something else")
@@ -105,11 +107,15 @@ def _options(
 
 def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[str, Any]) -> None:
     from ipyray.sweeps import waiting
+    from ipyray.sweeps.inheriting import CannotInherit
     from ipyray.sweeps.launch import launch
     from ipyray.widgets import LiveSweep, sweep_view
 
     run_options = RunOptions.from_flags("tune", given)
-    sweep = namespace[options.name] = launch(code, options, run_options)
+    try:
+        sweep = namespace[options.name] = launch(code, options, run_options)
+    except CannotInherit as error:
+        CELL.refuse(f"--from: {error}")
     view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
     saved = None
     try:

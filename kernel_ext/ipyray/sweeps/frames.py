@@ -22,14 +22,18 @@ def trials(run_state: RunState, live: bool) -> pd.DataFrame:
         "seconds": [tables.seconds_of(t, run_state, live) for t in records],
         "error": [t.error or None for t in records],
     }
-    metric = run_state.manifest.metric
-    columns = first | _dimensions(records, taken={*first, metric})
+    if run_state.inherited:
+        first["inherited"] = [t.inherited for t in records]
+    manifest = run_state.manifest
+    columns = first | _dimensions(records, taken={*first, *manifest.objectives})
     if run_state.manifest.seeds:
         columns["config"] = [t.number // run_state.size for t in records]
         columns["seed"] = [t.number % run_state.size for t in records]
-    for name in dict.fromkeys([metric, *run_state.metric_names]):
+    for name in dict.fromkeys([*manifest.objectives, *run_state.metric_names]):
         column = f"metrics/{name}" if name in columns else name
         columns[column] = [t.metrics.get(name, math.nan) for t in records]
+    if manifest.score == "best":
+        columns[manifest.metric] = [math.nan if t.score is None else t.score for t in records]
     # What the user has named comes first: ours give way.
     columns |= {f"trial/{name}" if name in columns else name: v for name, v in last.items()}
     return pd.DataFrame(columns, index=pd.RangeIndex(len(records), name="trial"))
@@ -49,16 +53,32 @@ def history(run_state: RunState) -> pd.DataFrame:
 def configs(run_state: RunState) -> pd.DataFrame:
     ranking = run_state.ranking()
     means = [run_state.mean(config) for config in ranking]
-    margins = [margin([t.values[-1] for t in run_state.trials_of(config)]) for config in ranking]
+    counts = [run_state.configs[config].inherited_seeds or run_state.size for config in ranking]
+    # A config that was inherited from another number of seeds has brought only its mean.
+    margins = [
+        margin(
+            [t.values[t.scored_at] for t in run_state.trials_of(config) if count == run_state.size]
+        )
+        for config, count in zip(ranking, counts, strict=True)
+    ]
     summary: dict[str, list[Any]] = {
         "mean": means,
         "low": [mean - half for mean, half in zip(means, margins, strict=True)],
         "high": [mean + half for mean, half in zip(means, margins, strict=True)],
-        "seeds": [run_state.size] * len(ranking),
+        "seeds": counts,
     }
+    if run_state.manifest.others:
+        every = [run_state.means(config) for config in ranking]
+        for place, name in enumerate(run_state.manifest.objectives):
+            summary[f"metrics/{name}" if name in summary else name] = [it[place] for it in every]
     firsts = [run_state.trials_of(config)[0] for config in ranking]
     columns = summary | _dimensions(firsts, taken=set(summary))
     return pd.DataFrame(columns, index=pd.Index(ranking, name="config", dtype=int))
+
+
+def pareto(run_state: RunState, live: bool) -> pd.DataFrame:
+    front = list(run_state.front.points())
+    return (configs(run_state) if run_state.manifest.seeds else trials(run_state, live)).loc[front]
 
 
 def shares(run_state: RunState, live: bool) -> "pd.Series[float]":

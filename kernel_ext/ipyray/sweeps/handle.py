@@ -14,7 +14,8 @@ from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps import commands
 from ipyray_runtime.sweeps.search_space import entries, nested
-from ipyray_runtime.sweeps.store import tables
+from ipyray_runtime.sweeps.store import edges, tables
+from ipyray_runtime.sweeps.store.edges import Edge
 from ipyray_runtime.sweeps.store.run_state import SweepState
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
@@ -48,9 +49,14 @@ class Sweep:
     def best(self) -> Trial:
         """The `done` trial with the best score; with `--seeds`, of the config with the best mean.
 
-        Raises IpyrayError while there is none.
+        Raises IpyrayError while there is none, and for a sweep with several objectives.
         """
         run_state = self._source.run_state()
+        if run_state.manifest.others:
+            raise IpyrayError(
+                f"sweep `{self.name}` has no single best trial, as it has several objectives: "
+                f"{', '.join(run_state.manifest.objectives)}. Choose a row of {self.name}.pareto."
+            )
         if best := run_state.best():
             return Trial(self, best.number)
         counts = tables.sweep_row(run_state, self._source.live)["counts"]
@@ -80,6 +86,21 @@ class Sweep:
         from ipyray.sweeps import frames
 
         return frames.configs(self._source.run_state())
+
+    @property
+    def pareto(self) -> "pd.DataFrame":
+        """The rows of `trials` that no other beats in one objective and matches in the rest.
+
+        With `--seeds` they are rows of `configs`, compared by their means.
+        """
+        from ipyray.sweeps import frames
+
+        return frames.pareto(self._source.run_state(), self._source.live)
+
+    @property
+    def edges(self) -> dict[str, Edge]:
+        """The dimensions whose best values lie at the "low" or "high" end of their range."""
+        return edges.of_run(self._source.run_state())
 
     @property
     def importance(self) -> "pd.Series[float]":
@@ -158,6 +179,8 @@ class Sweep:
         row = tables.sweep_row(self._source.run_state(), self._source.live)
         facts = [row["state"], *(f"{count} {state}" for state, count in row["counts"].items())]
         best = "no best trial" if row["best"] is None else f"best {self[row['best']]!r}"
+        if (run_state := self._source.run_state()).manifest.others:
+            best = f"{len(run_state.front.points())} on the Pareto front"
         return f"<Sweep {self.name}: {', '.join([*facts, best])}>"
 
     def _ipython_display_(self) -> None:

@@ -36,15 +36,17 @@ def identify(
     identity = {
         # Not `ast.dump`, whose text changes with Python's version.
         "the cell": _digest(ast.unparse(ast.parse(code.source)).encode()),
-        "--metric": str(options.metric),
-        "--mode": str(options.mode),
+        "--metric": _text(options.metric and list(options.objectives())),
+        "--mode": _text(options.mode),
         "--seed": str(options.seed),
         "--seeds": str(options.seeds),
         "--stop": str(sorted(options.stop.items())),
         "--space": "",
     }
-    if options.tuner:
-        identity["--tuner"] = "given"
+    # A flag counts only where it is given, so that a run from before it existed is still found.
+    later = {"--tuner": "given" * options.tuner, "--grace": str(options.grace or "")}
+    later["--score"] = options.score if options.score != "last" else ""
+    identity |= {flag: value for flag, value in later.items() if value}
     hidden = dict(code.hidden)
     for name, choice in ((_SEARCH, options.search), (_SCHEDULER, options.scheduler)):
         if isinstance(choice, str):
@@ -103,6 +105,10 @@ def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
     finally:
         for name in hidden:
             del namespace[name]
+
+
+def _text(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _digest(data: bytes) -> str:

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import io
 import json
+import re
 import secrets
 import uuid
 from typing import Any
@@ -15,7 +16,7 @@ from ipyray.cells.output import CellOutput
 from ipyray.cells.request import Code, Request, job_spec
 from ipyray.flags.run import RunOptions
 from ipyray.session.connection import Connection
-from ipyray.sweeps import identity, remote, stored, tuner_cells, waiting
+from ipyray.sweeps import identity, inheriting, plan_notes, remote, tuner_cells, waiting
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.options import Options
 from ipyray.sweeps.source import Source
@@ -24,9 +25,11 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps.search_space import sites, space
 from ipyray_runtime.sweeps.store import payload_files
-from ipyray_runtime.sweeps.trial_spec import SPACE
+from ipyray_runtime.sweeps.store.runs import Manifest
+from ipyray_runtime.sweeps.trial_spec import SPACE, derived_seed
 
 _HARNESS = "ipyray_runtime.sweeps.trials.worker_harness"
+_OPTUNAS_TRIAL = re.compile(r"\btune\.trial\(")
 
 
 def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
@@ -38,6 +41,7 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
         request, fields = _pack(connection, code, options, run_options)
         output = request.output
     search = _own_search(options) if request else b""
+    inherited = _inherit(options, fields) if request and options.from_ is not None else []
     choices = spb.SweepRequest
     choice = choices.LATEST if options.resume else choices.NEW if options.fresh else choices.SAME
     environment = identity.environment(run_options.env, salt=connection.notebook)
@@ -53,10 +57,14 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
         for other in plan.superseded:
             detail = f"another run of `{options.name}` has taken its place"
             waiting.halt(Source.at(connection.client, other), "pause", detail=detail)
-        if note := _describe_plan(plan, source, options):
+        if note := plan_notes.describe(connection.client, plan, source, options):
             output.note(note)
+        if request and plan.is_new and not options.samples and _is_random(request, code, options):
+            output.note(plan_notes.ONE_SAMPLE)
         job = request.spec if request else _changes_to_job(connection, run_options)
         settings = _settings(options, run_options, job.origin)
+        if inherited and not source.run_state().configs:
+            settings["inherited"] = inherited
         was = source.run_state().status.placement
         if plan.live and settings.get("placement", was) != was:
             waiting.halt(source, "pause")  # A job's resources cannot change.
@@ -75,6 +83,7 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
 def _pack(
     connection: Connection, code: Code, options: Options, run_options: RunOptions
 ) -> tuple[Request, dict[str, Any]]:
+    (metric, mode), *others = options.objectives().items()
     given = {"tune", *["seed"] * bool(options.seeds), *["config"] * (options.space is not None)}
     template = space.adopt(options.space or {})
     if options.space is not None:
@@ -91,8 +100,11 @@ def _pack(
         "name": options.name,
         "notebook": connection.notebook,
         "source": code.source,
-        "metric": options.metric or ("" if options.tuner else "score"),
-        "mode": options.mode or "",
+        "metric": metric,
+        "mode": mode,
+        "others": dict(others),
+        "score": options.score,
+        "grace": options.grace,
         "identity": identity.identify(code, request, options, given),
         "search": options.search if isinstance(options.search, str) else "object",
         "scheduler": options.scheduler if isinstance(options.scheduler, str) else "object",
@@ -103,6 +115,25 @@ def _pack(
         "constants": space.constants(template),
         "engine": "tuner" if options.tuner else "trials",
     }
+
+
+def _inherit(options: Options, fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """The configs that the run begins with, which also become part of its `fields`."""
+    named = bool(fields["names"]) and not _OPTUNAS_TRIAL.search(fields["source"])
+    found = inheriting.read(options.from_, Manifest(**fields), named=named, fresh=options.fresh)
+    fields["identity"]["--from"] = found.key
+    # With the same --seed, it would draw over again what it has inherited.
+    fields["seed"] = derived_seed(fields["seed"], len(found.configs))
+    return found.configs
+
+
+def _is_random(request: Request, code: Code, options: Options) -> bool:
+    """Whether the cell or its space is seen to have more than grids."""
+    found = sites.rewrite(ast.parse(code.source), sites.aliases(request.namespace))
+    kinds: set[str] = set()
+    space.substitute(options.space or {}, lambda _, domain: kinds.add(domain.kind))
+    drawn = any(site.random for site in found) or _OPTUNAS_TRIAL.search(code.source)
+    return not options.tuner and bool(drawn or kinds - {"grid"})
 
 
 def _own_search(options: Options) -> bytes:
@@ -131,8 +162,12 @@ def _changes_to_job(connection: Connection, run_options: RunOptions) -> pb.JobSp
 def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> dict[str, Any]:
     """With --resume only those that were given; otherwise the cell says all."""
     placement = hashlib.blake2b(repr(run_options).encode(), digest_size=8).hexdigest()
+    unlimited = options.samples == "unlimited"
     settings: dict[str, Any] = {
-        "samples": options.samples,
+        "samples": None if unlimited else options.samples,
+        "unlimited": unlimited if options.samples else None,
+        "unique": options.unique or None,
+        "patience": options.patience,
         "concurrency": options.concurrency,
         "budget": options.budget,
         "retries": options.retries,
@@ -142,30 +177,5 @@ def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> d
     }
     if options.resume:
         return {key: value for key, value in settings.items() if value is not None}
-    return settings | {"samples": options.samples or 1, "keep": settings["keep"] or []}
-
-
-def _describe_plan(plan: spb.SweepPlan, source: Source, options: Options) -> str:
-    name = options.name
-    if not plan.is_new:
-        run_state = source.run_state()
-        verb = "Rejoining" if plan.live else "Resuming"
-        which = (
-            f"`{name}`"
-            if plan.run == plan.previous
-            else f"run {stored.number_of(source.run)} of `{name}`"
-        )
-        as_was = " with the code and inputs that it had" if options.resume else ""
-        if (
-            run_state.ended == run_state.total
-            and (options.samples or 1) <= run_state.status.samples
-        ):
-            return f"{which} has run already. A higher --samples extends it; --fresh starts anew."
-        return f"{verb} {which}{as_was}: {run_state.ended} of its trials have ended."
-    if plan.previous_failed:
-        return f"Starting a new run of `{name}`, as the last one failed."
-    if not plan.previous:
-        return ""
-    listed = ", ".join(plan.changed[:8]) + (" and more" if len(plan.changed) > 8 else "")
-    why = f": {listed} changed" if listed else ""
-    return f"Starting a new run of `{name}`{why}. The last one is kept; `%tune` lists the runs."
+    defaults = {"samples": 1, "unlimited": False, "unique": False, "keep": []}
+    return settings | {key: settings[key] or default for key, default in defaults.items()}

@@ -15,14 +15,27 @@ MOST_SEEDS = 1_000
 _MODES = {"minimize": "min", "minimise": "min", "maximize": "max", "maximise": "max"}
 
 
-def _metric(value: object) -> str:
+def _metric(value: object) -> str | list[str]:
+    """Text is not split here: with one mode, a comma is part of the name."""
+    if isinstance(value, list | tuple) and value:
+        return [str(_metric(each)) for each in value]
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"{value!r} is not the name of a metric")
     return value.strip()
 
 
 def _mode(value: object) -> Any:
-    return one_of(_MODES.get(str(value).lower(), value), "min", "max")
+    words = quantities.words(value)
+    modes = [one_of(_MODES.get(word.lower(), word), "min", "max") for word in words]
+    return modes if modes[1:] else modes[0]
+
+
+def _samples(value: object) -> int | str:
+    if str(value).strip().lower() in ("unlimited", "-1"):  # Ray Tune's spelling is -1.
+        return "unlimited"
+    if str(value)[:1].isalpha():
+        return one_of(value, "unlimited", otherwise="a number")
+    return quantities.at_most(MOST_SAMPLES)(value)
 
 
 def _seed(value: object) -> int:
@@ -77,8 +90,11 @@ def _of_optuna(value: object, module: str, base: str) -> object:
     raise ValueError(f"a {type(value).__name__} is not one of optuna.{module}{advice}")
 
 
-_MODE = ValueType(_mode, "min|max")
-_SAMPLES = ValueType(quantities.at_most(MOST_SAMPLES), "N")
+_MODE = ValueType(_mode, "min|max", "list")
+_METRIC = ValueType(_metric, "KEY", "list")
+_SCORE = ValueType(lambda value: one_of(value, "last", "best"), "last|best")
+_EARLIER = ValueType(lambda value: value, "SWEEP", completes="variables")
+_SAMPLES = ValueType(_samples, "N|unlimited")
 _SEEDS = ValueType(quantities.at_most(MOST_SEEDS), "N")
 _SPACE = ValueType(_space, "DICT", "variable", "variables")
 _SEARCH = ValueType(_search, "random|tpe")
@@ -95,13 +111,16 @@ class Options(FlagOptions):
     """None stands for an option that was not given."""
 
     name: str
-    metric: str | None = declare(
-        None, "--metric", "The reported key that scores a trial.", ValueType(_metric, "KEY")
+    metric: str | Sequence[str] | None = declare(
+        None, "--metric", "The reported key that scores a trial, or several: a,b.", _METRIC
     )
-    mode: Literal["min", "max"] | None = declare(
-        None, "--mode", "Whether a lower or a higher score is better.", _MODE
+    mode: Literal["min", "max"] | Sequence[str] | None = declare(
+        None, "--mode", "Whether lower or higher is better; one for each metric.", _MODE
     )
-    samples: int | None = declare(
+    score: Literal["last", "best"] = declare(
+        "last", "--score", "Which of a trial's reports is its score.", _SCORE
+    )
+    samples: int | Literal["unlimited"] | None = declare(
         None, "--samples --num-samples", "Configs to draw, or repeats of a grid.", _SAMPLES
     )
     space: Mapping[str, Any] | None = declare(
@@ -109,6 +128,14 @@ class Options(FlagOptions):
     )
     search: object = declare("random", "--search --search-alg", "Or an Optuna $sampler.", _SEARCH)
     scheduler: object = declare("", "--scheduler", "Or an Optuna $pruner.", _SCHEDULER)
+    grace: int = declare(0, "--grace --grace-period", "Prune no trial before this report.", COUNT)
+    patience: int | None = declare(
+        None, "--patience", "End the sweep after this many trials that are no better.", POSITIVE
+    )
+    unique: bool = declare(False, "--unique", "Never repeat a config; end when none is left.")
+    from_: object = declare(
+        None, "--from", "Inherit the trials of a sweep, an Optuna study or a DataFrame.", _EARLIER
+    )
     concurrency: int | None = declare(
         None,
         "--concurrency --max-concurrent-trials",
@@ -141,3 +168,26 @@ class Options(FlagOptions):
         False, "--resume", "Continue the last run, with the code and inputs that it had."
     )
     fresh: bool = declare(False, "--fresh", "Start a new run although nothing has changed.")
+
+    def objectives(self) -> dict[str, Any]:
+        """The mode of each metric; for a Tuner both may be "". Raises ValueError at a conflict."""
+        modes = [self.mode or ""] if isinstance(self.mode, str | None) else list(self.mode)
+        if self.metric is None:
+            numbered = [f"score_{place}" for place in range(len(modes))]
+            names = numbered if modes[1:] else ["" if self.tuner else "score"]
+        elif isinstance(self.metric, str) and not modes[1:]:
+            names = [self.metric]
+        else:
+            names = quantities.words(self.metric)
+        if len(set(names)) != len(names) or len(names) != len(modes):
+            raise ValueError(
+                f"--metric has {', '.join(names)} and --mode has {', '.join(modes)}: name each "
+                "metric once, with a mode for each"
+            )
+        needs_one = {"--scheduler": self.scheduler, "--score best": self.score == "best"}
+        for flag, given in (needs_one | {"--tuner": self.tuner}).items():
+            if given and modes[1:]:
+                raise ValueError(
+                    f"{flag} compares trials by one metric, and this sweep has several"
+                )
+        return dict(zip(names, modes, strict=True))

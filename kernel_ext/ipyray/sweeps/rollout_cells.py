@@ -33,7 +33,7 @@ def completed(options: Options, source: str, namespace: Mapping[str, Any]) -> Op
         )
     metric = options.metric or rllib.METRIC
     # A return is to be raised by definition. Of any other metric, that would be a guess.
-    mode = options.mode or ("max" if metric.rpartition("/")[2] == rllib.METRIC else None)
+    mode = options.mode or ("max" if str(metric).rpartition("/")[2] == rllib.METRIC else None)
     return dataclasses.replace(options, metric=metric, mode=mode)
 
 

@@ -72,8 +72,8 @@ def listing(name: str | None = None) -> "pd.DataFrame":
                 counts[manifest.name],
                 tables.sweep_state(run_state, source.live or run.has_writer()),
                 f"{run_state.ended}/{run_state.total}",
-                f"{run_state.manifest.mode} {run_state.manifest.metric}",
-                run_state.mean(ranking[0]) if ranking else None,
+                ", ".join(f"{mode} {key}" for key, mode in run_state.manifest.objectives.items()),
+                run_state.mean(ranking[0]) if run_state.best() else None,
                 datetime.datetime.fromtimestamp(int(manifest.created)),
             )
         )

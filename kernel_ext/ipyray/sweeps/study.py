@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import optuna
-from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import TrialState
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps.store import journal, seeds
 from ipyray_runtime.sweeps.store.runs import SweepRun
+from ipyray_runtime.sweeps.store.study_storage import RunStorage
 
 
 class _ReadOnly(BaseJournalBackend):
     def __init__(self, run: SweepRun) -> None:
         self._run = run
-        self._reader = journal.JournalReader(run)
+        self.reader = journal.JournalReader(run)
         self._offset = 0
         self._count = 0
 
@@ -32,9 +33,10 @@ class _ReadOnly(BaseJournalBackend):
 
     def _at_one_step(self, log: dict[str, Any]) -> dict[str, Any]:
         """A pruned config's value is the mean of its seeds at the last step that all reached."""
-        if log.get("state") != TrialState.PRUNED or not self._run.manifest.seeds:
+        manifest = self._run.manifest
+        if log.get("state") != TrialState.PRUNED or not manifest.seeds or manifest.others:
             return log
-        trials = self._reader.catch_up().trials_of(log.get("trial_id", -1))
+        trials = self.reader.catch_up().trials_of(log.get("trial_id", -1))
         scores = seeds.at_common_step([trial.values for trial in trials])
         finite = scores and all(map(math.isfinite, scores))
         return log | {"values": [statistics.fmean(scores)]} if finite else log
@@ -47,4 +49,6 @@ class _ReadOnly(BaseJournalBackend):
 
 
 def study_of(run: SweepRun) -> optuna.Study:
-    return optuna.load_study(study_name=run.manifest.name, storage=JournalStorage(_ReadOnly(run)))
+    backend = _ReadOnly(run)
+    storage = RunStorage(backend, backend.reader.catch_up(), for_sampler=False)
+    return optuna.load_study(study_name=run.manifest.name, storage=storage)

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipyray.cells.output import CellOutput
+from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.registry import home
 from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.sweeps import checkpoint as checkpoints
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
 from ipyray_runtime.sweeps.search_space import entries, nested
-from ipyray_runtime.sweeps.store import retention, tables, transcripts
+from ipyray_runtime.sweeps.store import retention, runs, tables, transcripts
 from ipyray_runtime.sweeps.store.run_state import TrialRecord
 from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
 
@@ -41,6 +43,11 @@ class Trial:
         return tables.trial_state(self._record(), self._source.live)
 
     @property
+    def inherited(self) -> bool:
+        """Whether it came with `--from`. Its output and files are read from the run that ran it."""
+        return self._record().inherited
+
+    @property
     def config(self) -> dict[str, Any]:
         """The value of each dimension. With `--space`, the whole dict as the trial had it."""
         chosen = self._record().config
@@ -57,7 +64,7 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """Its last report of the sweep's metric."""
+        """Its last report of the sweep's first metric, or under `--score best` its best."""
         return self._record().score
 
     @property
@@ -68,8 +75,8 @@ class Trial:
     @property
     def output(self) -> str:
         """What it printed. Shown in a notebook, its plots and other displays appear too."""
-        self._record()
-        return _Transcript(transcripts.read(self._source.run, self._number))
+        source, number = self._holder()
+        return _Transcript(transcripts.read(source.run, number))
 
     @property
     def error(self) -> str | None:
@@ -79,22 +86,24 @@ class Trial:
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """Its last checkpoint, if it made one and is running or among the best few."""
+        """Its last checkpoint, or under `--score best` its best, if it is among the best few."""
+        source, number = self._holder()
         for _ in range(3):  # A running trial may replace it while it is being read.
-            if not (saved := self._record().checkpoint):
+            record = source.run_state().trials[number]
+            if not (saved := record.best_checkpoint or record.checkpoint):
                 return None
             # Unpacked apart from the run, where a better trial would displace it.
             unpacked = scratch_directory("checkpoints")
-            folder = Path(unpacked, self._source.id, saved["file"].removesuffix(".tar"))
+            folder = Path(unpacked, source.id, saved["file"].removesuffix(".tar"))
             if folder.exists():
                 return Checkpoint(folder)
             try:
-                with (self._source.run.files / saved["file"]).open("rb") as file:
+                with (source.run.files / saved["file"]).open("rb") as file:
                     draft = checkpoints.extract(file, folder.with_suffix(".draft"))
                 return Checkpoint(Path(draft.path).replace(folder))
             except FileNotFoundError:
                 ignored()
-                self._source.run_state(changed=True)
+                source.run_state(changed=True)
         raise ObjectLost(f"the checkpoint of trial {self._number} has been deleted")
 
     def get(self, name: str | Sequence[str]) -> Any:
@@ -103,7 +112,8 @@ class Trial:
         Those of one call share what they shared in the trial, as a model and its optimizer do.
         """
         names = [name] if isinstance(name, str) else list(name)
-        record = self._record()
+        source, number = self._holder()
+        record = source.run_state().trials[number]
         kept = record.kept
         for each in names:
             if each not in kept:
@@ -111,7 +121,7 @@ class Trial:
         values: dict[str, Any] = {}
         for file in dict.fromkeys(kept[each] for each in names):
             linked = [each for each in kept if kept[each] == file]
-            loaded = self._source.load(file)
+            loaded = source.load(file)
             values |= loaded if linked[1:] else {linked[0]: loaded}
         if note := _note_on_links(names, list(values), record):
             with contextlib.closing(CellOutput()) as output:
@@ -170,8 +180,9 @@ class Trial:
 
     def __repr__(self) -> str:
         record = self._record()
-        metric = self._source.run_state().manifest.metric
-        facts: dict[str, object] = {metric: record.score} if record.values else {}
+        run_state = self._source.run_state()
+        scores = zip(run_state.manifest.objectives, run_state.scores(record), strict=True)
+        facts: dict[str, object] = {name: score for name, score in scores if score is not None}
         facts |= {n: entries.shown(e) for n, e in nested.drawn_entries(record.config).items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"
@@ -179,12 +190,16 @@ class Trial:
     def _not_kept(self, name: str, record: TrialRecord) -> ObjectLost:
         mention = re.compile(rf"`{re.escape(str(name))}\b")
         keep = self._source.run_state().status.keep
-        if name not in keep:
+        if self.inherited:
+            why = "it was inherited without it"
+        elif name not in keep:
             why = f"the sweep keeps {', '.join(keep) or 'nothing'}; name it with --keep"
         elif note := next((note for note in record.notes if mention.search(note)), ""):
             why = note.rstrip(".")
         elif record.state not in ("done", "pruned"):
             why = f"its state is {self.state}"
+        elif self._source.run.manifest.others:
+            why = f"only trials on the Pareto front do, and {retention.FRONT_KEPT} at most"
         else:
             why = f"only the {retention.CONFIGS_KEPT} best trials that ran with --keep {name} do"
         return ObjectLost(
@@ -198,9 +213,17 @@ class Trial:
     def _record(self) -> TrialRecord:
         return self._source.run_state().trials[self._number]
 
+    def _holder(self) -> tuple[Source, int]:
+        """The run that has its files, and its number there."""
+        origin = self._record().origin
+        run = runs.by_id(home(), origin[0]) if origin else None
+        return (Source(run), origin[1]) if origin and run else (self._source, self._number)
+
     def _value(self, entry: entries.Entry) -> Any:
         if entries.is_opaque(entry) and "file" in entry:
-            return self._source.load(entry["file"])
+            source, _ = self._holder()
+            if not self.inherited or (source.run.files / entry["file"]).exists():
+                return source.load(entry["file"])
         return entries.value_of(entry)
 
 

@@ -12,16 +12,16 @@ _MOST_KEYS = 2_000
 _DEEPEST = 16
 
 
-def flatten(reported: Mapping[Any, Any], metric: str) -> dict[str, Any]:
-    """Nested keys are joined with "/", as in Ray Tune. The sweep's `metric` must be a number."""
+def flatten(reported: Mapping[Any, Any], *objectives: str) -> dict[str, Any]:
+    """Nested keys are joined with "/", as in Ray Tune. The `objectives` must be numbers."""
     flat: dict[str, Any] = {}
     for key, value in _leaves(reported, "", 0):
         flat[key] = _plain(value)
         if len(flat) > _MOST_KEYS:
             raise ValueError(f"a report can hold at most {_MOST_KEYS} values")
-        if key == metric and value is not None and number(value) is None:
+        if key in objectives and value is not None and number(value) is None:
             raise TypeError(
-                f"`{metric}` must be one number, but this is the {type(value).__name__} "
+                f"`{key}` must be one number, but this is the {type(value).__name__} "
                 f"{reprlib.repr(value)}"
             )
     return {key: value for key, value in flat.items() if value is not None}

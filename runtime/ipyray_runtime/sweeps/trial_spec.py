@@ -13,7 +13,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from ipyray_runtime.sweeps.search_space.entries import Entry
 
@@ -22,6 +22,7 @@ SPACE = "__ipyray_space__"
 FUNCTION = "__ipyray_function__"
 # The files in which a run keeps them, so that a config can be shown whole and a trial replayed.
 HIDDEN_FILES = {SPACE: "space", FUNCTION: "function"}
+DIRECTIONS: dict[str, Literal["minimize", "maximize"]] = {"min": "minimize", "max": "maximize"}
 CHUNK_BYTES = 4 * 1024 * 1024
 
 
@@ -61,6 +62,12 @@ class TrialSpec:
     resources: dict[str, float] = field(default_factory=dict)
     bundles: list[dict[str, float]] = field(default_factory=list)
     variables_read: list[str] = field(default_factory=list)  # which need not be told again
+    others: dict[str, str] = field(default_factory=dict)  # further objectives, with their modes
+    scores_best: bool = False
+
+    @property
+    def objectives(self) -> dict[str, str]:
+        return {self.metric: self.mode, **self.others}
 
     @property
     def run_seed(self) -> int:

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.long
 _HEAD_ID = "f" * 51 + "00000"  # the provider's name for the head
 _CONFIG = {
     "cluster_name": "growing",
-    "max_workers": 1,
+    "max_workers": 3,
     "provider": {
         "type": "fake_multinode",
         "use_node_id_as_ip": True,
@@ -21,6 +21,12 @@ _CONFIG = {
     "head_node_type": "ray.head.default",
     "available_node_types": {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "small": {
+            "resources": {"CPU": 1, "small": 1, "object_store_memory": 100_000_000},
+            "node_config": {},
+            "min_workers": 0,
+            "max_workers": 2,
+        },
         "gpu": {
             "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 100_000_000},
             "node_config": {},
@@ -74,10 +80,20 @@ def test_a_request_that_no_node_type_fits_is_refused_at_once(growing):
 
 
 def test_a_request_waits_for_a_node_and_says_so(growing):
-    growing.run("%config Ipyray.status_after = 0")
+    growing.run("%config Ipyray.status_after = 0\nbefore = len(ipyray.cluster().nodes())")
     cell = growing.submit("%%remote --gpus 1\n__import__('os').environ['CUDA_VISIBLE_DEVICES']")
     waiting = "waiting for the autoscaler to add a node with 1 CPU and 1 GPU"
     growing.wait_until(lambda: cell.idle or waiting in shown(cell))
     assert not cell.idle, cell.outputs
     assert (growing.finish(cell).result, cell.stderr) == ("'0'", ""), cell.traceback
-    assert growing.value("len(ipyray.cluster().nodes())") == 2
+    assert growing.value("len(ipyray.cluster().nodes()) - before") == 1
+
+
+def test_a_sweep_with_tpe_gets_nodes_up_to_its_concurrency(growing):
+    growing.run("""%%tune wide --mode min --search tpe --samples 9 --concurrency 2 \
+--resources small=1 --bg
+import time
+x = tune.uniform(0, 1)
+time.sleep(600)""")
+    growing.eventually("list(wide.trials.state) == ['running'] * 2", timeout=120)
+    growing.run("wide.stop()")

@@ -19,6 +19,7 @@ from ipyray_runtime.sweeps.trial_spec import SPACE, TrialSpec
 from ipyray_runtime.sweeps.trials import harness, usage
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+SETTINGS = ("keep", "retries", "budget", "unlimited", "unique", "patience", "inherited")
 
 
 class Death(BaseException):
@@ -28,7 +29,7 @@ class Death(BaseException):
 class Rig:
     def __init__(self, home, source, *, samples=1, slots=1, variables=None, space=None, **options):
         self.settings = {"samples": samples} | {
-            key: options.pop(key) for key in ("keep", "retries", "budget") if key in options
+            key: options.pop(key) for key in SETTINGS if key in options
         }
         self.objects = {key: options.pop(key) for key in ("sampler", "pruner") if key in options}
         fields = {"name": "s", "notebook": "nb", "source": source, "metric": "loss", "mode": "min"}

@@ -67,40 +67,53 @@ def described(outcome: TrialOutcome) -> dict[str, str]:
 
 
 def without_metric(trial: TrialRecord, manifest: Manifest) -> dict[str, str]:
-    error = f"It ended {_missing(manifest.metric, trial.metrics)}"
+    error = f"It ended {_missing(manifest, trial.metrics)}"
     return {"error": error, "cause": _NO_METRIC}
 
 
-def reason_to_stop(run_state: RunState, config: int) -> str:
-    """Why the sweep should stop, now that a trial of `config` has failed; or ""."""
-    if config >= FIRST_CONFIGS or run_state.status.forgiven:
+def reason_to_stop(run_state: RunState, config: int, more: bool) -> str:
+    """Why the sweep should stop, now that a trial of `config` has failed; or "".
+
+    `more`: it has further configs to draw.
+    """
+    if config >= run_state.inherited + FIRST_CONFIGS or run_state.status.forgiven:
         return ""
-    first = run_state.trials[: FIRST_CONFIGS * run_state.size]
-    if len(first) < min(FIRST_CONFIGS * run_state.size, run_state.total):
+    first = _first_trials(run_state)
+    if more and len(first) < FIRST_CONFIGS * run_state.size:
         return ""
     if any(trial.state != "failed" or trial.cause != first[0].cause for trial in first):
         return ""
     who = "only trial" if len(first) == 1 else f"first {len(first)} trials"
     opening = f"sweep `{run_state.manifest.name}` has stopped: its {who}"
     if first[0].cause == _NO_METRIC:
-        return f"{opening} ended {_missing(run_state.manifest.metric, run_state.metric_names)}"
+        seen = {name: None for trial in first for name in trial.metrics}
+        return f"{opening} ended {_missing(run_state.manifest, seen)}"
     return f"{opening} failed with {first[0].error}\n\n{first[0].traceback}".rstrip()
 
 
 def in_doubt(run_state: RunState) -> bool:
     """Whether enough has failed alike that the slowest of the first trials is worth waiting for."""
     counts, wanted = run_state.counts, FIRST_CONFIGS * run_state.size
-    if run_state.status.forgiven or counts["failed"] < wanted or counts["done"]:
+    if run_state.status.forgiven or counts["failed"] < wanted or run_state.any_done:
         return False
-    first = run_state.trials[:wanted]
+    first = _first_trials(run_state)
     failed = [trial for trial in first if trial.state == "failed"]
     undecided = [trial for trial in first if not (trial.finished or trial.values)]
     alike = len({trial.cause for trial in failed}) <= 1
     return bool(undecided) and alike and len(failed) + len(undecided) == wanted
 
 
-def _missing(metric: str, reported: Iterable[str]) -> str:
-    if not (seen := list(reported)):
+def _first_trials(run_state: RunState) -> list[TrialRecord]:
+    start = run_state.inherited * run_state.size
+    return run_state.trials[start : start + FIRST_CONFIGS * run_state.size]
+
+
+def _missing(manifest: Manifest, reported: Iterable[str]) -> str:
+    seen = list(reported)
+    metric = next((name for name in manifest.objectives if name not in seen), manifest.metric)
+    if "," in metric:
+        return f"without reporting `{metric}`. Several objectives take a mode each: --mode max,min."
+    if not seen:
         return (
             f"without reporting `{metric}` or anything else. Call tune.report({metric}=...), "
             "or end the cell with the score."

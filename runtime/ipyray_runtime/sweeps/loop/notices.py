@@ -1,9 +1,14 @@
 """What trials do that the user should hear of under the cell, while there is time to act."""
 
+import json
+
 from cachetools import LRUCache
+
+from ipyray_runtime.sweeps.search_space.entries import Entry
 
 _FILES_REMEMBERED = 10_000
 _MOST_FILES_TOLD = 3
+_CONFIGS_REMEMBERED = 10_000
 
 
 class Notices:
@@ -14,6 +19,8 @@ class Notices:
         self._writers: LRUCache[str, int] = LRUCache(_FILES_REMEMBERED)
         self._told_files: set[str] = set()
         self._told_variables: set[str] = set()
+        self._told_checkpoint = False
+        self._configs: dict[str, int] | None = {}  # until one has been repeated
 
     def wrote(self, number: int, file: str) -> str:
         """Returns the notice, if this write has caused one."""
@@ -28,6 +35,26 @@ class Notices:
             f"its own: os.path.join(tune.get_context().get_trial_dir(), {own!r})"
         )
         return self.unsent[-1]
+
+    def ran(self, number: int, config: dict[str, Entry]) -> None:
+        """A config that was drawn at random has ended, and this is its first trial."""
+        if self._configs is None or len(self._configs) >= _CONFIGS_REMEMBERED:
+            return
+        first = self._configs.setdefault(json.dumps(config, sort_keys=True), number)
+        if first != number:
+            self._configs = None
+            self.unsent.append(
+                f"Trials {min(first, number)} and {max(first, number)} have the same config. "
+                "--unique draws each only once, and ends the sweep when none is left."
+            )
+
+    def best_not_saved(self, number: int) -> None:
+        if not self._told_checkpoint:
+            self._told_checkpoint = True
+            self.unsent.append(
+                f"Warning: the best report of trial {number} came with no checkpoint, so it keeps "
+                "that of the best report that had one."
+            )
 
     def not_kept(self, number: int, name: str, why: str) -> None:
         if name not in self._told_variables:

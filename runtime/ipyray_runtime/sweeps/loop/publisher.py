@@ -20,7 +20,7 @@ class Publisher:
         self._next = 0.0
         self._running: set[int] = set()
         self._began = time.monotonic()
-        self._finished_before = writer.run_state.ended
+        self._finished_before = self._finished()
         writer.changed.update(range(len(writer.run_state.trials)))
 
     def publish(self, *, at_once: bool = False) -> None:
@@ -46,10 +46,14 @@ class Publisher:
     def _send(self, **rows: object) -> None:
         self._pipe.send(spb.LoopMessage(rows=json.dumps(rows, allow_nan=False)))
 
+    def _finished(self) -> int:
+        run_state = self._writer.run_state
+        return run_state.ended - run_state.inherited * run_state.size
+
     def _seconds_left(self, now: float) -> float | None:
         run_state = self._writer.run_state
         status = run_state.status
         estimates = [] if status.budget is None else [max(0.0, status.budget - status.spent)]
-        if finished := run_state.ended - self._finished_before:
+        if not status.unlimited and (finished := self._finished() - self._finished_before):
             estimates.append((now - self._began) / finished * (run_state.total - run_state.ended))
         return min(estimates, default=None) if status.state == "running" else None

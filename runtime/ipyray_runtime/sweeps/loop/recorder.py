@@ -69,19 +69,25 @@ class RunRecorder(abc.ABC):
 
     def _finish(self, trial: TrialRecord, state: TrialState, **fields: Any) -> None:
         assert self.search
-        if state == "done" and not trial.values:
+        scores = self.run_state.scores(trial)
+        if state == "done" and None in scores:
             state = "failed"
             fields |= failures.without_metric(trial, self.run_state.manifest)
-        elif state in ("done", "pruned") and not math.isfinite(trial.score or 0.0):
+        elif state in ("done", "pruned") and not all(math.isfinite(it or 0.0) for it in scores):
             state = "diverged"
         self._set(trial, state=state, **fields)
         config = trial.number // self.run_state.size
         siblings = self.run_state.trials_of(config)
         if all(sibling.finished for sibling in siblings):
             worst = min((sibling.state for sibling in siblings), key=_WORST_FIRST.index)
-            self.search.finish(config, worst, self.run_state.mean(config))
+            self.search.finish(config, worst, self.run_state.means(config))
             for loser in self._retention.admit(config):
                 self.to_discard.extend(loser.files)
-                self._set(loser, kept={}, checkpoint=None)
-        if state == "failed" and (message := failures.reason_to_stop(self.run_state, config)):
+                self._set(loser, kept={}, checkpoint=None, best_checkpoint=None)
+        if state == "failed" and (
+            message := failures.reason_to_stop(self.run_state, config, self._can_draw())
+        ):
             self.halt("failed", error=SweepFailed(message))
+
+    def _can_draw(self) -> bool:
+        return bool(self.run_state.undrawn)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ipyray_runtime.errors import IpyrayError, Unschedulable
 from ipyray_runtime.protocol.rows import TrialState
+from ipyray_runtime.sweeps.commands import MOST_SAMPLES
 from ipyray_runtime.sweeps.loop import failures
 from ipyray_runtime.sweeps.loop.failures import TrialOutcome
 from ipyray_runtime.sweeps.loop.notices import Notices
@@ -34,6 +35,7 @@ class SweepScheduler(RunRecorder):
     def __init__(self, writer: JournalWriter, search: Search) -> None:
         super().__init__(writer, search)
         self.suggester = ParamSuggester(writer, search)
+        self.suggester.configure()
         self.notices = Notices()
         self.slots = 1  # how many trials the cluster can run at once
         self.launched: set[int] = set()  # and not yet ended
@@ -73,16 +75,25 @@ class SweepScheduler(RunRecorder):
 
     def configure(self, settings: dict[str, Any]) -> None:
         """A cell was run. A higher `--samples` counts the trials that were added by hand."""
-        status = self.run_state.status
+        status, settings = self.run_state.status, dict(settings)
+        inherited = settings.pop("inherited", [])
         grid_size = math.prod(self.run_state.grid().values())
         more = (settings.get("samples", 0) - status.samples) * grid_size
         if (self.run_state.configs and more <= 0) or "samples" not in settings:
             settings = {**settings, "samples": status.samples}
         self._note("sweep", {**settings, "extra": max(0, status.extra - max(0, more))})
+        if not self.run_state.configs:
+            self.suggester.inherit(inherited)
+        self.suggester.configure()
 
     def add(self, count: int) -> None:
-        dropped = self.run_state.undrawn if self.goal in ("stopped", "failed") else 0
-        self._note("sweep", {"extra": self.run_state.status.extra - dropped + count})
+        run_state, status = self.run_state, self.run_state.status
+        going = self.goal in ("running", "paused")
+        wanted = run_state.drawn + run_state.undrawn * going + count
+        extra = wanted - status.samples * math.prod(run_state.grid().values())
+        self._note("sweep", {"extra": extra, "unlimited": status.unlimited and going})
+        if count:
+            self._note("sweep", {"unimproved": 0})
         if self.goal != "paused":
             self.resume()
 
@@ -113,10 +124,7 @@ class SweepScheduler(RunRecorder):
         scores = len(trial.values)
         self._note("report", number, report["metrics"])
         if file := report.get("checkpoint"):
-            if trial.checkpoint:
-                self.to_discard.append(trial.checkpoint["file"])
-            saved = Saved(file=file, reports=trial.reports, values=len(trial.values))
-            self._set(trial, checkpoint=saved)
+            self._save(trial, Saved(file=file, reports=trial.reports, values=len(trial.values)))
         if len(trial.values) > scores and self._is_pruned(trial, final=report["final"]):
             self._prune(trial)
             self._deadlines[number] = now + GRACE_SECONDS
@@ -186,6 +194,11 @@ class SweepScheduler(RunRecorder):
             self._launch()
             if not (self.launched or self.has_more()):
                 self.goal = "done"
+                if self._has_undrawn() and (why := self._why_not_draw()):
+                    self._note("sweep", {"detail": why})
+                    self.notices.unsent.append(
+                        f"`{self.run_state.manifest.name}` has ended: {why}."
+                    )
         if self.goal != "running" and not self.launched:
             self._settle()
 
@@ -196,7 +209,7 @@ class SweepScheduler(RunRecorder):
         return decisions
 
     def has_more(self) -> bool:
-        return bool(self._waiting or (self.run_state.undrawn and not self.search.exhausted))
+        return bool(self._waiting) or self._can_draw()
 
     def wants_more(self) -> bool:
         if self.goal != "running" or len(self.launched) >= self._window():
@@ -204,6 +217,33 @@ class SweepScheduler(RunRecorder):
         return bool(self._waiting) or (self.has_more() and not failures.in_doubt(self.run_state))
 
     # ------------------------------------------------------------ inside
+
+    def _has_undrawn(self) -> bool:
+        run_state = self.run_state
+        unlimited = run_state.status.unlimited and run_state.drawn < MOST_SAMPLES
+        return bool(run_state.undrawn or unlimited) and not self.search.exhausted
+
+    def _why_not_draw(self) -> str:
+        """A trial that is still running can change the answer."""
+        status = self.run_state.status
+        if status.patience and status.unimproved >= status.patience:
+            what = "trials" if self.run_state.size == 1 else "configs"
+            return f"it has not improved for {status.unimproved} {what}"
+        return "it has tried every config" if self.suggester.used_up() else ""
+
+    def _can_draw(self) -> bool:
+        return self._has_undrawn() and not self._why_not_draw()
+
+    def _save(self, trial: TrialRecord, saved: Saved) -> None:
+        """The latest checkpoint is the one to go on from. --score best keeps another beside it."""
+        before, best = trial.checkpoint_files, trial.best_checkpoint
+        self._set(trial, checkpoint=saved)
+        if self.run_state.manifest.score == "best" and trial.values:
+            old, new = trial.values[(best or saved)["values"] - 1], trial.values[-1]
+            badness = self.run_state.badness
+            if math.isfinite(new) and not (best and badness(old) <= badness(new)):
+                self._set(trial, best_checkpoint=saved)
+        self.to_discard.extend(before - trial.checkpoint_files)
 
     def _retries(self, outcome: TrialOutcome) -> int:
         asked = self.run_state.status.retries
@@ -223,7 +263,8 @@ class SweepScheduler(RunRecorder):
         if len(values) < min(len(siblings), max(2, side_by_side)):
             return False
         mean = statistics.fmean(values) if all(map(math.isfinite, values)) else math.nan
-        return self.search.judge(config, step, mean, may_prune=not final)
+        in_grace = step < self.run_state.manifest.grace
+        return self.search.judge(config, step, mean, may_prune=not (final or in_grace))
 
     def _prune(self, trial: TrialRecord) -> None:
         """The trial ends by itself, and the config's other seeds are ended."""
@@ -245,7 +286,18 @@ class SweepScheduler(RunRecorder):
 
     def _finish(self, trial: TrialRecord, state: TrialState, **fields: Any) -> None:
         self.suggester.bundles.pop(trial.number, None)
+        if (best := trial.best_checkpoint) and state != "failed":
+            self.to_discard.extend(trial.checkpoint_files - {best["file"]})
+            fields |= {"checkpoint": best, "best_checkpoint": None}
+            if best["values"] != trial.scored_at + 1:
+                self.notices.best_not_saved(trial.number)
         super()._finish(trial, state, **fields)
+        config, seed = divmod(trial.number, self.run_state.size)
+        dimensions = self.run_state.dimensions.values()
+        drawn = self.run_state.configs[config].draw is not None and not self.run_state.status.unique
+        whole = state in ("done", "pruned")  # Any other may not have reached all its dimensions.
+        if drawn and whole and not seed and any(it.domain.kind != "grid" for it in dimensions):
+            self.notices.ran(trial.number, trial.config)
 
     def _charge_budget(self, now: float) -> None:
         status = self.run_state.status
@@ -266,11 +318,12 @@ class SweepScheduler(RunRecorder):
         if limit is not None and limit <= self.slots:
             return limit
         queued = 0
-        if not self.search.learns and self.typical_seconds is not None:
+        patient = self.run_state.status.patience is not None
+        if not (self.search.learns or patient) and self.typical_seconds is not None:
             each = math.ceil(_QUEUE_SECONDS / max(self.typical_seconds, 1e-4))
             queued = self.slots * min(each, _MOST_QUEUED_PER_SLOT)
         # Until one trial has succeeded, the first five may yet turn out to be all.
-        queued = queued if self.run_state.counts["done"] else 0
+        queued = queued if self.run_state.any_done else 0
         return limit or self.slots + queued
 
     def _launch(self) -> None:

@@ -3,23 +3,20 @@
 import contextlib
 import datetime
 import math
-from collections.abc import Container, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState
 
-from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.search_space import distributions, entries
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.store.journal import JournalWriter, Log
-from ipyray_runtime.sweeps.trial_spec import config_seed, derived_seed
+from ipyray_runtime.sweeps.store.study_storage import RunStorage
+from ipyray_runtime.sweeps.trial_spec import DIRECTIONS, config_seed, derived_seed
 
 # Optuna copies a trial's whole curve for each new point, so a long one is thinned.
 _DENSE_STEPS = 512
@@ -59,17 +56,6 @@ class _Backend(BaseJournalBackend):
             self._writer.log(log)
 
 
-class _Storage(JournalStorage):
-    hides_failed = False
-
-    def get_all_trials(
-        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
-    ) -> list[FrozenTrial]:
-        if self.hides_failed:
-            states = {s for s in TrialState if s != TrialState.FAIL and s in (states or (s,))}
-        return super().get_all_trials(study_id, deepcopy, states)
-
-
 class Search:
     def __init__(self, writer: JournalWriter, sampler: Any = None, pruner: Any = None) -> None:
         self._run_state = writer.run_state
@@ -81,18 +67,21 @@ class Search:
         elif sampler and writer.run_state.configs:
             with _in_sampler_or_pruner():
                 sampler.reseed_rng()  # A seeded one would draw its first configs over again.
-        self._storage = _Storage(_Backend(writer))
+        self._storage = RunStorage(_Backend(writer), writer.run_state, for_sampler=True)
         self.study = optuna.create_study(
             storage=self._storage,
             sampler=sampler or optuna.samplers.RandomSampler(),
-            pruner=pruner or _pruner(manifest.scheduler),
+            pruner=pruner or _pruner(manifest.scheduler, manifest.grace),
             study_name=manifest.name,
-            direction="minimize" if manifest.mode == "min" else "maximize",
+            directions=[DIRECTIONS[mode] for mode in manifest.objectives.values()],
             load_if_exists=True,
         )
+        if manifest.others and not self.study.metric_names:
+            with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental.
+                self.study.set_metric_names(list(manifest.objectives))
         self.exhausted = False
         self._open: dict[int, optuna.Trial] = {}
-        self._categories = {
+        self._categories: dict[str, BaseDistribution] = {
             name: distribution
             for trial in self.study.get_trials(deepcopy=False)
             for name, distribution in trial.distributions.items()
@@ -109,26 +98,45 @@ class Search:
         if not self._random:
             self._storage.create_new_trial(0)
             with _in_sampler_or_pruner():
-                self._open[config] = optuna.Trial(self.study, config)
+                opened = optuna.Trial(self.study, config)
+            # A sampler would take the ranges known so far for all that inherited trials share.
+            if self._run_state.any_done or not self._run_state.inherited:
+                self._open[config] = opened
             for name, domain in wanted.items():
                 self.value(config, name, domain, given.get(name))
             return
         # One line, and none of `Study.ask`, which looks through every earlier trial.
-        params, distributions = {}, {}
+        params, ranges = {}, {}
         for name, domain in wanted.items():
-            raw = given[name] if name in given else self._draw_at_random(config, name, domain)
-            param, distribution = self._param(name, domain)
-            params[param] = distribution.to_external_repr(_recorded(domain, raw))
-            distributions[param] = distribution
-        template = FrozenTrial(
-            number=config, trial_id=config, state=TrialState.RUNNING, value=None,
-            datetime_start=datetime.datetime.now(), datetime_complete=None, params=params,
-            distributions=distributions, user_attrs={}, system_attrs={}, intermediate_values={},
-        )  # fmt: skip
+            raw = given[name] if name in given else self.draw_at_random(config, name, domain)
+            param, ranges[param] = self._param(name, domain)
+            params[param] = ranges[param].to_external_repr(_recorded(domain, raw))
+        template = _template(config, TrialState.RUNNING, params=params, distributions=ranges)
         self._storage.create_new_trial(0, template)
 
-    def value(self, config: int, name: str, domain: Domain, given: float | None = None) -> float:
-        """A config's raw value for a dimension; drawn, unless `given`, the first time."""
+    def inherit(self, config: int) -> None:
+        """Add a config that the run's state has whole. `RunStorage` gives it its parameters."""
+        trials, means = self._run_state.trials_of(config), self._run_state.means(config)
+        done = all(trial.state == "done" for trial in trials)
+        step = min(len(trial.values) for trial in trials)
+        template = _template(
+            config,
+            TrialState.COMPLETE if done else TrialState.PRUNED,
+            values=means if all(map(math.isfinite, means)) else None,
+            user_attrs={"inherited": {n: entries.shown(e) for n, e in trials[0].config.items()}},
+            intermediate_values={} if done else {step: means[0]},
+        )
+        self._storage.create_new_trial(0, template)
+
+    def value(
+        self,
+        config: int,
+        name: str,
+        domain: Domain,
+        given: float | None = None,
+        amend: Callable[[float], float] = float,
+    ) -> float:
+        """A config's raw value for a dimension; drawn unless `given`, and amended, only once."""
         param, distribution = self._param(name, domain)
         trial = self._storage.get_trial(config)
         if trial.distributions.get(param) == distribution:
@@ -136,10 +144,10 @@ class Search:
         if given is not None:
             raw = given
         elif self._random:
-            raw = self._draw_at_random(config, name, domain)
+            raw = self.draw_at_random(config, name, domain)
         else:
             raw = self._sample(trial, param, distribution)
-        raw = _recorded(domain, raw)
+        raw = _recorded(domain, amend(raw))
         if not trial.state.is_finished():
             self._storage.set_trial_param(config, param, raw, distribution)
         return raw
@@ -153,14 +161,14 @@ class Search:
         self._storage.set_trial_intermediate_value(config, step, value)
         if not (may_prune and self._manifest.scheduler):
             return False
-        self._storage.hides_failed = True
+        self._storage.for_pruner = True
         try:
             with _in_sampler_or_pruner():
                 return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
         finally:
-            self._storage.hides_failed = False
+            self._storage.for_pruner = False
 
-    def finish(self, config: int, state: str, value: float) -> None:
+    def finish(self, config: int, state: str, means: list[float]) -> None:
         self._open.pop(config, None)
         if self._storage.get_trial(config).state.is_finished():
             return
@@ -168,13 +176,13 @@ class Search:
         if ending is None:
             self._storage.set_trial_user_attr(config, "state", state)
         if self._random:
-            values = [value] if ending and math.isfinite(value) else None
+            values = means if ending and all(map(math.isfinite, means)) else None
             self._storage.set_trial_state_values(config, ending or TrialState.FAIL, values)
             return
-        score = value if state == "done" else None
+        scores = means if state == "done" else None
         with _in_sampler_or_pruner():
             try:
-                self.study.tell(config, score, ending or TrialState.FAIL)
+                self.study.tell(config, scores, ending or TrialState.FAIL)
             except RuntimeError as error:
                 if "Study.stop" not in str(error):
                     raise
@@ -185,41 +193,40 @@ class Search:
         if trial.number in self._open and param not in trial.params:
             drawn = _suggest(self._open[trial.number], param, distribution)
         else:
+            # Inherited trials have gained a parameter with each range that was learnt.
+            self.study._thread_local.cached_all_trials = None
             drawn = self.study.sampler.sample_independent(self.study, trial, param, distribution)
         return distribution.to_internal_repr(drawn)
 
-    def _draw_at_random(self, config: int, name: str, domain: Domain) -> float:
+    def draw_at_random(self, config: int, name: str, domain: Domain, *attempt: int) -> float:
         """A function of the seed, the config's place and the name, whatever ran before."""
         draw = self._run_state.configs[config].draw
-        seed = derived_seed(config_seed(self._manifest.seed, config, draw), name)
-        span = _span(domain, exact=True)
+        seed = derived_seed(config_seed(self._manifest.seed, config, draw), name, *attempt)
+        span = distributions.span(domain, exact=True)
         unused: Any = None  # Random sampling reads neither the study nor the trial.
         sampler = optuna.samplers.RandomSampler(seed)
         return float(sampler.sample_independent(unused, unused, name, span))
 
     def _param(self, name: str, domain: Domain) -> tuple[str, BaseDistribution]:
-        """Optuna wants one kind of range under one name, so another kind gets another name."""
-        kind = _kind(domain)
         first = self._run_state.dimensions.get(name)
-        param = name if first is None or _kind(first.domain) == kind else f"{name} ({kind})"
+        param = distributions.param_name(name, domain, first.domain if first else domain)
         if not domain.listed:
-            return (f"{param} (quantile)" if domain.kind == "normal" else param), _span(domain)
+            return param, distributions.of(domain)
         if param not in self._categories:
-            self._categories[param] = CategoricalDistribution(_distinct_labels(domain))
+            self._categories[param] = distributions.of(domain)
         return param, self._categories[param]
 
 
-def _kind(domain: Domain) -> str:
-    return domain.signature if domain.listed else "log " * domain.log + domain.kind
-
-
-def _span(domain: Domain, *, exact: bool = False) -> BaseDistribution:
-    if domain.listed:
-        return IntDistribution(0, len(domain.choices) - 1)
-    whole, low, high, log, step = domain.span(exact=exact)
-    if whole:
-        return IntDistribution(int(low), int(high), log, int(step or 1))
-    return FloatDistribution(low, high, log, step)
+def _template(config: int, state: TrialState, **fields: Any) -> FrozenTrial:
+    now = datetime.datetime.now()
+    empty: dict[str, Any] = {
+        key: {}
+        for key in ("params", "distributions", "user_attrs", "system_attrs", "intermediate_values")
+    }
+    return FrozenTrial(
+        number=config, trial_id=config, state=state, value=None, datetime_start=now,
+        datetime_complete=now if state.is_finished() else None, **empty | fields,
+    )  # fmt: skip
 
 
 def _recorded(domain: Domain, raw: float) -> float:
@@ -230,14 +237,6 @@ def _recorded(domain: Domain, raw: float) -> float:
     return float(min(max(domain.decode(raw), span.low), span.high))
 
 
-def _distinct_labels(domain: Domain) -> list[entries.Plain]:
-    labels: dict[entries.Plain, None] = {}
-    for position, choice in enumerate(domain.choices):
-        label = entries.shown(choice)
-        labels[f"{label} #{position}" if label in labels else label] = None
-    return list(labels)
-
-
 def _suggest(trial: optuna.Trial, param: str, span: Any) -> Any:
     if isinstance(span, CategoricalDistribution):
         return trial.suggest_categorical(param, span.choices)
@@ -246,9 +245,9 @@ def _suggest(trial: optuna.Trial, param: str, span: Any) -> Any:
     return suggest(param, span.low, span.high, step=span.step, log=span.log)
 
 
-def _pruner(name: str) -> optuna.pruners.BasePruner:
+def _pruner(name: str, grace: int) -> optuna.pruners.BasePruner:
     if name == "asha":
-        return optuna.pruners.SuccessiveHalvingPruner(min_resource=1)
+        return optuna.pruners.SuccessiveHalvingPruner(min_resource=max(1, grace))
     if name == "hyperband":
-        return optuna.pruners.HyperbandPruner()
+        return optuna.pruners.HyperbandPruner(min_resource=max(1, grace))
     return optuna.pruners.MedianPruner() if name == "median" else optuna.pruners.NopPruner()

@@ -6,12 +6,14 @@ asks for its value. Later trials are offered it in their spec, and ask only if t
 
 import dataclasses
 import difflib
+import functools
 import math
 import re
 from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps.loop.search import Search
+from ipyray_runtime.sweeps.loop.unique import UniqueConfigs
 from ipyray_runtime.sweeps.search_space import entries
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.store import retention
@@ -25,6 +27,25 @@ class ParamSuggester:
         self._run_state = writer.run_state
         self._note = writer.note
         self._search = search
+        self._unique: UniqueConfigs | None = None
+
+    def configure(self) -> None:
+        """The run's settings have changed."""
+        wanted = self._run_state.status.unique
+        self._unique = UniqueConfigs(self._run_state, self._search) if wanted else None
+
+    def used_up(self) -> bool:
+        return bool(self._unique and self._unique.used_up())
+
+    def inherit(self, configs: list[dict[str, Any]]) -> None:
+        """Each has the fields of its `trials`, and how many `seeds` it had where it ran."""
+        for config, found in enumerate(configs):
+            self._note("config", config, {"draw": None, "inherited_seeds": found["seeds"]})
+            for trial, fields in zip(
+                self._run_state.trials_of(config), found["trials"], strict=True
+            ):
+                self._note("trial", trial.number, fields | {"inherited": True})
+            self._search.inherit(config)
 
     def new_config(self, fixed: dict[str, entries.Entry] | None) -> list[int]:
         """Make the search's next config, or one given by hand, and return its trials' numbers."""
@@ -36,6 +57,8 @@ class ParamSuggester:
         places = {name: self._place(config, name) for name, d in wanted.items() if d.kind == "grid"}
         self._search.begin(config, dict(places), wanted)
         trials = self._run_state.trials_of(config)
+        for name, domain in self._unique.path(config) if self._unique and not by_hand else ():
+            self._show(trials[0].number, {name: domain.decode(self._value(config, name, domain))})
         if fixed:
             for trial in trials:
                 self._note("trial", trial.number, {"config": fixed})
@@ -60,7 +83,7 @@ class ParamSuggester:
             fixed=run_state.configs[config].fixed,
             checkpoint=saved["file"] if saved else "",
             reports=saved["reports"] if saved else 0,
-            score=trial.values[saved["values"] - 1] if saved and saved["values"] else None,
+            score=run_state.score_of(trial.values[: saved["values"]] if saved else []),
             bundles=self.bundles.get(number, run_state.status.bundles),
         )
 
@@ -77,10 +100,12 @@ class ParamSuggester:
         if "domain" in choice:
             domain = Domain.from_description(choice["domain"])
             if not self._learn(name, domain, choice) and choice["raw"] is not None:
-                self._search.value(number // self._run_state.size, name, domain, choice["raw"])
+                self._value(number // self._run_state.size, name, domain, choice["raw"])
         self._show(number, {name: choice["entry"]})
 
     def _offered(self, config: int) -> dict[str, Domain]:
+        if self._unique:  # It must hear of each range that a trial really has.
+            return {}
         fixed = self._run_state.configs[config].fixed
         return {
             name: dimension.domain
@@ -88,9 +113,21 @@ class ParamSuggester:
             if dimension.certain and name not in fixed
         }
 
-    def _value(self, config: int, name: str, domain: Domain) -> float:
-        place = self._place(config, name) if domain.kind == "grid" else None
-        return self._search.value(config, name, domain, place)
+    def _value(self, config: int, name: str, domain: Domain, given: float | None = None) -> float:
+        record, amend = self._run_state.configs[config], None
+        if (
+            domain.signature
+            != record.ranges.get(name, self._run_state.dimensions[name].domain).signature
+        ):
+            self._note("range", config, name, _described(domain))
+        if given is None and self._unique:
+            amend = functools.partial(self._unique.amend, config, name, domain)
+        if given is None and domain.kind == "grid":
+            given = self._place(config, name)
+        raw = self._search.value(config, name, domain, given, amend or float)
+        if self._unique:
+            self._unique.take(config, name, domain, raw)
+        return raw
 
     def _place(self, config: int, name: str) -> int:
         """The first grid turns fastest, so finding another leaves earlier configs as they were."""
@@ -109,9 +146,9 @@ class ParamSuggester:
                     "another trial. A grid has one size: give this one another name, or use choice."
                 )
             if known.certain:
-                first = {"kind": known.domain.kind, "choices": known.domain.choices}
-                described = first if known.domain.listed else known.domain.described()
-                self._note("dimension", name, {"domain": described, "certain": False})
+                self._note(
+                    "dimension", name, {"domain": _described(known.domain), "certain": False}
+                )
         return ""
 
     def _show(self, number: int, values: dict[str, entries.Entry]) -> None:
@@ -128,3 +165,8 @@ class ParamSuggester:
                 others = f"it has {', '.join(known) or 'none'}"
                 hint = f"did you mean `{near[0]}`?" if near else others
                 raise IpyrayError(f"sweep `{manifest.name}` has no dimension `{name}`; {hint}")
+
+
+def _described(domain: Domain) -> dict[str, Any]:
+    """Here a domain's choices are entries already."""
+    return {"kind": domain.kind, "choices": domain.choices} if domain.listed else domain.described()

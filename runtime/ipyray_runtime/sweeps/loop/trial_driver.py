@@ -50,6 +50,9 @@ class _TrialDriver(LoopDriver[SweepScheduler]):
             self._job = self._job or TrialJob(self._run, self._pipe)
             self._recount_slots(self._job)
         scheduler.advance(time.time())
+        while scheduler.notices.unsent:
+            notice = scheduler.notices.unsent.pop(0)  # A file's name need not be valid text.
+            self._pipe.send(spb.LoopMessage(notice=notice.encode(errors="replace").decode()))
         to_launch, to_cancel = scheduler.take_decisions()
         if job := self._job:
             for spec in to_launch:
@@ -116,9 +119,6 @@ class _TrialDriver(LoopDriver[SweepScheduler]):
                 scheduler.ending(number, body)
             case "used":
                 scheduler.used(number, body)
-        while scheduler.notices.unsent:
-            notice = scheduler.notices.unsent.pop(0)  # A file's name need not be valid text.
-            self._pipe.send(spb.LoopMessage(notice=notice.encode(errors="replace").decode()))
 
     def _job_ended(self, error: IpyrayError | None) -> None:
         self._recorder.halt("paused", str(error or "its job was cancelled"), error)

@@ -4,7 +4,7 @@ A sampler draws a *raw* number from `Domain.span()`, and `Domain.decode` makes i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -56,6 +56,23 @@ class Domain:
             return f"{self.kind} {len(self.choices)}"
         return f"{self.kind} {self.lower!r} {self.upper!r} {self.q!r} {self.log}"
 
+    @property
+    def count(self) -> float:
+        """How many values it has, which may be infinite."""
+        if self.listed:
+            return len(self.choices)
+        if self.kind == "int":
+            first, last = self._multiples()
+            return last - first + 1
+        if self.kind == "float" and (self.q or self.lower == self.upper):
+            return round((self.upper - self.lower) / (self.q or 1)) + 1
+        return math.inf
+
+    def raws(self) -> Iterator[float]:
+        """One for each value, if `count` is finite."""
+        first, step = (0, 1) if self.listed else (self.span().low, self.q or 1)
+        return (first + place * step for place in range(int(self.count)))
+
     def span(self, *, exact: bool = False) -> Bounds:
         """With `exact`, uniform draws from it decode to Ray Tune's own probabilities."""
         if self.kind == "normal":
@@ -85,12 +102,7 @@ class Domain:
     def encode(self, entry: entries.Entry) -> float | None:
         """The raw number of a value, or None if the value is outside the domain."""
         if self.listed:
-            found = [
-                i for i, choice in enumerate(self.choices)
-                if entries.same(entries.entry_of(choice), entry)
-            ]  # fmt: skip
-            wanted = entry.get("index") if entries.is_opaque(entry) else None
-            return wanted if wanted in found else next(iter(found), None)
+            return _place([entries.entry_of(choice) for choice in self.choices], entry)
         if type(entry) not in (int, float) or self.kind == "function":
             return None
         span = self.span()
@@ -99,6 +111,10 @@ class Domain:
             return None
         raw = min(max(raw, span.low), span.high)
         return raw if math.isclose(self.decode(raw), entry, abs_tol=1e-12) else None
+
+    def encode_described(self, entry: entries.Entry) -> float | None:
+        """`encode` for a domain that was made `from_description`, whose choices are entries."""
+        return _place(self.choices, entry) if self.listed else self.encode(entry)
 
     def described(self) -> dict[str, Any]:
         """As JSON. `Domain.from_description` of it has entries for choices."""
@@ -157,6 +173,12 @@ class Domain:
 
     __float__ = __index__ = __add__ = __radd__ = __sub__ = __rsub__ = _refuse
     __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __rpow__ = __lt__ = __gt__ = _refuse
+
+
+def _place(choices: Sequence[entries.Entry], entry: entries.Entry) -> int | None:
+    found = [i for i, choice in enumerate(choices) if entries.same(choice, entry)]
+    wanted = entry.get("index") if entries.is_opaque(entry) else None
+    return wanted if wanted in found else next(iter(found), None)
 
 
 def numeric(kind: Kind, lower: Any, upper: Any, q: Any = None, log: bool = False) -> Domain:

@@ -36,6 +36,7 @@ class Site:
     name: str
     certain: bool
     repeats: bool
+    random: bool  # no grid
 
 
 def aliases(namespace: Mapping[str, Any]) -> Aliases:
@@ -65,7 +66,9 @@ def rewrite(tree: ast.Module, known: Aliases = ()) -> list[Site]:
         parent = parents[call]
         repeats = isinstance(parent, ast.ListComp | ast.GeneratorExp) and parent.elt is call
         certain = not any(isinstance(node, _UNCERTAIN) for _, node in steps)
-        sites.append(Site(name, certain, repeats))
+        sites.append(
+            Site(name, certain, repeats, not ast.unparse(call.func).endswith("grid_search"))
+        )
     for position, call in enumerate(calls):
         inner = ast.copy_location(ast.Call(call.func, call.args, call.keywords), call)
         call.func = ast.copy_location(ast.Name(HOOK, ast.Load()), call)

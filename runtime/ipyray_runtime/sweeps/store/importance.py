@@ -49,11 +49,11 @@ def scored_configs(run_state: RunState) -> ScoredConfigs:
     done, size = sorted(run_state.ranking()), run_state.size
     cut = {trial.number // size for trial in run_state.trials if trial.state == "pruned"}
     pruned = [c for c in cut if {t.state for t in run_state.trials_of(c)} <= {"pruned", "done"}]
-    references = [t.values for c in _some(done, _MOST_REFERENCES) for t in run_state.trials_of(c)]
+    references = [t for c in _some(done, _MOST_REFERENCES) for t in run_state.trials_of(c)]
 
     @functools.cache
     def gain_after(step: int) -> float:
-        gains = (values[-1] - values[min(step, len(values)) - 1] for values in references)
+        gains = (t.values[t.scored_at] - t.values[min(step, len(t.values)) - 1] for t in references)
         return _mean([gain for gain in gains if math.isfinite(gain)])
 
     scored = ScoredConfigs(dict(run_state.dimensions), [], [])

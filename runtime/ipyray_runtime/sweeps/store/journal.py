@@ -14,7 +14,7 @@ from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps.store.run_state import Record, RunState
-from ipyray_runtime.sweeps.store.runs import SweepRun, sync_folder
+from ipyray_runtime.sweeps.store.runs import FORMAT_VERSION, SweepRun, sync_folder, write_manifest
 
 Log = dict[str, Any]
 
@@ -69,6 +69,8 @@ class JournalWriter:
         self.run = run
         self._lock = _lock(run)
         try:
+            if run.version < FORMAT_VERSION:  # An older release would misread what follows.
+                write_manifest(run.folder, run.manifest)
             reader = JournalReader(run)
             self.run_state = reader.catch_up()
             self._size = reader.sealed

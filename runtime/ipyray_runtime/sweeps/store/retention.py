@@ -1,18 +1,29 @@
 """Which finished trials keep their checkpoint and `--keep` values."""
 
+import itertools
 import math
 
+from ipyray_runtime.sweeps.store import pareto
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 
 # So many of the best configs do, and as many of those that were cut short: a sweep that its
 # budget stopped may have no others.
 CONFIGS_KEPT = 3
+# With several objectives, so many configs of the front take the place of the best.
+FRONT_KEPT = 20
 
 
 def bar(run_state: RunState) -> float | None:
     """The score that a trial must beat for its values to be worth sending."""
-    best = run_state.ranking(CONFIGS_KEPT)
-    return run_state.mean(best[-1]) if len(best) == CONFIGS_KEPT and run_state.size == 1 else None
+    best = _best(run_state)
+    comparable = run_state.size == 1 and not run_state.manifest.others
+    return run_state.mean(best[-1]) if len(best) == CONFIGS_KEPT and comparable else None
+
+
+def _best(run_state: RunState) -> list[int]:
+    """An inherited config has no files here, and takes no place."""
+    ranking = run_state.ranking(CONFIGS_KEPT + run_state.inherited)
+    return list(itertools.islice((c for c in ranking if c >= run_state.inherited), CONFIGS_KEPT))
 
 
 class FileRetention:
@@ -25,16 +36,22 @@ class FileRetention:
 
     def admit(self, config: int) -> list[TrialRecord]:
         """A config has finished. Returns the trials that must now give their files up."""
-        run_state, trials_of = self._run_state, self._run_state.trials_of
+        trials_of = self._run_state.trials_of
         if any(trial.files for trial in trials_of(config)):
             self._configs.add(config)
         if not self._configs:
             return []
         partial = (c for c in self._configs if {t.state for t in trials_of(c)} != {"done"})
         cut_short = sorted(partial, key=self._badness)
-        losers = self._configs - {*run_state.ranking(CONFIGS_KEPT), *cut_short[:CONFIGS_KEPT]}
+        losers = self._configs - {*self._winners(), *cut_short[:CONFIGS_KEPT]}
         self._configs -= losers
         return [trial for c in losers for trial in trials_of(c) if trial.files]
+
+    def _winners(self) -> list[int]:
+        if not self._run_state.manifest.others:
+            return _best(self._run_state)
+        front = self._run_state.front.points()
+        return pareto.spread({c: front[c] for c in front if c in self._configs}, FRONT_KEPT)
 
     def _badness(self, config: int) -> float:
         mean = self._run_state.mean(config)

@@ -1,7 +1,7 @@
 """Where runs are kept, what identifies one, and which of them a cell continues.
 
 IPYRAY_HOME/sweeps/<digest of the notebook>/<name>-<12 hex digits>/
-    run.json      the Manifest, written once
+    run.json      the Manifest, and the version of the folder's format
     journal.log   Optuna's journal, with our records among its lines
     opened        when a cell last chose this run
     files/        kept values, checkpoints, chosen objects and trials' output
@@ -25,7 +25,8 @@ from typing import Any, Literal
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+Mode = Literal["min", "max"]
 _ID = re.compile(r"\w{1,60}-[0-9a-f]{12}")
 
 
@@ -37,7 +38,7 @@ class Manifest:
     notebook: str
     source: str
     metric: str
-    mode: Literal["min", "max"]
+    mode: Mode
     identity: dict[str, str] = field(default_factory=dict)
     search: str = "random"  # "object" when the user gave one
     scheduler: str = ""
@@ -47,8 +48,15 @@ class Manifest:
     names: list[str] = field(default_factory=list)  # of the dimensions, as far as they can be read
     constants: dict[str, Any] = field(default_factory=dict)  # the rest of --space, as entries
     engine: Literal["trials", "tuner"] = "trials"  # who schedules: ipyray, or Ray Tune
+    others: dict[str, Mode] = field(default_factory=dict)  # the objectives after `metric`
+    score: Literal["last", "best"] = "last"
+    grace: int = 0
     id: str = ""
     created: float = 0.0
+
+    @property
+    def objectives(self) -> dict[str, Mode]:
+        return {self.metric: self.mode, **self.others}
 
 
 class SweepRun:
@@ -71,6 +79,7 @@ class SweepRun:
                 f"(format {version}; this one reads {FORMAT_VERSION})"
             )
         self.manifest = Manifest(**fields)
+        self.version: int = version
 
     @property
     def opened(self) -> float:
@@ -107,9 +116,13 @@ def create(home: Path, fields: dict[str, Any]) -> SweepRun:
     folder = folder_of(home, manifest.notebook, run_id)
     (home / "sweeps").mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / "files").mkdir(parents=True)
+    write_manifest(folder, manifest)
+    return SweepRun(folder)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
     text = json.dumps({"version": FORMAT_VERSION, **asdict(manifest)}, indent=1)
     write_atomically(folder / "run.json", [text.encode()], durable=True)
-    return SweepRun(folder)
 
 
 def by_id(home: Path, run_id: str) -> SweepRun | None:

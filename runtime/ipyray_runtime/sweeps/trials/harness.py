@@ -49,14 +49,21 @@ def run_trial(
 
 def _conclude(trial: RunningTrial, value: object) -> None:
     """Make what the cell ends in the trial's result, unless it has reported one."""
-    metric = trial.spec.metric
+    metric, objectives = trial.spec.metric, trial.spec.objectives
     if isinstance(value, Mapping):
         kept = {name: value[name] for name in trial.spec.keep if name in value}
         trial.returned = kept
         value = {k: v for k, v in value.items() if k not in kept or metrics.number(v) is not None}
         # Ray Tune takes the dict that a function returns as one more report.
-        if trial.score is None or metric in value:
+        if trial.score is None or objectives.keys() & value.keys():
             trial.report(value, final=True)
+    elif trial.score is None and trial.spec.others and isinstance(value, list | tuple):
+        if len(value) != len(objectives):
+            raise ValueError(
+                f"the cell ended in {len(value)} values, and the sweep has {len(objectives)} "
+                f"objectives: {', '.join(objectives)}"
+            )
+        trial.report(dict(zip(objectives, value, strict=True)), final=True)
     elif trial.score is None and metrics.number(value) is not None:
         trial.report({metric: value}, final=True)
 

@@ -6,7 +6,6 @@ Its public attributes are also those that Ray Tune's functions read from their s
 import contextlib
 import functools
 import math
-import operator
 import secrets
 import sys
 import tempfile
@@ -67,9 +66,10 @@ class RunningTrial:
         with self._reporting:
             if self._ended:
                 raise EndTrial
-            flat = metrics.flatten(reported, spec.metric)
+            flat = metrics.flatten(reported, *spec.objectives)
             self.reports += 1
-            self.score = flat.get(spec.metric, self.score)
+            if spec.metric in flat:
+                self._take_score(flat[spec.metric])
             if not final and self._has_reached_stop(flat):
                 self._stopped_by = "done=True" if flat.get("done") is True else "--stop"
                 final = True
@@ -140,8 +140,7 @@ class RunningTrial:
         spec, score = self.spec, self.score
         if score is None or not math.isfinite(score) or "bundles" in self._end_message:
             return
-        worse = operator.gt if spec.mode == "min" else operator.lt
-        if spec.bar is not None and worse(score, spec.bar):
+        if spec.bar is not None and self._is_worse(score, spec.bar):
             return
         assigned = self.namespace | self.returned
         values = {name: assigned[name] for name in spec.keep if name in assigned}
@@ -167,6 +166,19 @@ class RunningTrial:
         """A folder that goes with this attempt."""
         folder = tempfile.TemporaryDirectory(dir=scratch_directory("trials"))
         return self._cleanup.enter_context(folder)
+
+    def _is_worse(self, score: float, other: float) -> bool:
+        return score > other if self.spec.mode == "min" else score < other
+
+    def _take_score(self, new: float) -> None:
+        old = self.score
+        if (
+            not self.spec.scores_best
+            or old is None
+            or not math.isfinite(old)
+            or (math.isfinite(new) and self._is_worse(old, new))
+        ):
+            self.score = new
 
     def _send_value(self, file: str, value: Any, label: str) -> str:
         """Returns why it cannot be stored, if so."""
@@ -195,7 +207,7 @@ class RunningTrial:
     def _has_reached_stop(self, flat: dict[str, Any]) -> bool:
         known = {"training_iteration": self.reports} | flat
         for key, limit in self.spec.stop.items():
-            falls = key == self.spec.metric and self.spec.mode == "min"
+            falls = self.spec.objectives.get(key) == "min"
             value = metrics.number(known.get(key))
             if value is not None and (value <= limit if falls else value >= limit):
                 return True
