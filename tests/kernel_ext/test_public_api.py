@@ -38,7 +38,7 @@ ACTOR = f"""{SHARED} --replicas|--num-replicas= --restarts|--max-restarts= --kee
 TUNE = f"""{SHARED} --metric= --mode= --samples|--num-samples= --space|--param-space= --seed=
     --search|--search-alg= --scheduler= --concurrency|--max-concurrent-trials= --seeds= --stop=
     --budget|--time-budget-s= --retries|--max-failures= --keep= --tuner --bg|--noblock --resume
-    --fresh --isolate"""
+    --fresh --isolate --score= --grace|--grace-period= --patience= --unique --from="""
 MAGICS = [
     (remote.CELL, "remote.md", REMOTE),
     (remote.LINE, "remote.md", REMOTE),

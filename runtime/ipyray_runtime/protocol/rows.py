@@ -197,6 +197,13 @@ class SweepRow(TypedDict):
     seconds_left: float | None
     importance: dict[str, float]
     owner: Owner
+    # With several objectives `best` is None, and `metric` and `mode` are the first's.
+    objectives: NotRequired[dict[str, Literal["min", "max"]]]
+    front: NotRequired[list[int]]  # of several objectives: groups, by their seeds' means
+    edges: NotRequired[dict[str, Literal["low", "high"]]]  # ranges whose best values lie at an end
+    inherited: NotRequired[int]  # how many trials, which are the first, and are in `counts`
+    unlimited: NotRequired[bool]  # `total` counts only what has been drawn
+    scores_best: NotRequired[bool]  # a trial's score is its best report, not its last
 
 
 class TrialRow(TypedDict):
@@ -218,3 +225,5 @@ class TrialRow(TypedDict):
     started: float | None
     seconds: float
     error: str
+    scores: NotRequired[list[Metric | None]]  # for each of several objectives
+    inherited: NotRequired[bool]

@@ -9,7 +9,7 @@ from ipyray_runtime.protocol import rows
 from ipyray_runtime.protocol.actions import TrialDetail
 from ipyray_runtime.sweeps.rllib_results import HEALTHY, RESTARTS
 from ipyray_runtime.sweeps.search_space import entries, nested
-from ipyray_runtime.sweeps.store import importance, seeds, transcripts
+from ipyray_runtime.sweeps.store import edges, importance, seeds, transcripts
 from ipyray_runtime.sweeps.store.run_state import RunState, SweepState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
@@ -35,7 +35,7 @@ def seconds_of(trial: TrialRecord, run_state: RunState, live: bool) -> float:
 def columns(run_state: RunState) -> list[str]:
     """The score, then RLlib's runner health, which must never be cut, then the first reported."""
     health = [name for name in (HEALTHY, RESTARTS) if name in run_state.metric_names]
-    names = dict.fromkeys([run_state.manifest.metric, *health, *run_state.metric_names])
+    names = dict.fromkeys([*run_state.manifest.objectives, *health, *run_state.metric_names])
     return list(names)[: _COLUMNS + len(health)]
 
 
@@ -67,6 +67,12 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
         "seconds_left": seconds_left,
         "importance": importance.of_run(run_state, live),
         "owner": cast(rows.Owner, owner | status.owner),
+        "objectives": manifest.objectives,
+        "front": list(run_state.front.points()) if manifest.others else [],
+        "edges": edges.of_run(run_state),
+        "inherited": run_state.inherited * run_state.size,
+        "unlimited": status.unlimited,
+        "scores_best": manifest.score == "best",
     }
 
 
@@ -97,6 +103,10 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         "seconds": seconds_of(trial, run_state, live),
         "error": trial.error.partition("\n")[0][:300],
     }
+    if run_state.manifest.others:
+        row["scores"] = [_finite(score) for score in run_state.scores(trial)]
+    if trial.inherited:
+        row["inherited"] = True
     if choices := {n: entries.shown(e) for n, e in trial.config.items() if e is not config[n]}:
         row["choices"] = choices
     return row

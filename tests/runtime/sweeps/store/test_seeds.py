@@ -14,7 +14,7 @@ def pruned(rig, *lengths):
             for step in range(1, length + 1):
                 swept.writer.note("report", number, {"loss": config + 0.01 * seed - step})
             swept.writer.note("trial", number, {"state": "pruned"})
-        swept.search.finish(config, "pruned", 12345.0)
+        swept.search.finish(config, "pruned", [12345.0])
     swept.writer.commit()
     return swept
 
