@@ -8,6 +8,8 @@ class ErrorCode(enum.StrEnum):
     """What a program must tell apart within one class of error. It never reads the message."""
 
     OTHERS_HAVE_WORK = "others_have_work"
+    LOGIN_REFUSED = "login_refused"  # by ssh or its host; trying again would change nothing
+    LINK_DOWN = "link_down"  # an ssh connection was lost, or could not be made
     NOT_LOADED = "not_loaded"  # a value arrived, and could not be unpickled
     INPUT_GONE = "input_gone"  # the message is only its key, since the kernel knows its name
 

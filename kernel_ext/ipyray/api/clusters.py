@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ipyray import session
+from ipyray.cells.cell_user import cell_user
 from ipyray.cells.output import CellOutput
-from ipyray.flags.cluster import cluster_options
+from ipyray.flags.cluster import cluster_options, ssh_options
+from ipyray.handles import starting
 from ipyray.handles.cluster import Cluster
-from ipyray.session import attaching, plain_ray
+from ipyray.session import attaching, on_hosts, plain_ray
 from ipyray.text import cluster_status, quantities
 from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
@@ -20,6 +22,9 @@ from ipyray_runtime.registry import ClusterRecord
 def start(
     name: str | None = None,
     *,
+    ssh: str | Sequence[str] | None = None,
+    python: str | os.PathLike[str] | None = None,
+    allow_public: bool = False,
     nodes: int | None = None,
     cpus: int | None = None,
     gpus: int | None = None,
@@ -28,12 +33,19 @@ def start(
     object_store: quantities.Size | None = None,
     idle_timeout: quantities.Duration | None = None,
 ) -> Cluster:
-    """Start a local Ray cluster, or rejoin the running one of that name. Resources are per node.
+    """Start a Ray cluster, or rejoin the running one of that name. Resources are per node.
+
+    It runs on this machine, or on the hosts that `ssh` names, of which the first is the head.
 
     >>> ipyray.start(nodes=2, cpus=4)
+    >>> ipyray.start(ssh="gpu-box")
     """
-    options = cluster_options(start, locals())
-    return Cluster(session.current().start(name, options))
+    options, hosts = cluster_options(start, locals()), ssh_options(start, locals())
+    current = session.current()
+    meant, hosts = on_hosts.complete(name, current.default_name(options), hosts)
+    return Cluster(
+        starting.start(meant, options, hosts) if hosts.ssh else current.start(name, options)
+    )
 
 
 def attach(
@@ -54,9 +66,9 @@ def attach(
     >>> ipyray.attach("auto")
     """
     options = cluster_options(attach, locals())
-    with plain_ray.users_own_settings():
-        record = attaching.attach(address, name, options, fingerprint, token_file, tls=tls)
     current = session.current()
+    with current.choosing("The attach", or_default=True), plain_ray.users_own_settings():
+        record = attaching.attach(address, name, options, fingerprint, token_file, tls=tls)
     if (old := current.joined(record.id)) and not attaching.has_same_access(old.cluster, record):
         current.leave(old.cluster)
     connection = current.choose(record, "Attached to")
@@ -72,6 +84,9 @@ def restart(
     name: str | None = None,
     *,
     force: bool = False,
+    ssh: str | Sequence[str] | None = None,
+    python: str | os.PathLike[str] | None = None,
+    allow_public: bool = False,
     nodes: int | None = None,
     cpus: int | None = None,
     gpus: int | None = None,
@@ -80,9 +95,12 @@ def restart(
     object_store: quantities.Size | None = None,
     idle_timeout: quantities.Duration | None = None,
 ) -> Cluster:
-    """Stop a local cluster and start it again, with its old options but for those given."""
-    options = cluster_options(restart, locals())
-    name, record = _named(name)
+    """Stop a cluster and start it again, with its old options but for those given."""
+    options, hosts = cluster_options(restart, locals()), ssh_options(restart, locals())
+    meant, record = _named(name)
+    if record and record.launch:
+        return Cluster(starting.restart(record, options, hosts, force))
+    name, hosts = on_hosts.complete(meant if record else name, meant, hosts)
     if record and record.kind != "local":
         raise IpyrayError(
             f"ipyray did not start `{name}`: use `%cluster detach`, then attach again"
@@ -90,11 +108,13 @@ def restart(
     if record:
         _stop(record, force)
         options = record.options.but(options)
+    if hosts.ssh:
+        return Cluster(starting.start(name, options, hosts))
     return Cluster(session.current().start(name, options))
 
 
 def stop(name: str | None = None, *, force: bool = False) -> None:
-    """Stop a local cluster, or the gateway beside an attached one.
+    """Stop a cluster that ipyray started, or the gateway beside an attached one.
 
     It is refused while other notebooks have work there, unless `force` is given.
     """
@@ -135,11 +155,6 @@ def _named(name: str | None) -> tuple[str, ClusterRecord | None]:
 
 
 def _stop(record: ClusterRecord, force: bool) -> None:
-    current = session.current()
-
-    def leave() -> None:
-        plain_ray.disconnect(record)
-        current.leave(record)
-
-    with forced_by("force=True"):
-        control.stop(record, force=force, notebook=current.notebook, before=leave)
+    notebook, leave = session.current().notebook, lambda: starting.leave(record)
+    with cell_user() as user, forced_by("force=True"):
+        control.stop(record, force=force, notebook=notebook, before=leave, user=user)

@@ -1,6 +1,7 @@
 """The `ipyray` command."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import ipyray
 from ipyray.flags import Flag, ValueType
 from ipyray.flags import cluster as cluster_flags
-from ipyray.session import attaching, log_file
+from ipyray.session import attaching, log_file, on_hosts
+from ipyray.session.asking import PresentUser
 from ipyray.text import cluster_status
 from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
@@ -17,8 +19,10 @@ from ipyray_runtime.cluster import control, logs
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.explainer import explain
 from ipyray_runtime.explain.report import write_report
+from ipyray_runtime.hosts import launcher
 from ipyray_runtime.protocol import actions
-from ipyray_runtime.registry import ClusterOptions
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry.launch import SshOptions
 
 _NODE_SECONDS = 60
 _REQUIRED = ("ID", "ADDRESS")
@@ -31,6 +35,17 @@ _FLAGS = {
     "why": [_CLUSTER, cluster_flags.REPORT],
     "doctor": [],
 }
+
+
+class _TerminalUser(PresentUser):
+    """Each step gets a line, but not each count within it."""
+
+    _step = ""
+
+    def status(self, text: str) -> None:
+        if self._step != (step := re.sub(r"[\d.]+", "", text)):
+            self._step = step
+            self.note(text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -88,13 +103,26 @@ def _options(arguments: argparse.Namespace) -> ClusterOptions:
     )
 
 
+def _ssh_options(arguments: argparse.Namespace) -> SshOptions:
+    given = {it.key: getattr(arguments, it.key) for it in cluster_flags.SSH}
+    return SshOptions(**{key: value for key, value in given.items() if value})
+
+
 def _start(arguments: argparse.Namespace, options: ClusterOptions | None = None) -> None:
-    options = options or _options(arguments)
-    record, started = control.start(_name(arguments), options)
-    with control.connect(record.name) as client:
-        print(cluster_status.headline("Started" if started else "Found", client))
-    if not started and (differences := cluster_status.differences(record, options)):
+    options, named = options or _options(arguments), arguments.name or arguments.word
+    name, ssh = on_hosts.complete(named, "default", _ssh_options(arguments))
+    if ssh.ssh:
+        record, started = launcher.start(name, options, ssh, _TerminalUser())
+    else:
+        record, started = control.start(name, options)
+    _announce("Started" if started else "Found", record)
+    if not started and (differences := cluster_status.differences(record, options, ssh)):
         print(f"{differences} `ipyray restart` with these options applies them.")
+
+
+def _announce(verb: str, record: ClusterRecord) -> None:
+    with control.connect(record.name) as client:
+        print(cluster_status.headline(verb, client))
 
 
 def _attach(arguments: argparse.Namespace) -> None:
@@ -106,8 +134,7 @@ def _attach(arguments: argparse.Namespace) -> None:
         arguments.token_file,
         tls=not arguments.no_tls,
     )
-    with control.connect(record.name) as client:
-        print(cluster_status.headline("Attached to", client))
+    _announce("Attached to", record)
     print(f"In a notebook, `%cluster start {record.name}` joins it.")
 
 
@@ -123,20 +150,31 @@ def _stop(arguments: argparse.Namespace) -> None:
     record = registry.find(name)
     if record is None:
         print(f"No cluster named `{name}` is running.")
-    elif detach and record.kind != "remote":
-        print(f"Cluster `{name}` goes on, and so does its gateway here: see `ipyray stop {name}`.")
+    elif detach and (record.launch or record.kind != "remote"):
+        print(f"Cluster `{name}` goes on, and so does its gateway: see `ipyray stop {name}`.")
     else:
-        control.stop(record, force=not detach and arguments.force, even_if_served=not detach)
+        force = not detach and arguments.force
+        control.stop(record, force=force, even_if_served=not detach, user=_TerminalUser())
         print(cluster_status.stopped(record))
 
 
 def _restart(arguments: argparse.Namespace) -> None:
     record, options = registry.find(_name(arguments)), _options(arguments)
+    if record and record.launch:
+        _restart_on_hosts(record, options, _ssh_options(arguments), arguments.force)
+        return
     if record and record.kind != "local":
         raise IpyrayError(f"ipyray did not start `{record.name}`, so it cannot restart it")
     if record:
         control.stop(record, force=arguments.force)
     _start(arguments, record.options.but(options) if record else options)
+
+
+def _restart_on_hosts(
+    old: ClusterRecord, options: ClusterOptions, ssh: SshOptions, force: bool = False
+) -> None:
+    record = launcher.restart(old, options, ssh, _TerminalUser(), force=force, notebook="")
+    _announce("Started", record)
 
 
 def _status(arguments: argparse.Namespace) -> None:
@@ -165,7 +203,15 @@ def _logs(arguments: argparse.Namespace) -> None:
 
 def _add_node(arguments: argparse.Namespace) -> None:
     with control.connect(_name(arguments)) as client:
-        added = client.act(actions.add_node(options=_options(arguments).given()), _NODE_SECONDS)
+        record, options = client.cluster, _options(arguments)
+
+        def restart(hosts: list[str]) -> None:
+            _restart_on_hosts(record, options, SshOptions(hosts))
+
+        if arguments.word:
+            added = on_hosts.add_host(record, arguments.word, options, _TerminalUser(), restart)
+        else:
+            added = client.act(actions.add_node(options=options.given()), _NODE_SECONDS)
     print(f"Added node {added}.")
 
 
@@ -196,7 +242,7 @@ def _doctor(_: argparse.Namespace) -> int:
 
 
 _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]] = {
-    "start": (_start, "start a local cluster", "NAME"),
+    "start": (_start, "start a cluster, here or with --ssh on other machines", "NAME"),
     "attach": (_attach, "use a Ray cluster that is running, or a served gateway", "ADDRESS"),
     "serve": (_serve, "let other machines use Ray's cluster: auto, HOST:PORT or local", "RAY"),
     "status": (_status, "show a cluster's nodes, actors and memory", ""),
@@ -208,7 +254,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]
     "stop": (_stop, "stop a cluster", "NAME"),
     "restart": (_restart, "stop a cluster and start it again", "NAME"),
     "detach": (_stop, "forget a served gateway and its token; nothing is stopped", "NAME"),
-    "add-node": (_add_node, "add a node to a local cluster", ""),
+    "add-node": (_add_node, "add a node, on the head's machine or on a host", "HOST"),
     "kill-node": (_kill_node, "kill a node of a local cluster", "ID"),
     "why": (_why, "explain the last failure, also after its cluster has gone", "NAME"),
     "doctor": (_doctor, "check versions, limits, shared memory, stale clusters and the panel", ""),

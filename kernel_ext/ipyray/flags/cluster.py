@@ -1,12 +1,14 @@
 """The verbs of `%cluster` and their flags, which the `ipyray` command has too."""
 
 from collections.abc import Callable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from ipyray.flags import Flag, ValueType, check_keywords
 from ipyray.flags.values import COUNT, DURATION, FILE, POSITIVE, RESOURCES, SIZE
 from ipyray.text import quantities
 from ipyray_runtime.registry import ClusterOptions
+from ipyray_runtime.registry.launch import SshOptions
 
 MAX_LOCAL_NODES = 64
 _nodes = quantities.at_most(MAX_LOCAL_NODES, f"a local cluster has at most {MAX_LOCAL_NODES} nodes")
@@ -14,6 +16,21 @@ _port = quantities.at_most(65535, "a port is at most 65535")
 _STORE = ValueType(quantities.store_size, "SIZE", "unit")
 _HOST = ValueType(str, "HOST")
 _HASH = ValueType(str, "HASH")
+
+
+def _hosts(value: object) -> list[str]:
+    hosts = quantities.words(value)
+    if twice := [host for host in hosts if hosts.count(host) > 1]:
+        raise ValueError(f"`{twice[0]}` is given twice")
+    return [_text(host) for host in hosts]
+
+
+def _text(value: object) -> str:
+    text = str(value).strip()
+    if not (isinstance(value, str | PurePath) and text and text.isprintable()):
+        raise ValueError(f"{value!r} is not one line of text")
+    return text
+
 
 NAME = Flag("--name", "The cluster's name.", ValueType(str, "NAME"))
 FORCE = Flag("-f --force", "Even while other notebooks have work there.")
@@ -28,6 +45,16 @@ NODES = Flag("--nodes --num-nodes", "How many nodes.", ValueType(_nodes, "N"))
 IDLE_TIMEOUT = Flag("--idle-timeout", "Stop after this long with no kernel and no work.", DURATION)
 # The fields of a ClusterOptions.
 OPTIONS = [NODES, *PER_NODE, IDLE_TIMEOUT]
+
+HOSTS = ValueType(_hosts, "HOST,HOST", "list")
+# The fields of an SshOptions.
+SSH = [
+    Flag("--ssh", "Start it on these hosts, as `ssh` names them. The first is the head.", HOSTS),
+    Flag(
+        "--python", "An environment on the hosts, in place of a new one.", ValueType(_text, "PATH")
+    ),
+    Flag("--allow-public", "Let the hosts talk, unencrypted, over public addresses."),
+]
 
 FINGERPRINT = Flag(
     "--fingerprint", "Of the gateway's certificate, as `ipyray serve` printed.", _HASH
@@ -49,15 +76,15 @@ SERVE = [
 ]
 # Each verb's flags, and how many other words it takes.
 VERBS: dict[str, tuple[list[Flag], int]] = {
-    "start": ([NAME, *OPTIONS], 1),
+    "start": ([NAME, *SSH, *OPTIONS], 1),
     "attach": ([NAME, FINGERPRINT, TOKEN_FILE, NO_TLS, IDLE_TIMEOUT], 1),
     "status": ([], 0),
     "list": ([], 0),
     "logs": ([LINES], 1),
     "stop": ([NAME, FORCE], 1),
-    "restart": ([NAME, *OPTIONS, FORCE], 1),
+    "restart": ([NAME, *SSH, *OPTIONS, FORCE], 1),
     "detach": ([], 0),
-    "add-node": (PER_NODE, 0),
+    "add-node": (PER_NODE, 1),
     "kill-node": ([], 1),
     "nodes": ([], 0),
     "actors": ([], 0),
@@ -68,3 +95,7 @@ VERBS: dict[str, tuple[list[Flag], int]] = {
 def cluster_options(function: Callable[..., Any], arguments: Mapping[str, Any]) -> ClusterOptions:
     """From a function's `locals()`."""
     return ClusterOptions(**check_keywords(OPTIONS, function, arguments))
+
+
+def ssh_options(function: Callable[..., Any], arguments: Mapping[str, Any]) -> SshOptions:
+    return SshOptions(**check_keywords(SSH, function, arguments))

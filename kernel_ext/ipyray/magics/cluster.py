@@ -28,6 +28,7 @@ class ClusterMagics(Magics):
         """Start, join, inspect or stop a Ray cluster.
 
             %cluster start [flags]       start a local cluster, or rejoin the running one
+            %cluster start --ssh HOST    start one on a machine that ssh reaches, or on several
             %cluster attach ADDRESS      HOST:PORT, auto, or ipyray://HOST:PORT
                 [--fingerprint HASH] [--token-file FILE] [--no-tls] [--name NAME]
             %cluster [status]            nodes, actors and memory, live
@@ -37,7 +38,7 @@ class ClusterMagics(Magics):
             %cluster stop [-f]           stop what ipyray started
             %cluster restart [flags]     stop it, and start it with these options
             %cluster detach              leave it running
-            %cluster add-node [flags]    rehearse growth
+            %cluster add-node [HOST]     add a host, or rehearse growth
             %cluster kill-node ID        rehearse a failure
 
         For example: %cluster start --nodes 2 --cpus 4 --object-store 2GB
@@ -75,7 +76,7 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
     elif verb == "logs":
         print(_logs(words, given).rstrip("\n"))
     elif verb == "add-node":
-        print(f"Added node {clusters.cluster().add_node(**given)}.")
+        print(f"Added node {clusters.cluster().add_node(*words, **given)}.")
     elif verb == "kill-node":
         if not words:
             VERBS[verb].refuse("it needs a node's name or id, as `%cluster nodes` shows them")

@@ -1,14 +1,19 @@
-"""The ends of a cluster's log files on this machine."""
+"""The ends of a cluster's log files."""
 
 import collections
 from collections.abc import Iterable
 from pathlib import Path
 
 from ipyray_runtime.registry import ClusterRecord, all_clusters
+from ipyray_runtime.ssh import launched
 
 
 def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
     """Of the cluster's own processes or of a local node; None if `name` is neither."""
+    if cluster and cluster.launch and name in ("", cluster.name, "gateway"):
+        if not cluster.is_running():
+            return _tails([cluster.record_dir / it for it in ("gateway.log", "tunnel.log")], lines)
+        return str(launched.ask(cluster, cluster.launch.hosts[0], "logs", lines=lines))
     if cluster is None or cluster.kind == "remote":
         return None
     cluster = cluster.reloaded() or cluster

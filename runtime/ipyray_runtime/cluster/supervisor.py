@@ -7,7 +7,6 @@ Ray's processes are its children and not the gateway's, so actors survive the ga
 import json
 import logging
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipyray_runtime import log, registry
+from ipyray_runtime.cluster.node import run_node
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol.framing import frame, receive
 from ipyray_runtime.registry import ClusterRecord, LocalNode
@@ -63,9 +63,8 @@ class Supervisor:
         from ipyray_runtime.engine.private_nodes import LocalRay
 
         record = self._record
-        record.ray_token_file.touch(mode=0o600)
-        record.ray_token_file.write_text(secrets.token_hex(32))
-        self._ray = LocalRay(Path(record.scratch), record.disk / "spill", record.options)
+        place = Path(record.scratch), record.disk / "spill"
+        self._ray = LocalRay(*place, record.options, record.node_ip)
         for _ in range(record.options.nodes or 1):
             self._add_node({})
         record.ray_address = self._ray.address
@@ -192,6 +191,8 @@ def main(folder: Path) -> None:
     log.send_to(logging.StreamHandler())
     reason, normal = "its supervisor process failed", False
     try:
+        if record.kind == "node":
+            raise Stop(run_node(record))
         Supervisor(record).run()
     except Stop as stop:
         reason, normal = stop.args[0], any(stop.args[1:])

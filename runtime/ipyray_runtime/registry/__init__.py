@@ -1,9 +1,11 @@
 """The clusters that are known under IPYRAY_HOME."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,10 +15,12 @@ import platformdirs
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.registry import sharing
+from ipyray_runtime.registry.launch import Launch
 from ipyray_runtime.registry.processes import ProcessId
 
 FORMAT_VERSION = 2
 RECORDS_KEPT = 20
+_LOCK_SECONDS = 150
 _NAME = re.compile(r"\w[\w.@-]{0,79}")
 
 
@@ -48,7 +52,7 @@ class ClusterOptions:
 
 @dataclass(frozen=True)
 class Listener:
-    """A TCP port on which a gateway serves other machines."""
+    """Where a gateway serves other machines: a TCP port, or a Unix socket for ssh to forward."""
 
     address: str
     certificate_file: str = ""
@@ -68,12 +72,13 @@ class ClusterRecord:
     """How to reach one cluster. It holds the token, so its file is private to the user.
 
     A "local" cluster is one that ipyray started. For an "attached" one it runs only the
-    gateway, and for a "remote" one nothing.
+    gateway here, and for a "remote" one nothing; if it started that one on other machines,
+    `launch` says how. A "node" is this machine's part of a cluster whose head is on another.
     """
 
     name: str
     id: str
-    kind: Literal["local", "attached", "remote"]
+    kind: Literal["local", "attached", "remote", "node"]
     address: str
     token: str = field(repr=False)
     home: str
@@ -93,6 +98,13 @@ class ClusterRecord:
     nodes: list[LocalNode] = field(default_factory=list)
     host: str = field(default_factory=sharing.this_host)  # whose process ids and sockets these are
     local_disk: str = ""  # for spilled objects, where the home is shared
+    node_ip: str = ""  # where other machines' nodes reach Ray here; empty for loopback
+    node_name: str = ""
+    launch: Launch | None = None
+
+    @property
+    def is_on_one_machine(self) -> bool:
+        return self.kind == "local" and not self.node_ip
 
     @property
     def is_here(self) -> bool:
@@ -137,6 +149,8 @@ class ClusterRecord:
 
     def is_running(self) -> bool:
         """Whether its processes exist. A remote one, or another host's, can only be asked."""
+        if self.launch:
+            return not self.end_reason_file.exists()
         if self.kind == "remote" or not self.is_here:
             return True
         return self.supervisor is not None and self.supervisor.is_alive()
@@ -151,8 +165,8 @@ class ClusterRecord:
         fields = {"version": FORMAT_VERSION, **asdict(self)}
         write_private(self.folder / "cluster.json", json.dumps(fields).encode())
 
-    def remove_files(self) -> None:
-        for folder in filter(None, (self.scratch, self.local_disk)):
+    def remove_files(self, *, keep_scratch: bool = False) -> None:
+        for folder in filter(None, ("" if keep_scratch else self.scratch, self.local_disk)):
             shutil.rmtree(folder, ignore_errors=True)
         if self.reloaded():
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -200,7 +214,24 @@ def read(folder: Path) -> ClusterRecord | None:
     ]
     fields["options"] = ClusterOptions(**fields["options"])
     fields["listener"] = fields["listener"] and Listener(**fields["listener"])
+    fields["launch"] = (launch := fields.get("launch")) and Launch.from_json(launch)
     return ClusterRecord(**fields)
+
+
+@contextlib.contextmanager
+def one_at_a_time(name: str) -> Iterator[None]:
+    """Around a cluster's start or stop."""
+    import filelock  # slow to import, and only starting and stopping need it
+
+    sharing.claim(home())
+    locks = host_folder() / "locks"
+    locks.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(locks / check_name(name), timeout=_LOCK_SECONDS).acquire()
+    except filelock.Timeout:
+        raise IpyrayError(f"another process is still starting or stopping `{name}`") from None
+    with held:
+        yield
 
 
 def host_folder() -> Path:
@@ -216,7 +247,7 @@ def find(name: str) -> ClusterRecord | None:
 def all_clusters() -> list[ClusterRecord]:
     """This host's, by name; one whose processes were killed is stale, and not `is_running()`."""
     found = (read(folder) for folder in sorted((host_folder() / "clusters").glob("*")))
-    return [record for record in found if record and record.is_here]
+    return [record for record in found if record and record.is_here and record.kind != "node"]
 
 
 def on_other_hosts() -> list[ClusterRecord]:

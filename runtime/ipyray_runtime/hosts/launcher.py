@@ -1,0 +1,302 @@
+"""Starting a cluster on hosts that ssh reaches, and changing it, from the notebook's machine."""
+
+import contextlib
+import os
+import re
+import socket
+import sys
+import textwrap
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+from ipyray_runtime import registry
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.client.presence import Presence, hello
+from ipyray_runtime.cluster.shutdown import shut_down
+from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.hosts import environment, packages, reaching
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import SILENCE_SECONDS
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry.launch import Launch, RemoteHost, SshOptions
+from ipyray_runtime.ssh import launched, tunnel
+from ipyray_runtime.ssh.login import Logins
+from ipyray_runtime.ssh.user import User
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PROGRAM = Launch.program
+# Of Ray's variables, these say where things are on this machine, or are ipyray's to set.
+_STAYING = re.compile(r"RAY_(ADDRESS|AUTH_.*|TMPDIR|ENABLE_WINDOWS_OR_OSX_CLUSTER)")
+
+
+def name_for(host: str) -> str:
+    """A cluster's default name, or a node's."""
+    bare = host.removeprefix("ssh://").rpartition("@")[2]
+    return re.sub(r"[^\w.-]+", "-", bare).strip(".-")[:80] or "host"
+
+
+def start(
+    name: str, options: ClusterOptions, ssh: SshOptions, user: User, scratch: str = ""
+) -> tuple[ClusterRecord, bool]:
+    """The running cluster of this name on these hosts, and whether it had to be started.
+
+    `scratch` has the logins of the cluster that this one replaces.
+    """
+    _check(options, ssh)
+    with registry.one_at_a_time(name):
+        old = registry.find(name)
+        if old and old.is_running() and not (old.launch and old.launch.options.ssh == ssh.ssh):
+            raise IpyrayError(
+                f"a cluster named `{name}` is running {_place_of(old)}. Choose another name with "
+                f"--name, or end that one with `%cluster stop {name}`."
+            )
+        if old and old.launch and old.is_running():
+            if _rejoin(old, user):
+                return old, False
+            scratch, ssh = old.scratch, old.launch.options.but(ssh)
+        elif old:
+            shut_down(old, "it was lost, and a new cluster took its name")
+        logins = Logins(scratch)
+        try:
+            return _launch(name, options, ssh, logins, user, again=bool(scratch))
+        except BaseException:
+            logins.close()
+            raise
+
+
+def restart(
+    cluster: ClusterRecord,
+    options: ClusterOptions,
+    ssh: SshOptions,
+    user: User,
+    *,
+    force: bool,
+    notebook: str,
+    stopped: Callable[[], None] = lambda: None,
+) -> ClusterRecord:
+    """With its old options but for these, and with no new login."""
+    cluster = cluster.reloaded() or cluster
+    assert cluster.launch
+    ssh, running = cluster.launch.options.but(ssh), cluster.is_running()
+    options = cluster.options.but(options)
+    _check(options, ssh)
+    launched.stop(cluster, user, force=force, notebook=notebook, keep_logins=True)
+    stopped()
+    for gone in set(cluster.launch.options.ssh) - set(ssh.ssh) if running else ():
+        Logins(cluster.scratch).close_one(gone)
+    return start(cluster.name, options, ssh, user, cluster.scratch if running else "")[0]
+
+
+def add_host(cluster: ClusterRecord, name: str, options: ClusterOptions, user: User) -> str:
+    """To a cluster whose head listens on a network. Returns the node's name."""
+    with registry.one_at_a_time(cluster.name):
+        cluster = cluster.reloaded() or cluster
+        assert cluster.launch
+        launch, logins = cluster.launch, Logins(cluster.scratch)
+        head, others = launch.hosts[0], [it for it in launch.hosts if it.name != name]
+        if name == head.name:
+            raise IpyrayError(f"{name} is the head of `{cluster.name}`")
+        try:
+            logins.open(head.name, user)
+            (host,), _ = prepare([name], launch.options.python, logins, user)
+            host = _with_addresses([head, host], launch.options, logins, user)[1]
+            _join(cluster, [host], cluster.options.but(options), logins, user)
+        except BaseException:
+            if others == launch.hosts:
+                logins.close_one(name)
+            raise
+        hosts = [*others, host]
+        ssh = replace(launch.options, ssh=[it.name for it in hosts])
+        replace(cluster, launch=replace(launch, hosts=hosts, options=ssh)).save()
+    return name_for(name)
+
+
+def follow_packages(cluster: ClusterRecord, user: User) -> bool:
+    """Gives the hosts what has changed among the notebook's packages. Says if anything had."""
+    latest = cluster.reloaded()
+    if not (latest and (launch := latest.launch) and not launch.options.python):
+        return False
+    if (
+        latest.python != sys.executable
+        or packages.digest(packages.of_notebook()) == launch.packages
+    ):
+        return False
+    _, digest = prepare([it.name for it in launch.hosts], "", Logins(latest.scratch), user)
+    if (latest := cluster.reloaded()) and latest.launch:
+        replace(latest, launch=replace(latest.launch, packages=digest)).save()
+    return True
+
+
+def prepare(
+    names: Sequence[str], python: str, logins: Logins, user: User, *, again: bool = False
+) -> tuple[list[RemoteHost], str]:
+    """Logs in to each host and builds its environment. Also returns the packages' digest."""
+    for name in names:
+        logins.open(name, user)
+    own = packages.of_notebook()
+    prepared = _on_each(
+        names,
+        lambda it: environment.prepare(logins[it], it, own, user, python, again=again),
+        logins,
+    )
+    for shell in (logins[name] for name in names if logins[name].printed):
+        user.note(
+            f"A login script on {shell.name} prints `{textwrap.shorten(shell.printed, 80)}`. "
+            "ipyray passes over that, though scp and rsync cannot."
+        )
+    for note in environment.notes(prepared, own):
+        user.note(note)
+    return [one.host for one in prepared], packages.digest(own)
+
+
+def ray_variables() -> dict[str, str]:
+    """Those of the kernel's that configure Ray wherever it runs."""
+    ray = {key: value for key, value in os.environ.items() if key.startswith("RAY_")}
+    return {key: value for key, value in ray.items() if not _STAYING.fullmatch(key)}
+
+
+def _check(options: ClusterOptions, ssh: SshOptions) -> None:
+    if len(ssh.ssh) > 1 and options.nodes not in (None, 1):
+        raise IpyrayError("--nodes does not go with several hosts: each host is one node")
+
+
+def _place_of(cluster: ClusterRecord) -> str:
+    if cluster.launch:
+        return f"on {cluster.launch.place}"
+    return f"at {cluster.address}" if cluster.kind == "remote" else "on this machine"
+
+
+def _rejoin(cluster: ClusterRecord, user: User) -> bool:
+    """False if it turns out to have ended. Its logins then stay, for the next."""
+    assert cluster.launch
+    logins, head = Logins(cluster.scratch), cluster.launch.hosts[0]
+    shell = logins.open(head.name, user)
+    if ending := shell.ask(head, PROGRAM, "look", name=cluster.name, cluster=cluster.id):
+        launched.end(cluster, ending, keep_logins=True)
+        return False
+    tunnel.forward(cluster, logins)
+    tunnel.keep(cluster)
+    return True
+
+
+def _launch(
+    name: str, options: ClusterOptions, ssh: SshOptions, logins: Logins, user: User, again: bool
+) -> tuple[ClusterRecord, bool]:
+    hosts, digest = prepare(ssh.ssh, ssh.python, logins, user, again=again)
+    if len(hosts) > 1:
+        hosts = _with_addresses(hosts, ssh, logins, user)
+    head = hosts[0]
+    user.status(f"{head.name}: starting Ray")
+    given = {"options": asdict(options), "address": head.address, "variables": ray_variables()}
+    found = logins[head.name].ask(head, PROGRAM, "start", name=name, **given)
+    cluster = ClusterRecord(
+        name=name,
+        id=registry.check_name(found["id"]),
+        kind="remote",
+        address="",
+        token=found["token"],
+        home=str(registry.home()),
+        started=found["started"],
+        python=sys.executable,
+        options=ClusterOptions(**found["options"]),
+        scratch=str(logins.folder),
+        cpus_per_node=found["cpus_per_node"],
+        launch=Launch(ssh, hosts, found["target"], packages=digest),
+    )
+    cluster.address = f"unix:{tunnel.socket_of(cluster)}"
+    try:
+        launched.register(cluster, logins)
+        _check_tunnel(cluster)
+        if len(hosts) > 1:
+            with _held(cluster):
+                _join(cluster, hosts[1:], cluster.options, logins, user)
+    except BaseException:
+        if found["is_new"]:
+            with suppress(IpyrayError):
+                launched.stop_hosts(cluster, None, force=True, notebook="")
+        launched.end(cluster, {"reason": "it did not start", "normal": True})
+        raise
+    return cluster, found["is_new"]
+
+
+def _check_tunnel(cluster: ClusterRecord) -> None:
+    """ssh learns only from the first connection that the host will not forward any."""
+    assert cluster.launch
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.settimeout(SILENCE_SECONDS)
+        probe.connect(str(tunnel.socket_of(cluster)))
+        if probe.recv(1):  # An HTTP/2 server speaks first.
+            return
+    raise IpyrayError(
+        f"the sshd on {cluster.launch.hosts[0].name} does not forward connections, so the gateway "
+        "cannot be reached. AllowTcpForwarding and AllowStreamLocalForwarding must be on there, "
+        "and your key must not be restricted."
+    )
+
+
+@contextlib.contextmanager
+def _held(cluster: ClusterRecord) -> Iterator[None]:
+    """Against a short idle timeout."""
+    with Client(cluster) as client, contextlib.closing(Presence(client, hello(uuid.uuid4().hex))):
+        yield
+
+
+def _with_addresses(
+    hosts: list[RemoteHost], ssh: SshOptions, logins: Logins, user: User
+) -> list[RemoteHost]:
+    user.status("checking that the hosts reach each other")
+    with contextlib.ExitStack() as listeners:
+
+        def listen(host: RemoteHost) -> Any:
+            given = {"allow_public": ssh.allow_public, "only": host.address}
+            program = logins[host.name].request(host, PROGRAM, "listen", given)
+            return listeners.enter_context(program).result()
+
+        def reach(host: RemoteHost) -> Any:
+            others = {name: it for name, it in listening.items() if name != host.name}
+            return logins[host.name].ask(host, PROGRAM, "reach", others=others)
+
+        names = [host.name for host in hosts]
+        listening = dict(zip(names, _on_each(hosts, listen, logins), strict=True))
+        seen = dict(zip(names, _on_each(hosts, reach, logins), strict=True))
+    chosen = reaching.choose(listening, seen)
+    return [replace(host, address=chosen[host.name]) for host in hosts]
+
+
+def _join(
+    cluster: ClusterRecord,
+    hosts: list[RemoteHost],
+    options: ClusterOptions,
+    logins: Logins,
+    user: User,
+) -> None:
+    assert cluster.launch
+    user.status(f"{', '.join(host.name for host in hosts)}: joining the head")
+    given = launched.ask(cluster, cluster.launch.hosts[0], "invitation")
+    given |= {"name": cluster.name, "options": asdict(options), "variables": ray_variables()}
+
+    def join(host: RemoteHost) -> None:
+        place = {"node_name": name_for(host.name), "node_ip": host.address}
+        logins[host.name].ask(host, PROGRAM, "join", **given, **place)
+
+    _on_each(hosts, join, logins)
+
+
+def _on_each(items: Iterable[Item], work: Callable[[Item], Result], logins: Logins) -> list[Result]:
+    """At once. The first failure, or an interrupt, ends the others."""
+    with ThreadPoolExecutor(32, "ipyray-host") as pool:
+        futures = [pool.submit(work, item) for item in items]
+        try:
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while wait([it for it in futures if not it.cancelled()], 0.05).not_done:
+                logins.abort()
+            raise
+    return [future.result() for future in futures]
