@@ -107,9 +107,16 @@ class NodeSurvey:
             library: f"{library} is {ours[library]} in this notebook, and {' and '.join(others)}"
             for library, nodes in answer["libraries"].items()
             if library in ours and library != "ipyray"
-            if (others := [_on(v, names) for v, names in nodes.items() if v != ours[library]])
+            if (
+                others := [_on(v, names) for v, names in nodes.items() if _differ(v, ours[library])]
+            )
         }
         return answer
+
+
+def _differ(one: str, other: str) -> bool:
+    """Two builds of one release, such as torch's `+cpu` and `+cu126`, count as the same."""
+    return one.partition("+")[0] != other.partition("+")[0]
 
 
 def _on(version: str, nodes: list[str]) -> str:

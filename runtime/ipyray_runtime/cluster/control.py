@@ -23,7 +23,7 @@ from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol.clock import AwakeClock
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, Listener, sharing
 from ipyray_runtime.registry.processes import MARKER
-from ipyray_runtime.ssh import launched, tunnel
+from ipyray_runtime.ssh import launched
 from ipyray_runtime.ssh.user import NOBODY, User
 
 START_SECONDS = 120
@@ -58,9 +58,9 @@ def start(
         if record := registry.find(name):
             if record.kind == "node" and record.is_running():
                 raise IpyrayError(f"this machine is a node of another cluster named `{name}`")
-            if _revive(record):
+            if record.is_running() if record.launch else _revive(record):
                 return record.reloaded() or record, False
-            if record.launch or (record.kind in ("attached", "remote") and not ray_address):
+            if record.kind in ("attached", "remote") and not ray_address:
                 raise _not_ours(record)
             shut_down(record, "it was lost, and a new cluster took its name")
         record = _new_record(name, "attached" if ray_address else "local", options)
@@ -147,9 +147,6 @@ def stop(
 
 def _not_ours(record: ClusterRecord) -> ClusterLost:
     """Work that was meant for a team's cluster must not run on this machine instead."""
-    if record.launch:
-        silent = f"the gateway of `{record.name}` does not answer; `%cluster restart` replaces it"
-        return ClusterLost(tunnel.outage(record) or silent)
     address = f"ipyray://{record.address}" if record.kind == "remote" else record.ray_address
     return ClusterLost(
         f"`{record.name}` is the cluster that was attached at {address}, and it does not answer. "

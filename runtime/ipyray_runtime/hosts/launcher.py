@@ -57,6 +57,7 @@ def start(
             )
         if old and old.launch and old.is_running():
             if _rejoin(old, user):
+                follow_packages(old, user)
                 return old, False
             scratch, ssh = old.scratch, old.launch.options.but(ssh)
         elif old:
@@ -116,20 +117,36 @@ def add_host(cluster: ClusterRecord, name: str, options: ClusterOptions, user: U
     return name_for(name)
 
 
-def follow_packages(cluster: ClusterRecord, user: User) -> bool:
-    """Gives the hosts what has changed among the notebook's packages. Says if anything had."""
-    latest = cluster.reloaded()
-    if not (latest and (launch := latest.launch) and not launch.options.python):
-        return False
-    if (
-        latest.python != sys.executable
-        or packages.digest(packages.of_notebook()) == launch.packages
-    ):
-        return False
-    _, digest = prepare([it.name for it in launch.hosts], "", Logins(latest.scratch), user)
-    if (latest := cluster.reloaded()) and latest.launch:
+def follow_packages(cluster: ClusterRecord, user: User) -> None:
+    """Gives the hosts what has changed among the packages of the environment that started it."""
+    cluster = cluster.reloaded() or cluster
+    launch, logins = cluster.launch, Logins(cluster.scratch)
+    if not launch or launch.options.python or cluster.python != sys.executable:
+        return
+    own, problems = packages.of_notebook(), []
+    if (digest := packages.digest(own)) == launch.packages:
+        return
+
+    def spared(work: Callable[[str], Result]) -> Callable[[str], Result | None]:
+        """One host that is off or full must not keep cells from the others."""
+
+        def attempt(name: str) -> Result | None:
+            try:
+                return work(name)
+            except IpyrayError as error:
+                problems.append(str(error))
+                return None
+
+        return attempt
+
+    names = filter(spared(lambda it: logins.open(it, user)), [it.name for it in launch.hosts])
+    update = spared(lambda it: environment.prepare(logins[it], it, own, user))
+    for note in environment.notes([*filter(None, _on_each([*names], update, logins))], own):
+        user.note(note)
+    for problem in problems:
+        user.note(f"The new packages did not arrive: {problem}\n`%cluster start` tries again.")
+    if not problems and (latest := cluster.reloaded()) and latest.launch:
         replace(latest, launch=replace(latest.launch, packages=digest)).save()
-    return True
 
 
 def prepare(

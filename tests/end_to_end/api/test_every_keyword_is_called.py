@@ -1,4 +1,4 @@
-"""Each parameter in docs/api.md is given in some call that the tests in this folder make."""
+"""Each parameter in docs/api.md is given in some call that the tests here or of ssh make."""
 
 import ast
 import re
@@ -56,9 +56,8 @@ def uncalled(sources):
 
 def test_no_function_and_no_parameter_is_left_out():
     here = Path(__file__)
-    assert (
-        uncalled(file.read_text() for file in here.parent.glob("test_*.py") if file != here) == []
-    )
+    files = [*here.parent.glob("test_*.py"), *here.parent.parent.glob("ssh/test_*.py")]
+    assert uncalled(file.read_text() for file in files if file != here) == []
 
 
 def test_a_keyword_that_no_call_gives_is_found():
