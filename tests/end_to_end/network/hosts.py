@@ -1,5 +1,6 @@
 """Machines made of Linux namespaces, on a switch of their own that has no route out."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -155,7 +156,8 @@ class Host(Namespaces):
         """Those of this host's processes whose command line `chosen` accepts."""
         found = [one for one in self.processes() if chosen(" ".join(one.info["cmdline"] or ()))]
         for process in found:
-            process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):  # It ended with an earlier one.
+                process.kill()
         wait_for(lambda: not any(process.is_running() for process in found))
 
     def cut_off(self):

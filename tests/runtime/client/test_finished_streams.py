@@ -23,7 +23,7 @@ def test_jobs_that_have_finished_hold_no_objects(tmp_path, monkeypatch):
     server.add_insecure_port("unix:gateway")
     server.start()
     record = SimpleNamespace(
-        token="t", id="c", kind="local", certificate="", address="unix:gateway"
+        token="t", id="c", kind="local", launch=None, certificate="", address="unix:gateway"
     )
     try:
         with Client(record) as client:
