@@ -51,8 +51,9 @@ MAGICS = [
 
 PER_NODE = f"{RESOURCES} --object-store|--object-store-memory="
 START = f"--name= --nodes|--num-nodes= {PER_NODE} --idle-timeout="
+SSH = "--ssh= --python= --allow-public"
 CLUSTER_VERBS = {
-    "start": START,
+    "start": f"{START} {SSH}",
     "attach": "--name= --fingerprint= --token-file= --no-tls --idle-timeout=",
     "status": "",
     "nodes": "",
@@ -61,7 +62,7 @@ CLUSTER_VERBS = {
     "list": "",
     "logs": "-n|--lines=",
     "stop": "--name= -f|--force",
-    "restart": f"{START} -f|--force",
+    "restart": f"{START} {SSH} -f|--force",
     "detach": "",
     "add-node": PER_NODE,
     "kill-node": "",
@@ -210,7 +211,10 @@ def test_the_commands_verbs_and_flags(monkeypatch):
         }
         for verb, command in commands.items()
     } == {verb: set(flags.split()) for verb, flags in COMMANDS.items()}
-    assert unmentioned(" ".join(COMMANDS.values()), "cluster.md", "attach.md", "why.md") == []
+    assert (
+        unmentioned(" ".join(COMMANDS.values()), "cluster.md", "ssh.md", "attach.md", "why.md")
+        == []
+    )
 
 
 def test_the_settings_and_their_defaults():

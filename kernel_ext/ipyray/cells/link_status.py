@@ -9,6 +9,7 @@ from humanfriendly import format_size
 
 from ipyray import session
 from ipyray.cells.output import CellOutput
+from ipyray.session.asking import PresentUser
 from ipyray_runtime.client import observer
 
 # The rate is that of this much of the past.
@@ -42,7 +43,7 @@ class LinkStatus(observer.Observer):
     def __init__(self, output: CellOutput) -> None:
         self._settings = session.current().settings
         self.outage = ""  # the line, while the link is down
-        self._output = output
+        self._output, self.user = output, PresentUser()
         self._meter: Meter | None = None
         self._down_since = 0.0
         self._shown = False

@@ -11,6 +11,7 @@ from humanfriendly import format_size
 
 from ipyray import session
 from ipyray.cells import raised
+from ipyray.cells.following import follow_packages
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
 from ipyray.flags.run import RunOptions
@@ -116,6 +117,7 @@ class Request:
         without: Collection[str] = (),
     ) -> None:
         lifetime.flush()
+        follow_packages(connection.cluster)
         self.connection = connection
         self.namespace = session.current().namespace
         self.outgoing = Outgoing()

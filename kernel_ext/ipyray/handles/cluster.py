@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ipyray import session
+from ipyray.cells.cell_user import cell_user
 from ipyray.flags import check_keywords
 from ipyray.flags.cluster import LINES, cluster_options
-from ipyray.session import lifetime
+from ipyray.handles import starting
+from ipyray.session import lifetime, on_hosts
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
 from ipyray_runtime.protocol import actions, rows
 from ipyray_runtime.registry import ClusterRecord
+from ipyray_runtime.registry.launch import SshOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,6 +68,7 @@ class Cluster:
 
     def add_node(
         self,
+        host: str | None = None,
         *,
         cpus: int | None = None,
         gpus: int | None = None,
@@ -72,9 +76,19 @@ class Cluster:
         resources: Mapping[str, float] | None = None,
         object_store: quantities.Size | None = None,
     ) -> str:
-        """Add a node to a local cluster, like the others but for what is given; return its name."""
-        options = cluster_options(Cluster.add_node, locals()).given()
-        return str(self._connection().client.act(actions.add_node(options), _NODE_SECONDS))
+        """Add a node, like the others but for what is given; return its name.
+
+        It runs on the head's machine, or on a `host` that ssh reaches.
+        """
+        options, joined = cluster_options(Cluster.add_node, locals()), self._connection()
+        if host is None:
+            return str(joined.client.act(actions.add_node(options.given()), _NODE_SECONDS))
+
+        def restart(hosts: list[str]) -> None:
+            self._id = starting.restart(joined.cluster, options, SshOptions(hosts), False).id
+
+        with cell_user() as user:
+            return on_hosts.add_host(joined.cluster, host, options, user, restart)
 
     def kill_node(self, node: str) -> str:
         """Kill a local cluster's node, by name or id, as a crash would; return its name."""

@@ -94,7 +94,7 @@ class Session:
         choice = self._chooser.read()
         if self.cluster and not (choice and choice.pending and _running(choice.cluster)):
             return self.cluster.name
-        return self._default_name(ClusterOptions())
+        return self.default_name(ClusterOptions())
 
     def connection(self) -> "Connection":
         """The chosen cluster's. A session that never chose one rejoins or starts the default."""
@@ -139,7 +139,7 @@ class Session:
 
         if not name:
             self._await_panel()
-        record, started = control.start(name or self._default_name(options), options)
+        record, started = control.start(name or self.default_name(options), options)
         self.choose(record, "Started" if started else "Rejoined")
         if not name:
             self._inherited = record.name
@@ -218,7 +218,7 @@ class Session:
         with suppress(OSError):
             self._chooser.write(choice)
 
-    def _default_name(self, options: ClusterOptions) -> str:
+    def default_name(self, options: ClusterOptions) -> str:
         """The cluster that is meant when none is named."""
         choice = self._chooser.read()
         if choice and choice.pending:
@@ -270,7 +270,8 @@ class Session:
             connection = None
         if connection is None:
             greeting = hello(self.kernel, self.identity, _jupyter_kernel_id(self.shell))
-            connection = self._connections[cluster.id] = Connection(cluster, greeting)
+            connection = Connection(cluster, greeting, self.settings.grace_seconds)
+            self._connections[cluster.id] = connection
         connection.await_link(self.settings.grace_seconds)
         for line in connection.take_notices():
             print(line)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from humanfriendly import format_timespan
 
+from ipyray.session.asking import PresentUser
 from ipyray.session.node_survey import NodeSurvey
 from ipyray_runtime.client import observer
 from ipyray_runtime.client.gateway import Client
@@ -41,7 +42,7 @@ class _Patience(observer.Observer):
     """For a cell that begins while the link is down, and has no status line yet."""
 
     def __init__(self, grace: float) -> None:
-        self.grace, self._said = grace, False
+        self.grace, self.user, self._said = grace, PresentUser(), False
 
     def link_is_down(self, words: str) -> None:
         if not self._said:
@@ -51,13 +52,14 @@ class _Patience(observer.Observer):
 
 
 class Connection:
-    def __init__(self, cluster: ClusterRecord, hello: pb.Hello) -> None:
+    def __init__(self, cluster: ClusterRecord, hello: pb.Hello, grace: float) -> None:
         self.cluster = cluster
         self.asked_for, self._kernel = hello.notebook, hello.kernel
         keep_secret(cluster.token)
         self.client = Client(cluster)
         try:
-            self.presence = Presence(self.client, hello)
+            with observer.observed_by(_Patience(grace)):
+                self.presence = Presence(self.client, hello)
         except BaseException:
             self.client.close()
             raise

@@ -8,6 +8,7 @@ from humanfriendly import format_size, format_timespan
 
 from ipyray_runtime import registry
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry.launch import SshOptions
 
 if TYPE_CHECKING:
     from ipyray_runtime.client.gateway import Client
@@ -22,23 +23,29 @@ def headline(verb: str, client: "Client") -> str:
     total.pop("memory", None)
     store = f"{format_size(total.pop('object_store_memory', 0))} object store"
     parts += [*(f"{name}={amount:g}" for name, amount in total.items()), store]
-    return f"{verb} cluster `{client.cluster.name}`: {', '.join(parts)}."
+    place = f" on {launch.place}" if (launch := client.cluster.launch) else ""
+    return f"{verb} cluster `{client.cluster.name}`{place}: {', '.join(parts)}."
 
 
 def stopped(record: ClusterRecord) -> str:
-    if record.kind == "local":
+    if record.kind == "local" or record.launch:
         return f"Stopped cluster `{record.name}`."
     if record.kind == "attached":
         return f"Stopped ipyray's gateway and actors on `{record.name}`. Its Ray cluster goes on."
     return f"Left cluster `{record.name}`. Its gateway and its Ray cluster go on."
 
 
-def differences(record: ClusterRecord, wanted: ClusterOptions) -> str:
+def differences(
+    record: ClusterRecord, wanted: ClusterOptions, ssh: SshOptions | None = None
+) -> str:
     """How the running cluster differs from the options that were given; empty if it does not."""
     has = {"nodes": 1, "gpus": None} | record.options.given()
+    asked = wanted.given()
+    if ssh and ssh.python and record.launch:
+        has["python"], asked["python"] = record.launch.options.python or None, ssh.python
     different = [
         f"--{name.replace('_', '-')} is {_show(name, has.get(name))}, not {_show(name, value)}"
-        for name, value in wanted.given().items()
+        for name, value in asked.items()
         if has.get(name) != value and not (name == "cpus" and value == record.cpus_per_node)
     ]
     return f"It is running with other options: {'; '.join(different)}." if different else ""
@@ -48,10 +55,10 @@ def listing(current: ClusterRecord | None = None) -> str:
     rows = [
         [
             record.name + (" *" if current and current.id == record.id else ""),
-            record.kind,
+            "ssh" if record.launch else record.kind,
             _state(record),
             format_timespan(int(time.time() - record.started), max_units=1),
-            record.address if record.kind == "remote" else record.ray_address,
+            _address(record),
         ]
         for record in (*registry.all_clusters(), *registry.on_other_hosts())
     ]
@@ -63,6 +70,12 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [[str(cell) for cell in line] for line in (heads, *rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _address(record: ClusterRecord) -> str:
+    if record.launch:
+        return record.launch.place
+    return record.address if record.kind == "remote" else record.ray_address
 
 
 def _state(record: ClusterRecord) -> str:

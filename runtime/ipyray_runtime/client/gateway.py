@@ -37,6 +37,7 @@ from ipyray_runtime.protocol.faults import to_error
 from ipyray_runtime.protocol.rows import Changes
 from ipyray_runtime.protocol.segments import SEGMENTS_HEADER, WHOLE_BYTES, Segmented
 from ipyray_runtime.registry import ClusterRecord
+from ipyray_runtime.ssh import tunnel
 
 Reply = TypeVar("Reply", bound=Message)
 
@@ -154,7 +155,7 @@ class Client:
     @property
     def tunnelled(self) -> bool:
         """Whether it is reached through ssh, whose link is expected to come and go."""
-        return False
+        return bool(self.cluster.launch and self.cluster.launch.hosts[0].name)
 
     def is_heard(self) -> bool:
         """Whether the gateway has lately answered anything."""
@@ -162,7 +163,8 @@ class Client:
 
     def outage(self) -> str:
         """What to say while the link through ssh is down; otherwise empty."""
-        return ""
+        tunnel.attend(self.cluster, observer.current().user)
+        return tunnel.outage(self.cluster)
 
     def __enter__(self) -> Self:
         return self
@@ -236,6 +238,11 @@ class Client:
         return ClusterLost(explain_loss(self.cluster.reloaded() or self.cluster, symptom))
 
     def silent(self, seconds: float = SILENCE_SECONDS) -> ClusterLost:
+        if words := tunnel.outage(self.cluster):
+            return ClusterLost(
+                f"{words}, and nothing has crossed it for {seconds:.0f} s. Cluster "
+                f"`{self.cluster.name}` may well be running, and the next cell tries again."
+            )
         return self.lost(f"its gateway has not answered for {seconds:.0f} s")
 
     def _sent(self, request: Message, attempts: Attempts) -> Message | Segmented:
@@ -283,6 +290,7 @@ class Client:
     def _keep_time(self) -> None:
         """Keeps the clock going, and breaks the streams that are silent."""
         while not self._closed.wait(TICK_SECONDS):
+            tunnel.keep(self.cluster)
             moment = self.clock()
             for stream in self._waiting.copy():
                 if moment >= stream.attempts.deadline:

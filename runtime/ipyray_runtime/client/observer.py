@@ -4,12 +4,15 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
+from ipyray_runtime.ssh.user import NOBODY
+
 
 class Observer:
     """This one is told nothing and does not wait. What a method raises ends the call."""
 
     # For how long a call waits while the link to a cluster that is reached through ssh is down.
     grace = 0.0
+    user = NOBODY  # who is asked, if the link needs a password to come back
 
     def link_is_down(self, words: str) -> None:
         """Told again and again, until `link_is_up`."""

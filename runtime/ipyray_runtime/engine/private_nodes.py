@@ -1,7 +1,8 @@
 """Starting Ray's nodes on this machine, without the parts that are slow or call outside.
 
 `ray.init()` and `ray start` always run the dashboard's head, which probes cloud metadata
-addresses, and an agent on each node, for which the raylet waits for seconds.
+addresses, and an agent on each node, for which the raylet waits for seconds. Only a node that joins
+another machine's head gets the agent, since the gateway has no other way to look at it.
 """
 
 import os
@@ -48,20 +49,22 @@ _NO_AGENT = _AGENT_FLAG + 'sh -c "exec sleep 2000000000"'
 
 class _QuietNode(node.Node):  # type: ignore[misc]
     raylet_log: Path
+    has_agent = False
 
     def start_api_server(self, **_: object) -> None:
         pass
 
     def start_raylet(self, *args: Any, **kwargs: Any) -> None:
         # The raylet waits for these files; -1 says that there is no such port.
-        for port in _AGENT_PORTS:
+        for port in () if self.has_agent else _AGENT_PORTS:
             _raylet.persist_port(self.get_session_dir_path(), self.node_id, port, -1)
         start_process = services.start_ray_process
 
         def start_without_agent(command: list[str], *args: Any, **kwargs: Any) -> Any:
             logs = [word for word in command if word.startswith("--stdout_filepath=")]
             self.raylet_log = Path(logs[0].partition("=")[2])
-            command = [_NO_AGENT if word.startswith(_AGENT_FLAG) else word for word in command]
+            if not self.has_agent:
+                command = [_NO_AGENT if it.startswith(_AGENT_FLAG) else it for it in command]
             return start_process(command, *args, **kwargs)
 
         with mock.patch.object(services, "start_ray_process", start_without_agent):
@@ -72,11 +75,17 @@ class _QuietNode(node.Node):  # type: ignore[misc]
         return process
 
 
-class LocalRay:
-    """A Ray cluster whose processes are children of this one. The first node is its head."""
+class _JoiningNode(_QuietNode):
+    has_agent = True
 
-    def __init__(self, scratch: Path, spill: Path, options: ClusterOptions) -> None:
-        self._scratch = scratch
+
+class LocalRay:
+    """Ray's nodes as children of this process. The first is the head, unless `head` is given."""
+
+    def __init__(
+        self, scratch: Path, spill: Path, options: ClusterOptions, ip: str = "", head: str = ""
+    ) -> None:
+        self._scratch, self._ip, self._head = scratch, ip, head
         # Ray puts this path into URLs unquoted, where a `#` or `?` would end it.
         self._spill = scratch / "spill"
         spill.mkdir(parents=True, exist_ok=True)
@@ -88,7 +97,7 @@ class LocalRay:
 
     @property
     def address(self) -> str:
-        return str(self._nodes[0].gcs_address)
+        return self._head or str(self._nodes[0].gcs_address)
 
     @property
     def gcs(self) -> "subprocess.Popen[bytes]":
@@ -101,18 +110,20 @@ class LocalRay:
         self, name: str, options: ClusterOptions
     ) -> "tuple[str, subprocess.Popen[bytes], Path]":
         """Start a node; return its id, its raylet and the raylet's log."""
-        is_head = not self._nodes
+        is_first = not self._nodes
+        is_head = is_first and not self._head
         cpus = self.cpus_for(options)
-        sharers = self._sharers if is_head else max(self._sharers, 2)
+        sharers = self._sharers if is_first else max(self._sharers, 2)
         memory = node_memory.divide(
             options, limits.memory().available, self._shared_memory, sharers, self._stores
         )
         settings = parameter.RayParams(
             node_name=name,
+            node_ip_address=self._ip or None,
             gcs_address=None if is_head else self.address,
             num_cpus=cpus,
             # Left to itself, each node would claim all of the machine's GPUs.
-            num_gpus=options.gpus if is_head else options.gpus or 0,
+            num_gpus=options.gpus if is_first else options.gpus or 0,
             memory=memory.for_work,
             resources=dict(options.resources or {}),
             object_store_memory=memory.store,
@@ -126,7 +137,8 @@ class LocalRay:
             include_log_monitor=False,
             _system_config=_system_config(cpus) if is_head else None,
         )
-        started = _QuietNode(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
+        kind = _JoiningNode if self._head else _QuietNode
+        started = kind(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
         self._nodes.append(started)
         self._stores += memory.store
         return (

@@ -81,7 +81,7 @@ async def assemble(
     actors = Actors(nodes)
     links = Links(runs, actors)
     address = await links.listen(
-        Path(cluster.scratch, f"link-{gateway_id}") if local else engine.own_ip
+        Path(cluster.scratch, f"link-{gateway_id}") if cluster.is_on_one_machine else engine.own_ip
     )
     monitor = make_monitor(
         cluster, engine, nodes, values, runs, jobs, actors, tables, handlers, links.secret
@@ -96,7 +96,7 @@ async def assemble(
         jobs.active[spec.id] = GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end)
         return jobs.active[spec.id]
 
-    processes = ReplicaProcesses(engine, pools, monitor, local)
+    processes = ReplicaProcesses(engine, pools, monitor, cluster.is_on_one_machine)
     definitions = ActorDefinitions(
         cluster, engine, processes, nodes, actors, waiting, monitor, new_job
     )

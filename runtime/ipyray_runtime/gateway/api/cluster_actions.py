@@ -80,6 +80,8 @@ class ClusterActions:
         found = self.nodes.find(node)
         if found.id == self.nodes.own:
             raise IpyrayError("the head node is the cluster's centre; `%cluster stop` ends it")
+        if found.id not in [local.id for local in self.cluster.nodes]:
+            raise IpyrayError(f"{found.name} is on another machine than the head")
         await self.supervisor.ask("kill-node", found.id)
         while not self.nodes.is_dead(found.id):
             await asyncio.sleep(0.1)
