@@ -26,6 +26,7 @@ RUNNING = 16
 ROUNDS = 40
 ROUND_SECONDS = 0.25
 LONGEST_BLOCK_MS = 100
+FIRST_DRAWING_BYTES = 4_000_000
 
 PEER = f"""
 import pandas as pd
@@ -179,7 +180,7 @@ def run(lab: Lab, meter: Meter, gateway: StandIn) -> bool:
     print("| | Longest task, ms | Its CPU, ms | Page busy | Received, kB | Changed, kB |")
     print("|---|---|---|---|---|---|")
     report("No view yet, under updates", updates)
-    report("First drawing, with loading Bokeh", show)
+    first = report("First drawing, with loading Bokeh", show)
     shown = report("Both widgets in sight, under updates", updates)
     # Making a cell the active one is a long task of JupyterLab's own.
     cells[0].widget.locator(".ir-title").click()
@@ -200,7 +201,8 @@ def run(lab: Lab, meter: Meter, gateway: StandIn) -> bool:
     print(f"\nFrom a changed row to the page: median {latency * 1000:.0f} ms")
     print(f"The peer's longest task is {peer.longest_ms / shown.longest_ms:.0f} times an update's")
     print(f"and it sends {peer.bytes / (shown.bytes / ROUNDS):.0f} times as much for each update")
-    return max(shown.longest_ms, used.longest_ms) <= LONGEST_BLOCK_MS
+    longest = max(shown.longest_ms, used.longest_ms)
+    return longest <= LONGEST_BLOCK_MS and first.bytes < FIRST_DRAWING_BYTES
 
 
 def _centre(element: Any) -> tuple[float, float]:
@@ -234,7 +236,7 @@ def main() -> int:
         lab = Lab(browser, server, height=2000)
         within = run(lab, Meter(browser, lab), gateway)
     if not within:
-        print(f"An update took over {LONGEST_BLOCK_MS} ms")
+        print(f"An update took over {LONGEST_BLOCK_MS} ms, or the first drawing over 4 MB")
     return 0 if within else 1
 
 

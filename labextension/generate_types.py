@@ -7,7 +7,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
-from ipyray.widgets import wire
+from ipyray.widgets import bundles, wire
 from ipyray_runtime.protocol import actions, rows
 
 OUTPUT = Path(__file__).parents[1] / "build" / "protocol.d.ts"
@@ -39,8 +39,8 @@ def _object(fields: dict[str, Any], optional: frozenset[str] = frozenset()) -> s
 
 
 def declarations() -> typing.Iterator[str]:
-    for name, hint in (vars(rows) | vars(actions) | vars(wire)).items():
-        if is_typeddict(hint) or get_origin(hint) in (Literal, typing.Union, UnionType):
+    for name, hint in (vars(rows) | vars(actions) | vars(wire) | vars(bundles)).items():
+        if is_typeddict(hint) or get_origin(hint) in (Literal, list, typing.Union, UnionType):
             yield f"export type {name} = {typescript(hint)};"
     yield "export interface Buttons {"
     for name, action in actions.BY_NAME.items():

@@ -28,6 +28,7 @@ export function sweep(dimensions: string[] = [], fields: Partial<SweepRow> = {})
     mode: "max",
     dimensions: dimensions.map((name) => ({ name, scale: "linear" })),
     columns: [],
+    metrics: [],
     total: 0,
     counts: {},
     best: null,

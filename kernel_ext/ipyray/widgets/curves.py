@@ -57,7 +57,7 @@ def draw(sweep: SweepRow, ranked: Sequence[TrialRow]) -> Picture | None:
         f'viewBox="0 0 {_WIDTH} {_HEIGHT}" fill="none" stroke-linecap="round" '
         f'stroke-linejoin="round" font-family="sans-serif" font-size="11">{"".join(shapes)}</svg>'
     )
-    return Picture(svg, caption)
+    return Picture(svg, caption, _WIDTH, _HEIGHT)
 
 
 def _text(x: float, y: float, text: str, anchor: str, colour: str = _GREY) -> str:

@@ -4,7 +4,7 @@ import re
 import time
 from decimal import ROUND_HALF_UP, Context, Decimal
 
-from ipyray_runtime.protocol.rows import Metric
+from ipyray_runtime.protocol.rows import Plain
 
 NONE = "-"
 _NOT_FINITE = {"nan": "NaN", "inf": "inf", "-inf": "-inf"}
@@ -29,9 +29,13 @@ def short(value: float) -> str:
     return re.sub(r"\.0+(?=e|$)|(\.\d*[1-9])0+(?=e|$)", r"\1", number(value, 3))
 
 
-def metric(value: Metric | None) -> str:
-    if value is None:
-        return NONE
+def roughly(value: float) -> str:
+    return short(float(f"{value:.2g}"))
+
+
+def metric(value: Plain) -> str:
+    if value is None or isinstance(value, bool):
+        return NONE if value is None else str(value)
     return _NOT_FINITE.get(value, value) if isinstance(value, str) else number(value)
 
 

@@ -1,13 +1,15 @@
 """A view's place under its cell: the live widget, then the static view that it covers."""
 
 import contextvars
+import os
 import uuid
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ipyray.widgets import wire
+from ipyray.widgets.bundles import Bundle
 from ipyray.widgets.sources import TableSource
-from ipyray.widgets.static_view import StaticView, as_html, as_text
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -17,6 +19,15 @@ if TYPE_CHECKING:
 # A kernel cannot tell that an output was cleared. Older widgets close, and their static views show.
 LIVE_WIDGETS = 50
 _senders: "deque[RowSender]" = deque()
+# Hides a widget that has no kernel to draw from, as the JupyterLab extension's style sheet does.
+# An export prefers the script to the HTML, which a sanitized one would show as raw text.
+_STYLE = {
+    "text/html": "<style class=ipyray-style>.jp-OutputArea-child:has(.ipyray-style),"
+    ".jp-OutputArea-child:has(+.jp-OutputArea-child .ipyray-saved):not(:has(.ipyray))"
+    "{display:none}</style>",
+    "application/javascript": ";",
+    "text/plain": "",
+}
 
 
 def notebook_shell() -> "InteractiveShell | None":
@@ -29,12 +40,12 @@ def notebook_shell() -> "InteractiveShell | None":
 
 class Outputs:
     """Two outputs, because JupyterLab shows an error for a widget whose kernel has gone, and
-    never falls back to another form of the same output."""
+    never falls back to another form of the same output. `static` is given the view's name."""
 
     def __init__(
         self,
         shell: "InteractiveShell",
-        static_views: Sequence[StaticView],
+        static: Callable[[str], Bundle],
         source: TableSource,
         tables: Sequence[str],
         subject: dict[str, Any],
@@ -47,21 +58,23 @@ class Outputs:
         self._context = contextvars.copy_context()
         sender = RowSender(shell, source, tables, {**subject, "saved": self._name})
         display(sender.mimebundle, raw=True)
-        self._publish(static_views, update=False)
+        self._publish(static, update=False)
+        if not os.environ.get(wire.SERVED_HOME):
+            display(_STYLE, raw=True)
         sender.begin()
         _senders.append(sender)
         if len(_senders) > LIVE_WIDGETS:
             _senders.popleft().close()
 
-    def rewrite(self, static_views: Sequence[StaticView]) -> None:
+    def rewrite(self, static: Callable[[str], Bundle]) -> None:
         """Replace the static view; any thread may call this."""
-        self._context.copy().run(self._publish, static_views, update=True)
+        self._context.copy().run(self._publish, static, update=True)
 
-    def _publish(self, static_views: Sequence[StaticView], update: bool) -> None:
+    def _publish(self, static: Callable[[str], Bundle], update: bool) -> None:
         from IPython.display import display
 
         display(
-            {"text/html": as_html(static_views, self._name), "text/plain": as_text(static_views)},
+            static(self._name),
             raw=True,
             metadata={"ipyray_view": self._name},
             display_id=self._name,

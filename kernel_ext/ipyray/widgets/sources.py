@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.protocol.actions import ActionCall, R, TrialDetail, trial_detail
+from ipyray_runtime.protocol.actions import READS, ActionCall, R
 from ipyray_runtime.protocol.rows import Changes, Row, SweepRow, TrialRow
 
 
@@ -28,11 +28,11 @@ class LiveSweep:
 
 @dataclass(frozen=True)
 class SavedSweep:
-    """A sweep's rows as they are on disk. `detail` gives a trial's "output" and "error"."""
+    """A sweep's rows as they are on disk. `details` answers the actions that only read."""
 
     sweep: SweepRow
     trials: Sequence[TrialRow]
-    detail: Callable[[int], TrialDetail] | None = None
+    details: Callable[[ActionCall[Any]], Any] | None = None
 
 
 class SavedTables:
@@ -55,9 +55,9 @@ class SavedTables:
         }
 
     def act(self, call: ActionCall[Any], /) -> Any:
-        if call.name != trial_detail.name or self._saved.detail is None:
+        if call.name not in READS or self._saved.details is None:
             raise IpyrayError("this sweep was opened from disk, and no cluster is running it")
-        return self._saved.detail(call.arguments["trial"])
+        return self._saved.details(call)
 
 
 def snapshot(source: TableSource, tables: Sequence[str]) -> dict[str, list[Row]]:

@@ -26,6 +26,7 @@ TABLES: dict[Section, tuple[str, ...]] = {
     "memory": ("nodes", "objects", "ray_objects"),
 }
 _MAX_ROWS = 50
+_IN_BOTH = "A spilled value may be in memory as well, so the two figures do not add up."
 _UNITS: dict[str, Callable[[float], str]] = {
     "percent": "{:.0f}%".format,
     "bytes": figures.size,
@@ -115,7 +116,7 @@ def _memory(rows: Rows) -> list[StaticView]:
     used = [
         [node["name"], *(figures.size(node[key]) for key in sizes)] for node in nodes[:_MAX_ROWS]
     ]
-    stores = Table(["node", "used", "of", "spilled"], used, len(nodes))
+    stores = Table(["node", "in memory", "of", "on disk"], used, len(nodes))
     values = cast(list[ObjectRow], [*rows["objects"], *rows["ray_objects"]])
     values.sort(key=lambda value: -value["size"])
     largest = [
@@ -129,7 +130,7 @@ def _memory(rows: Rows) -> list[StaticView]:
         for value in values[:_MAX_ROWS]
     ]
     return [
-        StaticView("Object store", table=stores),
+        StaticView("Object store", [_IN_BOTH] * any(n["spilled"] for n in nodes), table=stores),
         StaticView(
             "Largest values",
             [] if values else ["The store holds no values."],

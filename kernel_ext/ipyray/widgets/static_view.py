@@ -12,18 +12,10 @@ _LAST_CELL_CHARACTERS = 200
 _LINE_CHARACTERS = 2000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
-# The first rule hides the widget before this output when it has no kernel to draw from.
-# An untrusted notebook loses the whole element, and is still readable.
-_STYLE = """<style>
-.jp-OutputArea-child:has(+.jp-OutputArea-child .ipyray-saved):not(:has(.ipyray)){display:none}
-.ipyray-saved{font-size:13px;font-variant-numeric:tabular-nums}
-div.ipyray-saved p{margin:4px 0}
-div.ipyray-saved .rows{max-height:330px;overflow:auto;margin-bottom:8px}
-div.ipyray-saved table{margin:0;table-layout:auto}
-div.ipyray-saved :is(th,td){padding:3px 10px;white-space:nowrap}
-div.ipyray-saved th{position:sticky;top:0;background:var(--jp-layout-color0,#fff)}
-div.ipyray-saved .words{text-align:left;white-space:normal}
-</style>"""
+_CHART_LEFT_OUT = (
+    "This export was sanitized, which leaves out the chart of {}. To keep it, export again with "
+    "Sanitize HTML output turned off, or run: jupyter nbconvert --to html NOTEBOOK"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,8 @@ class Table:
 class Picture:
     svg: str
     caption: str
+    width: int
+    height: int
 
 
 @dataclass
@@ -68,21 +62,21 @@ def as_text(views: Sequence[StaticView]) -> str:
 
 
 def as_html(views: Sequence[StaticView], css_class: str) -> str:
+    """Of only the tags that a sanitized export keeps: it shows any other as raw text."""
     # These classes keep MathJax from reading a name with two dollar signs as mathematics.
-    parts = [f'<div class="ipyray-saved {css_class} tex2jax_ignore mathjax_ignore">', _STYLE]
+    classes = f"ipyray-saved {escape(css_class)} tex2jax_ignore mathjax_ignore"
+    parts = [f'<div class="{classes}" style="font-size:13px">']
     for view in views:
-        parts.append(f"<p><b>{_escaped(view.title)}</b></p>")
-        parts += [f"<p>{_escaped(line)}</p>" for line in view.lines]
-        if picture := view.picture:
-            # An image, because an untrusted notebook keeps images and drops <svg>.
-            source = "data:image/svg+xml;base64," + base64.b64encode(picture.svg.encode()).decode()
-            parts.append(f'<img alt="{_escaped(picture.caption)}" src="{source}">')
+        parts.append(_line(f"<b>{_escaped(view.title)}</b>"))
+        parts += [_line(_escaped(line)) for line in view.lines]
+        if view.picture:
+            parts.append(_picture(view.picture))
         if (table := view.table) and table.rows:
-            head = _row(table, table.header, "th")
-            body = "".join(_row(table, row, "td") for row in table.rows)
-            parts.append(f'<div class="rows"><table><thead>{head}</thead>')
-            parts.append(f"<tbody>{body}</tbody></table></div>")
-            parts += [f"<p>{_escaped(line)}</p>" for line in _left_out(table, len(table.rows))]
+            head = _row(table, table.header, "<b>{}</b>")
+            body = "".join(_row(table, row, "{}") for row in table.rows)
+            parts.append('<div style="max-height:330px;overflow:auto;margin-bottom:8px">')
+            parts.append(f'<table style="margin:0;table-layout:auto">{head}{body}</table></div>')
+            parts += [_line(_escaped(line)) for line in _left_out(table, len(table.rows))]
     return "".join([*parts, "</div>"])
 
 
@@ -91,10 +85,28 @@ def printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
-def _row(table: Table, row: Sequence[str], tag: str) -> str:
-    cells = [f"<{tag}>{escape(cell)}</{tag}>" for cell in _cells(table, row)]
+def _line(html: str) -> str:
+    return f'<div style="margin:4px 0">{html}</div>'
+
+
+def _picture(picture: Picture) -> str:
+    """Sanitizing takes away `style` and `hidden`, so that the note stands in for the chart."""
+    source = "data:image/svg+xml;base64," + base64.b64encode(picture.svg.encode()).decode()
+    style = (
+        f"width:{picture.width}px;max-width:100%;height:{picture.height}px;"
+        f"background-image:url({source});background-repeat:no-repeat;background-size:contain;"
+        "print-color-adjust:exact"
+    )
+    caption = _escaped(picture.caption)
+    named = f'class="chart" role="img" title="{caption}"'
+    note = f"<div hidden><i>{_CHART_LEFT_OUT.format(caption)}</i></div>"
+    return f'<div {named} style="{style}">{note}</div>'
+
+
+def _row(table: Table, row: Sequence[str], form: str) -> str:
+    cells = [f"<td>{form.format(escape(cell))}</td>" for cell in _cells(table, row)]
     if table.wordy:
-        cells[-1] = cells[-1].replace(">", ' class="words">', 1)
+        cells[-1] = cells[-1].replace(">", ' style="text-align:left;white-space:normal">', 1)
     return f"<tr>{''.join(cells)}</tr>"
 
 

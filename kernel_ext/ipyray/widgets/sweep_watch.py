@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from ipyray.widgets.sources import LiveSweep, SavedSweep, read_sweep
-from ipyray.widgets.static_sweep import MAX_ROWS, cut_off, rank
+from ipyray.widgets.static_sweep import abridged, cut_off
 from ipyray.widgets.wire import problem_of
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import logger
@@ -37,7 +37,7 @@ class SweepWatch:
         self._show = show
         # Held from reading rows to showing them, so that older rows never replace newer ones.
         self._lock = threading.Lock()
-        self._shown = shown and _abridged(shown)
+        self._shown = shown and abridged(shown)
         self._retired = False
         _watches.append(self)
         if len(_watches) > WATCHED_VIEWS:
@@ -93,11 +93,6 @@ class SweepWatch:
     def _replace(self, saved: SavedSweep | None) -> None:
         if saved is None:
             return
-        abridged = _abridged(saved)
-        if abridged != self._shown:
-            self._shown = abridged
+        if (shown := abridged(saved)) != self._shown:
+            self._shown = shown
             self._show(saved)
-
-
-def _abridged(saved: SavedSweep) -> SavedSweep:
-    return SavedSweep(saved.sweep, rank(saved.sweep, saved.trials)[:MAX_ROWS])

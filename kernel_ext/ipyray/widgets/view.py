@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
+from ipyray.widgets.bundles import bundle, sweep_bundle
 from ipyray.widgets.outputs import Outputs, notebook_shell
 from ipyray.widgets.sources import (
     LiveSweep,
@@ -14,7 +16,7 @@ from ipyray.widgets.sources import (
 )
 from ipyray.widgets.static_cluster import TABLES, Section, cluster_static_views
 from ipyray.widgets.static_sweep import progress, sweep_static_view
-from ipyray.widgets.static_view import StaticView, as_text, printable
+from ipyray.widgets.static_view import as_text, printable
 from ipyray.widgets.sweep_watch import SweepWatch
 
 
@@ -55,8 +57,8 @@ class _ClusterView(View):
         rows = snapshot(self._client, self._tables)
         subject = {"cluster": rows["cluster"][0]["id"], "sweep": "", "sections": self._sections}
         history = [] if self._sections == ["actors"] else ["samples"]
-        static_views = cluster_static_views(rows, self._sections)
-        Outputs(shell, static_views, self._client, [*self._tables, *history], subject)
+        static = partial(bundle, cluster_static_views(rows, self._sections))
+        Outputs(shell, static, self._client, [*self._tables, *history], subject)
 
     def text(self) -> str:
         return as_text(cluster_static_views(snapshot(self._client, self._tables), self._sections))
@@ -73,10 +75,11 @@ class _SavedSweepView(View):
         sweep = self._saved.sweep["id"]
         subject = {"cluster": "", "sweep": sweep, "sections": []}
         tables = ["sweeps", f"trials/{sweep}"]
-        Outputs(shell, _static_views(self._saved), SavedTables(self._saved), tables, subject)
+        static = partial(bundle, [sweep_static_view(self._saved)])
+        Outputs(shell, static, SavedTables(self._saved), tables, subject)
 
     def text(self) -> str:
-        return as_text(_static_views(self._saved))
+        return as_text([sweep_static_view(self._saved)])
 
 
 class _LiveSweepView(View):
@@ -95,21 +98,18 @@ class _LiveSweepView(View):
         cluster = snapshot(client, ["cluster"])["cluster"][0]["id"]
         subject = {"cluster": cluster, "sweep": sweep, "sections": []}
         tables = ["cluster", "sweeps", f"trials/{sweep}"]
-        outputs = Outputs(shell, _static_views(now), client, tables, subject)
+        static = partial(sweep_bundle, cluster, sweep)
+        outputs = Outputs(shell, partial(static, now), client, tables, subject)
         self._watch = SweepWatch(
-            self._live, now, lambda saved: outputs.rewrite(_static_views(saved))
+            self._live, now, lambda saved: outputs.rewrite(partial(static, saved))
         )
 
     def text(self) -> str:
-        return as_text(_static_views(read_sweep(self._live.client, self._live.sweep)))
+        return as_text([sweep_static_view(read_sweep(self._live.client, self._live.sweep))])
 
     def finalise(self, saved: SavedSweep | None = None) -> None:
         if self._watch:
             self._watch.refresh(saved)
-
-
-def _static_views(saved: SavedSweep | None) -> list[StaticView]:
-    return [sweep_static_view(saved) if saved else StaticView("The sweep is starting")]
 
 
 def _print(saved: SavedSweep | None) -> None:
@@ -117,4 +117,4 @@ def _print(saved: SavedSweep | None) -> None:
     if saved and saved.sweep["state"] == "running":
         print(printable(f"Sweep {saved.sweep['name']}, {progress(saved.sweep)}"), flush=True)
     else:
-        print(as_text(_static_views(saved)), flush=True)
+        print(as_text([sweep_static_view(saved)]), flush=True)

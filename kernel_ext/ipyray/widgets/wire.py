@@ -7,17 +7,19 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args, get_origin
 
 from ipyray.widgets.sources import TableSource
 from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.protocol import actions
-from ipyray_runtime.protocol.rows import Changes
+from ipyray_runtime.protocol.rows import Changes, Row
 
 # The server extension sets this to its IPYRAY_HOME, and its kernels inherit it.
 SERVED_HOME = "IPYRAY_LAB_HOME"
 # A page of this size is parsed in a few milliseconds.
 PAGE_BYTES = 200_000
+# Of more trials than this in one answer, only those that a view draws first have their curves.
+CURVES = 200
 # What a page sends for a button, in the order in which `press` takes them.
 PRESS_FIELDS = ("name", "arguments", "request")
 
@@ -41,7 +43,7 @@ def problem_of(error: IpyrayError) -> Problem:
     return {**problem, "code": cast(ErrorCode, error._code)} if error._code else problem
 
 
-def arguments_of(button: actions.Action[..., Any]) -> dict[str, type]:
+def arguments_of(button: actions.Action[..., Any]) -> dict[str, Any]:
     parameters = inspect.signature(button.declaration).parameters.values()
     return {one.name: one.annotation for one in parameters if one.default is one.empty}
 
@@ -52,13 +54,23 @@ def press(source: TableSource, name: object, arguments: object, request: object 
     if action is None or not action.button:
         raise IpyrayError(f"no button is called {str(name)[:60]!r}")
     wanted = arguments_of(action)
-    if not isinstance(arguments, Mapping) or {k: type(v) for k, v in arguments.items()} != wanted:
+    if not (
+        isinstance(arguments, Mapping)
+        and arguments.keys() == wanted.keys()
+        and all(_is(arguments[key], kind) for key, kind in wanted.items())
+    ):
         described = ", ".join(f"{key} ({kind.__name__})" for key, kind in wanted.items())
         raise IpyrayError(f"the action {name} takes {described}")
     given = "" if request is None else request
     if not (isinstance(given, str) and re.fullmatch(r"[A-Za-z0-9_-]{0,64}", given)):
         raise IpyrayError("a request's id is up to 64 letters, digits, dashes and underscores")
     return source.act(dataclasses.replace(action(**arguments), request=given))
+
+
+def _is(value: Any, kind: Any) -> bool:
+    if get_origin(kind) is list:
+        return type(value) is list and all(_is(item, *get_args(kind)) for item in value)
+    return type(value) is kind
 
 
 def pages(changes: Changes) -> Iterator[str]:
@@ -78,7 +90,8 @@ def pages(changes: Changes) -> Iterator[str]:
         return f'{head[:-1]},"tables":{{{tables}}}}}'
 
     for name, table in changes["tables"].items():
-        for key, row in table["put"].items():
+        rows = _with_few_curves(table["put"]) if name.startswith("trials/") else table["put"]
+        for key, row in rows.items():
             if size >= PAGE_BYTES:
                 yield page()
                 reset, drops, puts, size = False, {}, {}, 0
@@ -86,6 +99,20 @@ def pages(changes: Changes) -> Iterator[str]:
             puts.setdefault(name, []).append(entry)
             size += len(entry)
     yield page()
+
+
+def _with_few_curves(trials: dict[str, Row]) -> dict[str, Row]:
+    """Those of the running and of both ends of the ranking, as the mode is in another table."""
+    if len(trials) <= CURVES:
+        return trials
+    done = [key for key, row in trials.items() if row["state"] == "done"]
+    done.sort(key=lambda key: float(trials[key]["score"] or 0))
+    running = [key for key, row in trials.items() if row["state"] == "running"]
+    kept = {*done[: CURVES // 4], *done[-CURVES // 4 :], *running[: CURVES // 2]}
+    return {
+        key: row if key in kept else {name: row[name] for name in row if name != "curve"}
+        for key, row in trials.items()
+    }
 
 
 def bokeh_script() -> Path:

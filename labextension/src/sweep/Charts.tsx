@@ -4,9 +4,10 @@ import { Tabs } from "../ui/Tabs";
 import { Curves, History } from "./Curves";
 import { Importance } from "./Importance";
 import { Parallel } from "./Parallel";
+import { Slice } from "./Slice";
 import type { Shown } from "./shown";
 
-const CHARTS = { Curves, History, Parallel, Importance };
+const CHARTS = { Curves, History, Parallel, Slice, Importance };
 type Name = keyof typeof CHARTS;
 
 /** With `once`, the trials report a single time, and so have no curve to speak of. */
@@ -20,7 +21,12 @@ export function Charts({ once, ...shown }: Shown & { once: boolean }) {
       ) : (
         <>
           <Pane key="scores" names={["Curves", "History"]} first={first} shown={shown} />
-          <Pane key="settings" names={["Parallel", "Importance"]} first="Parallel" shown={shown} />
+          <Pane
+            key="settings"
+            names={["Parallel", "Slice", "Importance"]}
+            first="Parallel"
+            shown={shown}
+          />
         </>
       )}
     </div>

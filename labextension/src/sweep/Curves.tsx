@@ -1,12 +1,14 @@
+import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Drawing, Layout } from "../plots/figure";
 import { Key, Plot } from "../plots/Plot";
 import { count, number, short } from "../ui/format";
 import { useView } from "../ui/hooks";
 import { type Palette, palette } from "../ui/theme";
-import { curveOf, finite } from "./entries";
+import { Select } from "./choosers";
+import { finite } from "./entries";
 import { wantsLog } from "./scales";
-import { describer, type Shown, styled } from "./shown";
+import { describer, dotSize, type Shown, styled } from "./shown";
 
 const MAX_CURVES = 60;
 const MAX_DOTS = 1000;
@@ -15,14 +17,17 @@ const MAX_BANDS = 6;
 
 /** The metric at each report. Seeds of one config are their mean, in a band from lowest to highest. */
 export function Curves(shown: Shown) {
-  const { sweep, entries, selected } = shown;
+  const { sweep, entries, selected, curves } = shown;
   const colors = palette(useView().dark);
-  const drawing = useMemo(() => {
+  const { drawing, bands, total, awaited } = useMemo(() => {
     const drawing: Drawing = { lines: [], dots: [], bands: [] };
     const reported = entries.filter(({ reports }) => reports > 0);
     const lines = styled({ sweep, entries: reported, selected }, MAX_CURVES, colors);
+    let awaited = false;
     for (const { entry, stroke } of lines) {
-      const { xs, ys, band } = curveOf(entry);
+      const curve = curves.of(entry);
+      awaited ||= !curve;
+      const { xs = [], ys = [], band } = curve ?? {};
       const [x, y] = [xs.at(-1), ys.at(-1)];
       if (x === undefined || y === undefined) continue;
       const { key, color, width } = stroke;
@@ -30,28 +35,46 @@ export function Curves(shown: Shown) {
       drawing.dots.push({ key, x, y, color, size: entry.state === "running" ? 6 : 2 + 2 * width });
       if (band) drawing.bands.push({ xs, ...band, color });
     }
-    return { ...drawing, bands: drawing.bands.slice(-MAX_BANDS) };
-  }, [sweep, entries, selected, colors]);
+    const bands = drawing.bands.length;
+    drawing.bands = drawing.bands.slice(-MAX_BANDS);
+    return { drawing, bands, total: reported.length, awaited };
+  }, [sweep, entries, selected, curves, colors]);
   const { length } = drawing.lines;
-  const note =
-    entries.length > MAX_CURVES
-      ? `by step, ${length} of ${number(entries.length)}`
-      : drawing.bands.length
-        ? "by step, mean and range of seeds"
-        : "by step";
-  return <ScorePlot {...{ shown, drawing, colors, note }} what={count(length, "learning curve")} />;
+  const notes = [
+    total > MAX_CURVES && `${length} of ${number(total)} drawn`,
+    bands > MAX_BANDS && `mean of seeds, and their range for the top ${MAX_BANDS}`,
+    bands > 0 && bands <= MAX_BANDS && "mean and range of seeds",
+  ];
+  const names = [sweep.metric, ...sweep.metrics];
+  return (
+    <ScorePlot
+      {...{ shown, drawing, colors, notes }}
+      what={`${count(length, "learning curve")} of ${curves.metric}`}
+      empty={
+        awaited ? "Fetching the curves…" : `No trial has reported a number for ${curves.metric}.`
+      }
+    >
+      <Select
+        label="Metric of the curves"
+        names={names}
+        chosen={curves.metric}
+        onChoose={shown.onCurves}
+      />
+      <span class="ir-text">by step</span>
+    </ScorePlot>
+  );
 }
 
 /** Each trial's score in the order in which they were drawn, under the best so far. */
 export function History(shown: Shown) {
   const { sweep, entries, selected } = shown;
   const colors = palette(useView().dark);
-  const drawing = useMemo((): Drawing => {
+  const { drawing, total } = useMemo(() => {
     const scored = entries.filter(({ score }) => finite(score) !== null);
     const dots = styled({ sweep, entries: scored, selected }, MAX_DOTS, colors).map(
-      ({ entry, stroke: { key, color, width } }) => {
-        const size = (scored.length > 300 ? 1.5 : 4) + 2.2 * width;
-        return { key, color, size, x: entry.number, y: entry.score as number };
+      ({ entry: { key, number, score }, stroke }) => {
+        const size = dotSize(stroke, scored.length);
+        return { key, color: stroke.color, size, x: number, y: score as number };
       },
     );
     const done = scored.filter(({ state }) => state === "done").sort((a, b) => a.number - b.number);
@@ -65,10 +88,19 @@ export function History(shown: Shown) {
       ys.push(before, best);
     }
     const line = { xs, ys, color: colors.ramp.at(-1) ?? "", width: 1.5, alpha: 0.8 };
-    return { lines: xs.length ? [line] : [], dots, bands: [] };
+    return { drawing: { lines: xs.length ? [line] : [], dots, bands: [] }, total: scored.length };
   }, [sweep, entries, selected, colors]);
-  const what = count(drawing.dots.length, "score");
-  return <ScorePlot {...{ shown, drawing, colors, what }} note="by trial, with the best so far" />;
+  const { length } = drawing.dots;
+  return (
+    <ScorePlot
+      {...{ shown, drawing, colors }}
+      notes={[length < total && `${number(length)} of ${number(total)} drawn`]}
+      what={`${count(length, "score")} of ${sweep.metric}`}
+      empty={`No trial has reported ${sweep.metric} yet.`}
+    >
+      <span class="ir-text">{sweep.metric} by trial, with the best so far</span>
+    </ScorePlot>
+  );
 }
 
 interface Props {
@@ -76,10 +108,13 @@ interface Props {
   drawing: Drawing;
   colors: Palette;
   what: string;
-  note: string;
+  empty: string;
+  notes: (string | false)[];
+  /** The caption. */
+  children: ComponentChildren;
 }
 
-function ScorePlot({ shown, drawing, colors, what, note }: Props) {
+function ScorePlot({ shown, drawing, colors, what, empty, notes, children }: Props) {
   const [chosen, choose] = useState<boolean | null>(null);
   const values = [...drawing.lines.flatMap(({ ys }) => ys), ...drawing.dots.map(({ y }) => y)];
   const positive = values.every((value) => value > 0);
@@ -91,13 +126,10 @@ function ScorePlot({ shown, drawing, colors, what, note }: Props) {
   const marked = drawing.dots.some(({ key }) => key === shown.selected)
     ? shown.entries.find(({ key }) => key === shown.selected)
     : undefined;
-  const { metric, counts } = shown.sweep;
   return (
     <>
       <span class="ir-caption">
-        <span class="ir-text">
-          {metric} {note}
-        </span>
+        {children}
         <button
           type="button"
           class="ir-toggle"
@@ -110,17 +142,17 @@ function ScorePlot({ shown, drawing, colors, what, note }: Props) {
         </button>
       </span>
       <Plot
-        label={`${what} of ${metric}${marked ? `; ${marked.name} is marked` : ""}`}
+        label={`${what}${marked ? `; ${marked.name} is marked` : ""}`}
         layout={layout}
         drawing={drawing}
         describe={describer(shown)}
         onPick={shown.onSelect}
       >
-        {values.length === 0 && <div class="ir-empty">No trial has reported {metric} yet.</div>}
+        {values.length === 0 && <div class="ir-empty">{empty}</div>}
       </Plot>
       <div class="ir-legend">
         <Key color={`linear-gradient(90deg, ${colors.ramp.join()})`}>worse to better</Key>
-        {!!counts.running && (
+        {!!shown.sweep.counts.running && (
           <Key color={colors.running} dashed>
             running
           </Key>
@@ -129,6 +161,7 @@ function ScorePlot({ shown, drawing, colors, what, note }: Props) {
           <Key color={colors.faint}>ended early</Key>
         )}
         {marked && <Key color={colors.marked}>{marked.name}</Key>}
+        <span>{notes.filter(Boolean).join("; ")}</span>
       </div>
     </>
   );

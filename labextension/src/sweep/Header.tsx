@@ -7,6 +7,7 @@ import { useView } from "../ui/hooks";
 import { State } from "../ui/State";
 import { download, trialsCsv } from "./csv";
 import { type Entry, isBest } from "./entries";
+import { withEveryMetric } from "./lookup";
 
 interface Props {
   sweep: SweepRow;
@@ -18,7 +19,10 @@ interface Props {
 export function Header({ sweep, trials, ranked, steerable }: Props) {
   const best = sweep.best === null ? undefined : ranked.find((entry) => isBest(entry, sweep));
   const steer = { target: `sweep ${sweep.name}`, values: { sweep: sweep.id } };
-  const exportCsv = () => download(`${sweep.name}.csv`, trialsCsv(sweep, trials));
+  const { source, attempt } = useView();
+  async function exportCsv() {
+    download(`${sweep.name}.csv`, trialsCsv(sweep, await withEveryMetric(source, sweep, trials)));
+  }
   const open = sweep.state === "running" || sweep.state === "paused";
   return (
     <>
@@ -26,17 +30,16 @@ export function Header({ sweep, trials, ranked, steerable }: Props) {
         <span class="ir-title">{sweep.name}</span>
         <State state={sweep.state} />
         {best ? (
-          <span class="ir-best">
+          <span class="ir-best ir-text">
             <span class="ir-dim">best {sweep.metric}</span> <b>{metric(best.score)}</b>{" "}
             {best.margin !== null && <span>± {roughly(best.margin)} </span>}
             <span class="ir-dim">{best.name}</span>
           </span>
         ) : (
-          <span class="ir-dim">
+          <span class="ir-best ir-text ir-dim">
             {open ? "no finished trial yet" : "no best trial: none finished with a score"}
           </span>
         )}
-        <span class="ir-gap" />
         <span class="ir-buttons">
           {steerable && sweep.state === "running" && (
             <Action {...steer} label="Pause" icon="pause" action="sweep.pause" />
@@ -48,7 +51,7 @@ export function Header({ sweep, trials, ranked, steerable }: Props) {
             <Action {...steer} label="Stop" icon="stop" action="sweep.stop" confirm />
           )}
           {steerable && <AddTrials sweep={sweep} />}
-          <Button icon="download" aria-label="Export as CSV" onClick={exportCsv}>
+          <Button icon="download" aria-label="Export as CSV" onClick={() => attempt(exportCsv)}>
             CSV
           </Button>
         </span>

@@ -8,6 +8,8 @@ const FINISHED = STATES.filter((state) => !UNFINISHED.includes(state));
 
 export function Progress({ sweep }: { sweep: SweepRow }) {
   const finished = FINISHED.reduce((sum, state) => sum + (sweep.counts[state] ?? 0), 0);
+  // Adding to a sweep that has ended drops what it never drew, so those are counted apart.
+  const total = STATES.reduce((sum, state) => sum + (sweep.counts[state] ?? 0), 0);
   const left = sweep.state === "running" ? sweep.seconds_left : null;
   return (
     <div class="ir-progress">
@@ -16,19 +18,21 @@ export function Progress({ sweep }: { sweep: SweepRow }) {
         role="progressbar"
         aria-label="Finished trials"
         aria-valuenow={finished}
-        aria-valuemax={sweep.total}
+        aria-valuemax={total}
       >
         {[...FINISHED, "running" as const, "paused" as const].map((state) => (
           <span
             key={state}
             data-state={state}
             title={`${sweep.counts[state] ?? 0} ${state}`}
-            style={{ width: `${(100 * (sweep.counts[state] ?? 0)) / Math.max(sweep.total, 1)}%` }}
+            style={{ width: `${(100 * (sweep.counts[state] ?? 0)) / Math.max(total, 1)}%` }}
           />
         ))}
       </span>
       <span class="ir-dim">
-        {number(finished)} of {count(sweep.total, "trial")}
+        {sweep.total > total
+          ? `${count(total, "trial")} · ${number(sweep.total - total)} more never started`
+          : `${number(finished)} of ${count(total, "trial")}`}
         {left !== null && ` · about ${duration(Math.ceil(left))} left`}
       </span>
     </div>

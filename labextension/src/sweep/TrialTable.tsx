@@ -1,4 +1,4 @@
-import type { SweepRow } from "../data/rows";
+import type { Plain, SweepRow } from "../data/rows";
 import { Action } from "../ui/Action";
 import { duration, metric, NONE, number, roughly, setting } from "../ui/format";
 import { buttonColumn, type Column, Grid, Text } from "../ui/Grid";
@@ -7,21 +7,23 @@ import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
-import { curveOf, type Entry, finite, isBest, own, STATES } from "./entries";
+import { type Entry, finite, isBest, isMetric, own, reported, STATES } from "./entries";
+import type { Curves } from "./lookup";
 import { extent } from "./scales";
 import type { Shown } from "./shown";
 
-type Props = Shown & { grouped: boolean; steerable: boolean };
+type Props = Shown & { grouped: boolean; steerable: boolean; metrics: readonly string[] };
 
-export function TrialTable({ sweep, entries, selected, onSelect, grouped, steerable }: Props) {
+export function TrialTable(props: Props) {
+  const { sweep, entries, curves, selected, onSelect, grouped, steerable, metrics } = props;
   const { narrow } = useView();
-  const curves = entries.slice(0, 50).map(curveOf);
-  const lastStep = extent(curves.map(({ xs }) => xs.at(-1) ?? 0))[1];
+  const steps = narrow ? [] : entries.slice(0, 30).map((entry) => curves.of(entry)?.xs.at(-1) ?? 0);
+  const lastStep = extent(steps)[1];
   const stoppable = steerable && !grouped && sweep.state === "running";
   const columns = [
     ...leadingColumns(sweep, grouped),
-    ...(!narrow && curves.some(({ xs }) => xs.length > 1) ? [curveColumn(lastStep)] : []),
-    ...(narrow ? [] : namedColumns(sweep, entries[0])),
+    ...(lastStep > 1 ? [curveColumn(curves, lastStep)] : []),
+    ...namedColumns(sweep, metrics, entries[0]),
     ...(stoppable ? [stopColumn(sweep)] : []),
   ];
   return (
@@ -35,6 +37,10 @@ export function TrialTable({ sweep, entries, selected, onSelect, grouped, steera
       onSelect={onSelect}
     />
   );
+}
+
+function sortKey(value: Plain | undefined) {
+  return typeof value === "boolean" ? Number(value) : isMetric(value) ? finite(value) : value;
 }
 
 function widthFor(name: string, least: number): number {
@@ -60,6 +66,7 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
         </>
       ),
     },
+    ...(sweep.seeds > 1 && !grouped ? seedColumns(sweep.seeds) : []),
     {
       id: "state",
       title: "state",
@@ -70,26 +77,42 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
     {
       id: "score",
       title: sweep.metric,
-      width: [grouped ? 124 : 72, 1],
+      width: [grouped ? 134 : 72, 1],
       numeric: true,
       key: ({ score }) => finite(score),
-      cell: ({ score, margin }) => (
-        <>
-          <b>{metric(score)}</b>
-          {margin !== null && <span class="ir-dim">± {roughly(margin)}</span>}
-        </>
-      ),
+      cell: ({ score, margin, partial }) =>
+        partial ? (
+          <>
+            {metric(score)}
+            <span class="ir-state ir-warn">{partial}</span>
+          </>
+        ) : (
+          <>
+            <b>{metric(score)}</b>
+            {margin !== null && <span class="ir-dim">± {roughly(margin)}</span>}
+          </>
+        ),
     },
   ];
 }
 
-function curveColumn(lastStep: number): Column<Entry> {
+function seedColumns(seeds: number): Column<Entry>[] {
+  const column = (id: string, key: (entry: Entry) => number): Column<Entry> => {
+    return { id, title: id, width: [60, 0], numeric: true, key, cell: key };
+  };
+  return [
+    column("config", ({ trials }) => trials[0]?.group ?? 0),
+    column("seed", ({ number }) => number % seeds),
+  ];
+}
+
+function curveColumn(curves: Curves, lastStep: number): Column<Entry> {
   return {
     id: "curve",
     title: "curve",
     width: [84, 1],
     cell(entry) {
-      const { xs, ys } = curveOf(entry);
+      const { xs = [], ys = [] } = curves.of(entry) ?? {};
       const [low, high] = extent(ys);
       const height = (y = low) => (high > low ? (y - low) / (high - low) : 0.5);
       const points = xs.map((x, index) => [x / lastStep || 0, height(ys[index])] as const);
@@ -98,7 +121,11 @@ function curveColumn(lastStep: number): Column<Entry> {
   };
 }
 
-function namedColumns(sweep: SweepRow, sample: Entry | undefined): Column<Entry>[] {
+function namedColumns(
+  sweep: SweepRow,
+  others: readonly string[],
+  sample: Entry | undefined,
+): Column<Entry>[] {
   const dimensions = sweep.dimensions.map(({ name, scale }): Column<Entry> => {
     const numeric = scale !== "category" || typeof own(sample?.config ?? {}, name) === "number";
     return {
@@ -106,22 +133,18 @@ function namedColumns(sweep: SweepRow, sample: Entry | undefined): Column<Entry>
       title: name,
       width: [widthFor(name, 72), 1],
       numeric,
-      key({ config }) {
-        const value = own(config, name);
-        return typeof value === "boolean" ? Number(value) : value;
-      },
+      key: ({ config }) => sortKey(own(config, name)),
       cell: ({ config }) => <Text>{setting(own(config, name))}</Text>,
     };
   });
-  const others = sweep.columns.filter((name) => name !== sweep.metric);
   const metrics = others.map(
     (name): Column<Entry> => ({
       id: `metric/${name}`,
       title: name,
       width: [widthFor(name, 72), 1],
       numeric: true,
-      key: ({ metrics }) => finite(own(metrics, name)),
-      cell: ({ metrics }) => metric(own(metrics, name)),
+      key: ({ metrics }) => sortKey(own(metrics, name)),
+      cell: ({ metrics }) => <Text>{reported(own(metrics, name))}</Text>,
     }),
   );
   return [

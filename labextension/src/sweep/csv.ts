@@ -1,22 +1,35 @@
 import type { SweepRow, TrialRow } from "../data/rows";
-import { own } from "./entries";
+import { isMetric, own } from "./entries";
 
 /** Every trial, unrounded, in the order of their numbers. */
 export function trialsCsv(sweep: SweepRow, trials: readonly TrialRow[]): string {
-  const dimensions = sweep.dimensions.map(({ name }) => name);
-  const metrics = [...new Set(trials.flatMap((trial) => Object.keys(trial.metrics)))];
-  const grouped = sweep.seeds > 1;
-  const header = ["trial", ...(grouped ? ["config"] : []), "state", ...dimensions, ...metrics];
+  const columns = new Map<string, (trial: TrialRow) => string>();
+  // A name that is taken gets a prefix, as in `sweep.trials`.
+  const add = (name: string, prefix: string, read: (trial: TrialRow) => string) =>
+    columns.set(columns.has(name) ? `${prefix}/${name}` : name, read);
+  const ours = (name: string, read: (trial: TrialRow) => string | number) =>
+    add(name, "trial", (trial) => field(read(trial)));
+  ours("trial", ({ number }) => number);
+  if (sweep.seeds > 1) {
+    ours("config", ({ group }) => group);
+    ours("seed", ({ number }) => number % sweep.seeds);
+  }
+  ours("state", ({ state }) => state);
+  for (const { name } of sweep.dimensions) {
+    add(name, "config", ({ config }) => field(own(config, name)));
+  }
+  for (const name of new Set(trials.flatMap(({ metrics }) => Object.keys(metrics)))) {
+    add(name, "metrics", ({ metrics }) => {
+      const value = own(metrics, name);
+      return isMetric(value) ? String(value) : field(value);
+    });
+  }
+  for (const name of ["reports", "seconds", "error"] as const) ours(name, (trial) => trial[name]);
+  const readers = [...columns.values()];
   const lines = trials
     .toSorted((a, b) => a.number - b.number)
-    .map((trial) => [
-      ...[trial.number, ...(grouped ? [trial.group] : []), trial.state].map(field),
-      ...dimensions.map((name) => field(own(trial.config, name))),
-      ...metrics.map((name) => own(trial.metrics, name) ?? ""),
-      ...[trial.reports, trial.seconds, trial.error].map(field),
-    ]);
-  const rows = [[...header, "reports", "seconds", "error"].map(field), ...lines];
-  return rows.map((row) => `${row.join(",")}\r\n`).join("");
+    .map((trial) => readers.map((read) => read(trial)));
+  return [[...columns.keys()].map(field), ...lines].map((row) => `${row.join(",")}\r\n`).join("");
 }
 
 function field(value: string | number | boolean | null | undefined): string {

@@ -1,5 +1,6 @@
 // A line of the table is an entry: one trial, or all the seeds of one config.
-import type { SweepRow, TrialRow, TrialState } from "../data/rows";
+import type { Plain, Curve as Points, SweepRow, TrialRow, TrialState } from "../data/rows";
+import { metric, NONE, setting } from "../ui/format";
 
 type Summed = "number" | "state" | "score" | "config" | "metrics" | "reports" | "seconds";
 
@@ -11,6 +12,8 @@ export interface Entry extends Pick<TrialRow, Summed> {
   margin: number | null;
   /** The step at which seeds that have not all got to the end are compared. */
   step: number | null;
+  /** "2 of 3 seeds", if a config's score lacks some. */
+  partial: string;
   trials: readonly TrialRow[];
 }
 
@@ -39,6 +42,16 @@ export function finite(value: unknown): number | null {
   return typeof value === "number" ? value : null;
 }
 
+/** A reported value, which may be text. */
+export function reported(value: Plain | undefined): string {
+  if (value === undefined || value === null) return NONE;
+  return isMetric(value) ? metric(value) : setting(value);
+}
+
+export function isMetric(value: unknown): value is number | "nan" | "inf" | "-inf" {
+  return typeof value === "number" || value === "nan" || value === "inf" || value === "-inf";
+}
+
 /** Names come from the user, so "constructor" must not find Object's own. */
 export function own<Value>(record: Record<string, Value>, name: string): Value | undefined {
   return Object.hasOwn(record, name) ? record[name] : undefined;
@@ -52,7 +65,7 @@ export function memoize<Key extends object, Value>(compute: (key: Key) => Value)
 
 export const trialEntry = memoize((trial: TrialRow): Entry => {
   const [key, name] = [`t${trial.number}`, `trial ${trial.number}`];
-  return { ...trial, key, name, margin: null, step: null, trials: [trial] };
+  return { ...trial, key, name, margin: null, step: null, partial: "", trials: [trial] };
 });
 
 type Seeds = [TrialRow, ...TrialRow[]];
@@ -61,37 +74,39 @@ const groups = new WeakMap<TrialRow, Entry>();
 export function configEntries(
   trials: readonly TrialRow[],
   seeds: number,
-  metric?: string,
+  scored?: string,
 ): Entry[] {
   const members = Map.groupBy(trials, ({ group }) => group) as Map<number, Seeds>;
   return [...members.values()].map((group) => {
     const known = groups.get(group[0]);
-    if (known && group.every((trial, index) => known.trials[index] === trial)) return known;
-    const entry = configEntry(group, seeds, metric);
+    if (
+      known?.trials.length === group.length &&
+      group.every((trial, index) => known.trials[index] === trial)
+    )
+      return known;
+    const entry = configEntry(group, seeds, scored);
     groups.set(group[0], entry);
     return entry;
   });
 }
 
-function configEntry(trials: Seeds, seeds: number, metric?: string): Entry {
+function configEntry(trials: Seeds, seeds: number, scored?: string): Entry {
   const [{ group, config }] = trials;
   const done = trials.filter(({ state }) => state === "done");
   // Seeds that are part of the way there count only until one has finished.
   const whole = done.length > 0 && !trials.some(({ state }) => state === "pruned");
-  const step = whole ? null : commonStep(trials);
+  const step = whole ? null : (trials.find(({ compared }) => compared)?.compared?.[0] ?? null);
   const scores = (whole ? done : trials)
-    .map(({ score, curve }) => (step === null ? score : new Map(curve).get(step)))
+    .map(({ score, compared }) => (step === null ? score : compared?.[1]))
     .filter((score) => typeof score === "number");
   // Of the other metrics a row has only the last values, so seeds that went further are left out.
-  const level = trials.filter(({ curve }) => step === null || curve.at(-1)?.[0] === step);
+  const level = trials.filter(({ score, compared }) => step === null || compared?.[1] === score);
   const counted = whole ? done : level;
-  const numbers = (read: (trial: TrialRow) => unknown) =>
-    counted.map(read).filter((value) => typeof value === "number");
   const names = new Set(counted.flatMap(({ metrics }) => Object.keys(metrics)));
-  const means = [...names].map((name) => {
-    const values = numbers(({ metrics }) => own(metrics, name));
-    return [name, values.length ? mean(values) : "nan"];
-  });
+  const means = [...names].map((name) => [
+    name,
+    summary(counted.flatMap(({ metrics }) => own(metrics, name) ?? [])),
+  ]);
   const unfinished: TrialState[] = ["running", "paused", "failed", "diverged", "stopped", "pruned"];
   const found = unfinished.find((state) => trials.some((trial) => trial.state === state));
   return {
@@ -103,9 +118,10 @@ function configEntry(trials: Seeds, seeds: number, metric?: string): Entry {
     margin: scores.length > 1 ? margin(scores) : null,
     config,
     step,
+    partial: scores.length && scores.length < seeds ? `${scores.length} of ${seeds} seeds` : "",
     metrics: {
       ...Object.fromEntries(means),
-      ...(metric && scores.length ? { [metric]: mean(scores) } : {}),
+      ...(scored && scores.length ? { [scored]: mean(scores) } : {}),
     },
     reports: Math.max(...trials.map(({ reports }) => reports)),
     seconds: trials.reduce((sum, { seconds }) => sum + seconds, 0),
@@ -113,11 +129,10 @@ function configEntry(trials: Seeds, seeds: number, metric?: string): Entry {
   };
 }
 
-/** The last step that is in the curve of every seed that has reported. */
-function commonStep(trials: Seeds): number | null {
-  const each = trials.map(({ curve }) => new Map(curve)).filter(({ size }) => size);
-  const steps = [...(each[0]?.keys() ?? [])];
-  return steps.findLast((step) => each.every((curve) => curve.has(step))) ?? null;
+/** The mean of numbers, or else each different value. */
+function summary(values: Plain[]): Plain {
+  const numbers = values.filter((value) => typeof value === "number");
+  return numbers.length ? mean(numbers) : [...new Set(values.map(setting))].join(", ");
 }
 
 function mean(values: number[]): number {
@@ -127,7 +142,7 @@ function mean(values: number[]): number {
 function margin(values: number[]): number {
   const [centre, freedom] = [mean(values), values.length - 1];
   const variance = values.reduce((sum, value) => sum + (value - centre) ** 2, 0) / freedom;
-  const t = T_95[freedom - 1] ?? 1.96 + 2.372 / freedom + 2.82 / freedom ** 2;
+  const t = T_95[freedom - 1] ?? 1.96 + 2.372 / freedom + 3.07 / freedom ** 2;
   return t * Math.sqrt(variance / values.length);
 }
 
@@ -150,15 +165,16 @@ export function isBest(entry: Entry, sweep: SweepRow): boolean {
   return entry.trials.some(({ number }) => number === sweep.best);
 }
 
-export const curveOf = memoize((entry: Entry): Curve => {
-  const each = entry.trials.map(trialCurve).filter(({ xs }) => xs.length);
+/** One curve for the seeds of a config. */
+export function curveOf(seeds: readonly Points[]): Curve {
+  const each = seeds.map(trialCurve).filter(({ xs }) => xs.length);
   return each.length > 1 ? meanCurve(each) : (each[0] ?? { xs: [], ys: [] });
-});
+}
 
-function trialCurve({ curve }: TrialRow): Curve {
+const trialCurve = memoize((curve: Points): Curve => {
   const points = curve.filter((point): point is [number, number] => typeof point[1] === "number");
   return { xs: points.map(([x]) => x), ys: points.map(([, y]) => y) };
-}
+});
 
 /** Long curves are thinned at different steps, so each is read at the steps of the longest. */
 function meanCurve(each: Curve[]): Curve {

@@ -3,6 +3,7 @@ import { setting, short } from "../ui/format";
 import { sortBy } from "../ui/sorting";
 
 const MAX_CATEGORY_LABELS = 7;
+const UNUSED_GAP = 0.2;
 
 export function extent(values: Iterable<number>): [number, number] {
   let [low, high] = [Infinity, -Infinity];
@@ -19,14 +20,28 @@ export function wantsLog(values: Iterable<number>): boolean {
   return low > 0 && high / low > 300;
 }
 
-/** One axis of the parallel coordinates. Places run from 0 at the bottom to 1 at the top. */
+/** One axis of a chart of settings. Places run from 0 to 1. */
 export interface Ruler {
   place(value: Setting | undefined): number;
   labels: { place: number; text: string }[];
 }
 
+/** A trial that never drew from a dimension has a place of its own, below the values. */
 export function ruler(scale: Dimension["scale"], values: readonly (Setting | undefined)[]): Ruler {
   const present = values.filter((value) => value !== undefined);
+  const { place, labels } = valueRuler(scale, present);
+  if (present.length === values.length) return { place, labels };
+  const lift = (place: number) => UNUSED_GAP + place * (1 - UNUSED_GAP);
+  return {
+    place: (value) => (value === undefined ? 0 : lift(place(value))),
+    labels: [
+      { place: 0, text: "unused" },
+      ...labels.map(({ place, text }) => ({ place: lift(place), text })),
+    ],
+  };
+}
+
+function valueRuler(scale: Dimension["scale"], present: readonly Setting[]): Ruler {
   const numbers = present.filter((value) => typeof value === "number");
   if (scale === "category" || numbers.length < present.length) return categories(present);
   const [low, high] = extent(numbers);

@@ -2,11 +2,16 @@ import type { SweepRow } from "../data/rows";
 import { metric, setting } from "../ui/format";
 import type { Palette } from "../ui/theme";
 import { type Entry, isBest, own } from "./entries";
+import type { Curves } from "./lookup";
 
 /** What the table and each chart are given: the entries that pass the filter, best first. */
 export interface Shown {
   sweep: SweepRow;
   entries: readonly Entry[];
+  /** Whether a filter hides some. */
+  filtered: boolean;
+  curves: Curves;
+  onCurves(metric: string): void;
   selected: string | null;
   onSelect(key: string | null): void;
 }
@@ -16,12 +21,17 @@ export interface Styled {
   stroke: { key: string; color: string; width: number; alpha: number; dashed: boolean };
 }
 
+/** From 0 to 1, and the same each time, in an order that follows no grid's period. */
+export function scattered(number: number): number {
+  return (Math.imul(number, 0x9e3779b1) >>> 0) / 2 ** 32;
+}
+
 /**
  * At most about `limit` entries to draw, bottom layer first: the best, the running, the selected,
  * and a sample of the rest that stays the same from one update to the next.
  */
 export function styled(
-  { sweep, entries, selected }: Omit<Shown, "onSelect">,
+  { sweep, entries, selected }: Pick<Shown, "sweep" | "entries" | "selected">,
   limit: number,
   colors: Palette,
 ): Styled[] {
@@ -33,8 +43,7 @@ export function styled(
     index < limit / 2 ||
     entry.key === selected ||
     (entry.state === "running" && running++ < limit / 4) ||
-    // Multiplying by an odd number keeps the sample from following a grid's period.
-    Math.imul(entry.number, 0x9e3779b1) >>> 0 < 2 ** 32 / stride;
+    scattered(entry.number) < 1 / stride;
   const chosen: [Entry, number][] = [];
   let better = 0;
   entries.forEach((entry, index) => {
@@ -69,6 +78,10 @@ export function styled(
   return layers.sort((a, b) => a.layer - b.layer);
 }
 
+export function dotSize({ width }: Styled["stroke"], among: number): number {
+  return (among > 300 ? 1.5 : among > 40 ? 3 : 4) + 2.2 * width;
+}
+
 /** The tooltip of a line. */
 export function describer({ sweep, entries }: Shown): (key: string) => string {
   return (key) => {
@@ -77,7 +90,8 @@ export function describer({ sweep, entries }: Shown): (key: string) => string {
     const settings = sweep.dimensions
       .slice(0, 6)
       .map(({ name }) => `${name} = ${setting(own(entry.config, name)).slice(0, 40)}`);
-    const title = `${entry.name} · ${entry.state} · ${sweep.metric} ${metric(entry.score)}`;
+    const score = `${sweep.metric} ${metric(entry.score)}`;
+    const title = [entry.name, entry.state, score, entry.partial].filter(Boolean).join(" · ");
     return [title, ...settings].join("\n");
   };
 }

@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Icon } from "./Icon";
 import type { Sort, SortKey } from "./sorting";
+import { useSteady } from "./steady";
 
 const HEADER_PIXELS = 26;
 const SPARE_ROWS = 3;
@@ -41,7 +42,8 @@ interface Props<Row> {
 
 /** A table that draws only the rows in sight, so that its cost does not grow with its length. */
 export function Grid<Row>(props: Props<Row>) {
-  const { columns, rows, rowKey, rowHeight = 26, maxRows, headless, selected, onSelect } = props;
+  const { columns, rowKey, rowHeight = 26, maxRows, headless, selected, onSelect } = props;
+  const { rows, gone, pointer } = useSteady(props.rows, rowKey);
   const scroller = useRef<HTMLDivElement>(null);
   const [top, setTop] = useState(0);
   // Preact's useId would repeat, because each widget has its own copy of Preact.
@@ -107,10 +109,12 @@ export function Grid<Row>(props: Props<Row>) {
       )}
       <div
         role="rowgroup"
+        {...pointer}
         style={{ ...layout, height: rows.length * rowHeight, paddingTop: first * rowHeight }}
       >
         {drawn.map((row, offset) => {
           const key = rowKey(row);
+          if (gone.has(key)) return <div key={`gap/${key}`} class="ir-row" />;
           return (
             // biome-ignore lint/a11y/useKeyWithClickEvents: the grid handles the keys
             <div

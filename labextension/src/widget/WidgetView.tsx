@@ -39,16 +39,17 @@ function CoverSaved({ subject }: { subject: Subject }) {
   const [saved, output] = [`.${CSS.escape(subject.saved)}`, ".jp-OutputArea-child"];
   // Only its own neighbour: a copy of the notebook may be open, with the same static view.
   const neighbour = `${output}:has(${saved}-cover) ~ ${output}:has(${saved})`;
-  const rule = `${neighbour}, ${saved}:not(${output} *) { display: none; }`;
+  const rule = `${neighbour}, .ir-output:has(${saved}-cover) ${saved}, ${saved}:not(${output} *) { display: none; }`;
   return <style class={`${subject.saved}-cover`}>{rule}</style>;
 }
 
 function Sweep({ subject }: { subject: Subject }) {
-  const sweep = useRows("sweeps")?.find(({ id }) => id === subject.sweep);
+  const sweeps = useRows("sweeps");
+  const sweep = sweeps?.find(({ id }) => id === subject.sweep);
   const trials = useRows(`trials/${subject.sweep}`);
   const ended = ["gone", "lost"].includes(useProblem()?.kind ?? "");
   // The static view knows more than rows that stopped coming, or never came.
-  if (!sweep || !trials) return ended ? null : <Waiting>Waiting for the sweep's rows…</Waiting>;
+  if (!sweep || !trials) return ended || sweeps ? null : <Freshness />;
   if (ended && sweep.state === "running") return <Freshness />;
   const onCluster = subject.cluster !== "";
   return (
@@ -60,19 +61,17 @@ function Sweep({ subject }: { subject: Subject }) {
   );
 }
 
-function Waiting({ children }: { children: string | false }) {
-  return (
-    <>
-      <Freshness />
-      {children && <Empty>{children}</Empty>}
-    </>
-  );
-}
-
 function Cluster({ subject }: { subject: Subject }) {
   const cluster = useRows("cluster")?.[0];
   const problem = useProblem();
-  if (!cluster) return <Waiting>{!problem && "Asking the cluster…"}</Waiting>;
+  if (!cluster) {
+    return (
+      <>
+        <Freshness />
+        {!problem && <Empty>Asking the cluster…</Empty>}
+      </>
+    );
+  }
   const state = problem?.kind === "gone" ? "stopped" : problem ? "not answering" : cluster.state;
   return (
     <>

@@ -3,7 +3,7 @@ import type { AnyModel } from "@anywidget/types";
 import { render } from "preact";
 import { listClusters, serverHasRoutes } from "../data/server";
 import { serverSource } from "../data/serverSource";
-import { ignored, type Source } from "../data/source";
+import { ignored, type Source, shared } from "../data/source";
 import { installStyle } from "../ui/theme";
 import { KernelSource } from "./kernelSource";
 import { type Subject, WidgetView } from "./WidgetView";
@@ -24,7 +24,9 @@ export default () => {
     },
     async render({ model, el }: { model: AnyModel; el: HTMLElement }) {
       installStyle();
-      render(<WidgetView source={await source} subject={model.get("subject")} />, el);
+      const [chosen, subject] = [await source, model.get("subject") as Subject];
+      if (shared.drawsSweeps && subject.sweep && !(chosen instanceof KernelSource)) return;
+      render(<WidgetView source={chosen} subject={subject} />, el);
       return () => render(null, el);
     },
   };

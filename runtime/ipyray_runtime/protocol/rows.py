@@ -171,6 +171,8 @@ TrialState = Literal[
     "pending", "running", "paused", "done", "pruned", "diverged", "failed", "stopped"
 ]
 Metric = float | Literal["nan", "inf", "-inf"]
+Plain = str | float | bool | None
+Curve = list[tuple[float, Metric]]
 
 
 class Dimension(TypedDict):
@@ -179,7 +181,7 @@ class Dimension(TypedDict):
 
 
 class SweepRow(TypedDict):
-    """Table "sweeps". `columns` are the metrics to show by default."""
+    """Table "sweeps". `columns` are those of its `metrics` to show by default."""
 
     id: str
     name: str
@@ -189,6 +191,7 @@ class SweepRow(TypedDict):
     mode: Literal["min", "max"]
     dimensions: list[Dimension]
     columns: list[str]
+    metrics: list[str]
     total: int
     counts: dict[TrialState, int]
     best: int | None
@@ -211,16 +214,19 @@ class TrialRow(TypedDict):
 
     `curve` holds at most 100 (step, metric) points; a config value that JSON lacks is its repr.
     For a choice with ranges inside, `config` has what they drew and `choices` the one as written.
+    `metrics` has the sweep's `columns`. A page asks for the others, and for a curve that it was
+    not sent. `compared` is the trial's point at the last step that all its config's seeds reached.
     """
 
     number: int
     group: int
     state: TrialState
-    config: dict[str, str | float | bool | None]
-    choices: NotRequired[dict[str, str | float | bool | None]]
+    config: dict[str, Plain]
+    choices: NotRequired[dict[str, Plain]]
     score: Metric | None
-    metrics: dict[str, Metric]
-    curve: list[tuple[float, Metric]]
+    metrics: dict[str, Plain]
+    curve: NotRequired[Curve]
+    compared: NotRequired[tuple[int, Metric]]
     reports: int
     started: float | None
     seconds: float

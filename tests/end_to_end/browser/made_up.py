@@ -52,6 +52,7 @@ def sweep(trials, name="sweep", **fields):
         "mode": "max",
         "dimensions": [{"name": name, "scale": scale} for name, scale in scales.items()],
         "columns": ["accuracy", "loss"],
+        "metrics": ["accuracy", "loss"],
         "total": len(trials),
         "counts": dict(Counter(row["state"] for row in trials)),
         "best": max(done, key=lambda row: row["score"])["number"] if done else None,

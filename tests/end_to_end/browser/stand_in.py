@@ -20,7 +20,7 @@ class StandIn:
     def __init__(self, home, name="made-up", nodes=1):
         self.actions = []
         self.readers = []
-        self.detail = {"output": "", "error": ""}
+        self.detail = {}
         self._tables = TableStore()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -90,5 +90,12 @@ class StandIn:
         return pb.Json(text=json.dumps(changes, allow_nan=False))
 
     async def _act(self, action, _context):
-        self.actions.append((action.name, json.loads(action.arguments)))
-        return pb.Json(text=json.dumps(self.detail if action.name == "trial.detail" else None))
+        arguments = json.loads(action.arguments)
+        self.actions.append((action.name, arguments))
+        answer = None
+        if action.name == "trial.detail":
+            answer = {"output": "", "pictures": [], "error": "", **self.detail}
+        elif field := {"trial.curves": "curve", "trial.metrics": "metrics"}.get(action.name):
+            table = f"trials/{arguments['sweep']}"
+            answer = [self._tables.get(table, str(n))[field] for n in arguments["trials"]]
+        return pb.Json(text=json.dumps(answer))

@@ -1,5 +1,6 @@
 """The trial table over real sweeps."""
 
+import csv
 import io
 import json
 import statistics
@@ -30,7 +31,22 @@ for step in range(1, 8):
         time.sleep(0.01)
     tune.report(loss=rate * 100 - step)
 """
+WIDE = """%%tune {name} --metric loss --mode min --samples 24 --seeds 2 --seed 0
+from IPython.display import SVG, display
+kind, rate, depth = tune.choice(["a", "b"]), tune.uniform(0, 1), tune.randint(1, 9)
+print("first line" + 30_000 * ".")
+display(SVG('<svg xmlns="http://www.w3.org/2000/svg" width="40" height="30"/>'))
+for step in (1, 2):
+    others = {{f"m{{n}}": n * step + seed for n in range(44)}}
+    tune.report(loss=100 * (kind == "b") + rate / step, **others, note=f"seed {{seed}}")
+"""
 MARKED = {"Light": (0xF0, 0x65, 0x0F), "Dark": (0xFF, 0x8A, 0x3D)}
+DRAWN_WIDTH = """async chart => {
+    const image = new Image();
+    image.src = getComputedStyle(chart).backgroundImage.slice(5, -2);
+    await image.decode();
+    return image.naturalWidth;
+}"""
 # The time at which the row shows `loss` and the canvas is no longer as it was `before`.
 SHOWN_AT = """async ([row, loss, canvas, before]) => {
     const began = performance.now();
@@ -93,6 +109,43 @@ def test_a_waiting_sweep_is_live_and_a_trial_stops_from_its_button(notebook, wai
     waiting.wait()
     expect(waiting.widget.locator("header")).to_contain_text("best loss 193 trial 1")
     assert notebook.run(f"print(*{name}.trials.state)").printed == "stopped done done\n"
+
+
+def test_every_metric_picture_and_line_of_output_can_be_reached(notebook, name):
+    cell = notebook.run(WIDE.format(name=name))
+    expect(cell.button("48 done")).to_be_visible()
+    with notebook.page.expect_download() as download:
+        cell.button("Export as CSV").click()
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        row = list(csv.DictReader(file))[5]
+    assert [row[key] for key in ("config", "seed", "m43", "note")] == ["2", "1", "87", "seed 1"]
+
+    box = cell.widget.get_by_label("Filter trials")
+    cell.button("Importance").click()
+    expect(cell.widget.get_by_role("listitem").first).to_have_text("kind100%")
+    box.fill("kind = a")
+    expect(cell.widget.get_by_role("listitem").first).to_have_text("rate100%")
+
+    cell.button("By trial").click()
+    box.fill("config = 2 m43 > 86")
+    expect(cell.widget.locator("[data-key]")).to_have_count(1)
+    cell.button("Columns").click()
+    cell.widget.get_by_label("note", exact=True).check()
+    expect(cell.row(5)).to_contain_text("seed 1")
+    cell.widget.get_by_label("Metric of the curves").select_option("m7")
+    expect(curves_of(cell)).to_have_attribute("aria-label", "1 learning curve of m7")
+    cell.button("Slice").click()
+    expect(cell.widget.get_by_label("loss of 1 trial against kind and rate")).to_be_visible()
+    cell.button("Further dimensions").click()
+    expect(cell.widget.get_by_label("loss of 1 trial against depth")).to_be_visible()
+
+    cell.row(5).click()
+    details = cell.widget.get_by_label("Details of trial 5")
+    expect(details.get_by_role("listitem")).to_have_count(3 + 46)
+    expect(details).to_contain_text(f"or print {name}[5].output")
+    assert details.locator("img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 40
+    cell.button("Show all").click()
+    expect(details.locator("pre")).to_contain_text("first line")
 
 
 @pytest.mark.long
@@ -161,6 +214,36 @@ def test_a_sweep_that_ends_after_a_reload_is_saved_as_it_ended(notebook, backgro
 
 
 @pytest.mark.long
+def test_a_sweep_that_ends_after_a_restart_of_the_kernel_is_saved_as_it_ended(notebook, name):
+    cell = start(notebook, name, "--bg").wait()
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    allow(notebook, name, 7)
+    expect(cell.widget.locator("header")).to_contain_text("best loss 93 trial 0")
+    wait_until(lambda: f"Sweep {name}: done" in json.dumps(cell.outputs), "the static view", 20)
+    assert "Best loss 93 in trial 0" in notebook.save().read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("saved", ["with its output", "before it ran"])
+def test_the_table_is_live_after_a_reload_while_its_cell_waits(notebook, name, saved):
+    cell = start(notebook, name)
+    path = notebook.save()
+    if saved == "before it ran":
+        stored = json.loads(path.read_text())
+        stored["cells"][-1]["outputs"] = []
+        path.write_text(json.dumps(stored))
+    notebook.reload()
+    cell.find_again()
+    allow(notebook, name, 2)
+    expect(cell.row(0)).to_contain_text("98")
+    cell.button("Stop trial 0").click()
+    allow(notebook, name, 7)
+    expect(cell.button("2 done")).to_be_visible()
+    wait_until(lambda: f"Sweep {name}: done" in json.dumps(cell.outputs), "the static view")
+    expect(cell.widget).to_have_count(1)
+
+
+@pytest.mark.long
 def test_a_sweep_is_paused_resumed_and_extended_from_its_buttons(notebook, background, name):
     background.button(f"Pause sweep {name}").click()
     background.button(f"Resume sweep {name}").click()
@@ -217,18 +300,22 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
     assert added < 300_000
     assert notebook.server.cluster("default").token not in path.read_text()
 
-    def check(page):
+    def check(page, sanitized=False):
         view = page.locator(".ipyray-saved:visible")
         expect(view).to_contain_text("Sweep thousand: done")
-        expect(view.locator("tbody td").first).to_have_text(f"* {best}")
+        expect(view.locator("tr").nth(1).locator("td").first).to_have_text(f"* {best}")
         expect(view).not_to_contain_text("running")
-        assert view.locator("img").evaluate(
-            "image => image.decode().then(() => image.naturalWidth)"
-        )
+        expect(view).not_to_contain_text("<")
+        expect(view.get_by_text("This export was sanitized")).to_be_visible(visible=sanitized)
+        assert sanitized or view.locator(".chart").evaluate(DRAWN_WIDTH) == 640
         expect(page.get_by_text("widget").locator("visible=true")).to_have_count(0)
 
     # A copy keeps the signature that makes it trusted. An edited one is not trusted.
+    # While its cluster runs, a trusted one is live, so this one is told that it has gone.
     saved = path.read_text()
+    gone = {"problem": {"kind": "gone", "message": "It has ended."}}
+    notebook.page.route("**/changes?*", lambda route: route.fulfill(body=json.dumps(gone) + "\n"))
+    notebook.reload()
     copies = {"copy.ipynb": saved, "edited.ipynb": saved.replace("1e-3", "0.001")}
     for (name, text), theme in zip(copies.items(), ("Dark", "Light"), strict=True):
         notebook.set_theme(theme)
@@ -239,14 +326,17 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
         )
         check(notebook.page)
         notebook.command("application:close")
+    notebook.page.unroute("**/changes?*")
+    notebook.reload()
     # ipywidgets itself fails on any notebook that is opened with no kernel.
     notebook.complaints = [text for text in notebook.complaints if "jupyterlab-manager" not in text]
 
     export = [sys.executable, "-m", "nbconvert", "--to=html", f"--output-dir={tmp_path}", path]
-    subprocess.run(export, check=True, capture_output=True, timeout=120)
     offline = notebook.context.browser.new_context(offline=True)
     page = offline.new_page()
     page.route("http*://**", lambda route: route.abort())
-    page.goto((tmp_path / "shared.html").as_uri())
-    check(page)
+    for flags in ([], ["--sanitize-html"]):
+        subprocess.run([*export, *flags], check=True, capture_output=True, timeout=120)
+        page.goto((tmp_path / "shared.html").as_uri())
+        check(page, sanitized=bool(flags))
     offline.close()

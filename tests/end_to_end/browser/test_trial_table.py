@@ -12,6 +12,7 @@ from tests.end_to_end.browser.lab import expect, wait_until
 pytestmark = pytest.mark.long
 
 MARKUP = "<img src=x onerror=alert(1)> $$x$$"
+NAMES = ["leaky_relu_with_bias", "tanh"]
 
 
 def show(lab, stand_in, trials, **fields):
@@ -142,6 +143,14 @@ def test_a_long_table_draws_only_what_is_in_sight(lab, stand_in):
     assert len(cell.trials) < 20
 
 
+def test_a_curve_that_was_not_sent_is_fetched_when_its_row_comes_into_sight(lab, stand_in):
+    cell = show(lab, stand_in, [made_up.trial(n, reports=5, score=n) for n in range(2000)])
+    cell.widget.get_by_label("Filter trials").fill("trial > 999 trial < 1003")
+    expect(cell.row(1001).locator(".ir-spark path")).to_have_attribute("d", re.compile("L"))
+    fetched = [n for name, asked in stand_in.actions for n in asked["trials"]]
+    assert 1001 in fetched and len(fetched) < 60
+
+
 def test_a_hidden_view_fetches_nothing_and_then_only_what_changed(lab, stand_in):
     cell = show(lab, stand_in, [made_up.trial(number) for number in range(5)])
     lab.command("launcher:create")
@@ -177,3 +186,63 @@ def test_the_static_view_shows_once_the_cluster_has_gone(stand_in, mixed):
     stand_in.stop()
     expect(mixed.widget.get_by_role("status")).to_contain_text("Stale since")
     expect(mixed.saved_view).to_be_visible()
+
+
+def test_nothing_moves_under_the_pointer_until_it_leaves(lab, stand_in):
+    cell = show(lab, stand_in, [made_up.trial(n, "running", score=0.6 - n / 10) for n in (0, 1)])
+    stop = cell.button("Stop trial 0")
+    stop.hover()
+    place = stop.bounding_box()
+
+    news = [made_up.trial(n, "running", score=0.7 + n / 10) for n in (0, 1, 2)]
+    stand_in.put_sweep(news, detail="waiting for\na node")
+    expect(cell.row(1)).to_contain_text("0.8000")
+    expect(cell.widget).to_contain_text("a node")
+    assert (cell.trials, stop.bounding_box()) == ([0, 1, 2], place)
+
+    lab.page.mouse.move(0, 0)
+    wait_until(lambda: cell.trials == [2, 1, 0], "the new order")
+
+
+def test_a_double_click_neither_confirms_a_stop_nor_adds_twice(stand_in, mixed):
+    mixed.button("Stop sweep sweep").dblclick()
+    expect(mixed.button("Confirm: Stop sweep sweep")).to_be_visible()
+    mixed.button("Add samples to sweep sweep").dblclick()
+    mixed.button("Pause sweep sweep").click()
+    wait_until(lambda: "sweep.pause" in dict(stand_in.actions), "the last press")
+    assert sorted(name for name, _ in stand_in.actions) == ["sweep.add", "sweep.pause"]
+
+
+def test_a_config_that_lost_a_seed_and_the_bands_left_out_are_named(lab, stand_in):
+    trials = [made_up.trial(n, "done" if n else "failed", group=n // 2) for n in range(16)]
+    cell = show(lab, stand_in, trials, seeds=2)
+    expect(cell.widget.locator("[data-key]").last).to_contain_text("1 of 2 seeds")
+    expect(cell.widget).to_contain_text("their range for the top 6")
+
+
+def test_a_stopped_sweep_counts_what_it_never_started_apart(lab, stand_in):
+    cell = show(lab, stand_in, [made_up.trial(n) for n in range(3)], state="stopped", total=10)
+    expect(cell.widget).to_contain_text("3 trials · 7 more never started")
+
+
+def test_importance_says_why_it_has_nothing_to_show(lab, stand_in):
+    trials = [made_up.trial(number) for number in range(3)]
+    cell = show(lab, stand_in, trials, state="done", importance={})
+    cell.button("Importance").click()
+    expect(cell.widget).to_contain_text("8 configs that are done or pruned. This sweep has 3.")
+    stand_in.put_sweep(trials, importance={}, dimensions=[{"name": "lr", "scale": "log"}])
+    expect(cell.widget).to_contain_text("lr is the only dimension")
+
+
+def test_a_narrow_view_keeps_its_columns_and_its_axes_labels(lab, stand_in):
+    trials = [made_up.trial(n, config={"activation": name}) for n, name in enumerate(NAMES)]
+    dimensions = [{"name": name, "scale": "category"} for name in ("activation", "lr")]
+    cell = show(lab, stand_in, trials, dimensions=dimensions)
+    cell.widget.evaluate("node => node.style.width = '420px'")
+    expect(cell.widget).to_have_class(re.compile("ir-narrow"))
+    expect(cell.row(0)).to_contain_text(NAMES[0])
+
+    cell.button("Parallel").click()
+    label = cell.widget.locator(".ir-tick", has_text=NAMES[0])
+    assert label.evaluate("node => node.scrollWidth <= node.clientWidth")
+    expect(cell.widget.locator(".ir-tick", has_text="unused")).to_be_visible()

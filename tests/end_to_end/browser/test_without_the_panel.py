@@ -80,3 +80,12 @@ def test_a_widget_is_live_after_a_reload(blocked):
     reload_until_live(lab, cell)
     expect(cell.row(0)).to_contain_text("0.2500")
     expect(cell.widget.locator(".ir-plot[aria-busy=false]")).to_have_count(2)
+
+
+def test_a_widget_that_has_no_kernel_gives_way_to_its_static_view(blocked):
+    lab, _, cell = blocked
+    lab.save()
+    lab.reload()
+    cell.find_again()
+    expect(cell.saved_view).to_be_visible()
+    expect(cell.node.locator(".jp-OutputArea-child:visible")).to_have_count(1)

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from nbconvert.filters import clean_html
 
 from ipyray.widgets import SavedSweep, cluster_view, curves, sweep_view
 from ipyray.widgets.static_sweep import sweep_static_view
@@ -18,7 +19,7 @@ def html_of(trials, **fields):
 
 
 def picture_in(html):
-    return ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', html)[1]))
+    return ElementTree.fromstring(base64.b64decode(re.search(r"base64,([^)]+)", html)[1]))
 
 
 def test_the_text_is_best_first_and_a_failed_trial_is_never_on_top():
@@ -49,8 +50,37 @@ def test_seeds_are_ranked_by_their_mean():
     trials = [made_up.trial(n, group=n // 2, score=score) for n, score in enumerate(scores)]
     static_view = sweep_static_view(SavedSweep(made_up.sweep(trials, seeds=2, best=3), trials))
 
-    assert [row[0] for row in static_view.table.rows] == ["2", "* 3", "0", "1"]
-    assert "0.6500, the mean of 2 seeds of config 1" in static_view.lines[1]
+    # 12.706 * 0.05, and 12.706 * 0.445
+    assert [row[:3] for row in static_view.table.rows] == [
+        ["* 1", "done", "0.6500 ± 0.64"],
+        ["0", "done", "0.5450 ± 5.7"],
+    ]
+    assert "0.6500 ± 0.64, the mean of 2 seeds of config 1" in static_view.lines[1]
+
+
+@pytest.mark.parametrize("state", ["failed", "diverged"])
+def test_a_config_that_lost_a_seed_says_so_and_is_not_on_top(state):
+    trials = [
+        made_up.trial(n, group=n // 2, score=s) for n, s in enumerate([0.99, "nan", 0.6, 0.7])
+    ]
+    trials[1]["state"] = state
+    table = sweep_static_view(SavedSweep(made_up.sweep(trials, seeds=2, best=3), trials)).table
+    assert table.rows[1][:3] == ["0", state, "0.9900 (1 of 2 seeds)"]
+
+
+def test_a_stopped_sweep_counts_what_it_never_started_apart():
+    trials = [made_up.trial(number) for number in range(3)]
+    assert "3 trials: 3 done; 7 more never started" in html_of(trials, state="stopped", total=10)
+
+
+def test_a_sanitized_export_shows_no_markup_and_says_how_to_get_the_chart():
+    texts, parser = [], HTMLParser()
+    parser.handle_data = texts.append
+    parser.feed(cleaned := clean_html(html_of([made_up.trial(0, score=0.5)], state="done")))
+
+    assert {"Sweep sweep: done", "accuracy", "0.5000"} <= set(texts)
+    assert not re.search("[<>{}]|base64", "".join(texts))
+    assert "Sanitize HTML output turned off" in cleaned and "hidden" not in cleaned
 
 
 def test_a_sweep_in_which_all_diverged_says_that_none_is_best():
@@ -68,7 +98,14 @@ def test_users_text_stays_text():
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, sorted(dict(attributes))))
     parser.feed(html)
-    assert [attributes for tag, attributes in tags if tag == "img"] == [["alt", "src"]]
+    assert {tag for tag, _ in tags} == {"div", "b", "i", "table", "tr", "td"}
+    assert {name for _, names in tags for name in names} == {
+        "class",
+        "style",
+        "role",
+        "title",
+        "hidden",
+    }
     assert html.count("</table>") == 1
     assert "<img src=x" in "".join(picture_in(html).itertext())
     assert "\x1b" not in sweep_view(SavedSweep(made_up.sweep([trial], **fields), [trial])).text()
@@ -127,6 +164,8 @@ def test_a_terminal_gets_the_cluster_as_text(capsys):
         r"runner_0 +alive +EnvRunner +head +0 +cell 7",
         r".* runner_1 +`runner_1` crashed with SIGSEGV",
         r"1 normal exit, not listed.",
+        r"A spilled value may be in memory as well, so the two figures do not add up.",
+        r"node +in memory +of +on disk",
         r"head .* 8 GB +2 MB",
         r"block_0 +ndarray +kept +80 MB +cell 7",
     ):

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ipyray.widgets import wire
+from ipyray.widgets import SavedSweep, wire
+from ipyray.widgets.sources import SavedTables
 from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
+from tests.end_to_end.browser import made_up
 
 _tables = st.dictionaries(
     st.text(max_size=3),
@@ -79,3 +81,19 @@ def test_a_press_with_a_bad_id_is_refused(request_id):
     with pytest.raises(IpyrayError, match="id is up to 64"):
         wire.press(client, "job.cancel", {"job": "a"}, request_id)
     client.act.assert_not_called()
+
+
+def test_a_large_answer_has_only_the_curves_that_are_drawn_first():
+    trials = [made_up.trial(n, "done" if n else "running", 3, score=n) for n in range(1000)]
+    changes = SavedTables(SavedSweep(made_up.sweep(trials), trials)).changes([])
+    tables = [json.loads(page)["tables"] for page in wire.pages(changes)]
+    rows = [row for page in tables for row in page["trials/sweep"]["put"].values()]
+
+    assert len(rows) == 1000
+    assert [row["number"] for row in rows if "curve" in row] == [*range(51), *range(950, 1000)]
+
+
+@pytest.mark.parametrize("trials", [0, ["0"], [True], [[0]]])
+def test_a_list_must_hold_what_its_action_declares(trials):
+    with pytest.raises(IpyrayError, match="takes"):
+        wire.press(None, "trial.curves", {"sweep": "s", "trials": trials, "metric": "loss"})

@@ -30,15 +30,23 @@ test("trials are in the order of their numbers, unrounded, with every metric", (
   );
 });
 
-test("with seeds, each trial names its config", () => {
+test("with seeds, each trial names its config and its seed", () => {
   const rows = read(trialsCsv(sweep([], { seeds: 2 }), [trial(5, { group: 2 })]));
   assert.deepEqual(
-    rows.map((row) => row.slice(0, 2)),
+    rows.map((row) => row.slice(0, 3)),
     [
-      ["trial", "config"],
-      ["5", "2"],
+      ["trial", "config", "seed"],
+      ["5", "2", "1"],
     ],
   );
+});
+
+test("a text metric is guarded like any text, and a name that is taken gets a prefix", () => {
+  const row = trial(0, { config: { lr: 1 }, metrics: { note: "=a,b", lr: 2, seconds: 3 } });
+  assert.deepEqual(read(trialsCsv(sweep(["lr"]), [row])), [
+    "trial state lr note metrics/lr seconds reports trial/seconds error".split(" "),
+    ["0", "done", "1", "'=a,b", "2", "3", "1", "2", ""],
+  ]);
 });
 
 test("settings that are not text are written as Python reads them", () => {

@@ -76,7 +76,10 @@ test("a curve leaves out what is not finite", () => {
       ],
     }),
   );
-  assert.deepEqual(curveOf(entry), { xs: [1, 3], ys: [5, 4] });
+  assert.deepEqual(curveOf(entry.trials.map(({ curve }) => curve ?? [])), {
+    xs: [1, 3],
+    ys: [5, 4],
+  });
 });
 
 test("seeds are read at the steps of the longest curve", () => {
@@ -97,7 +100,11 @@ test("seeds are read at the steps of the longest curve", () => {
     },
   );
   const band = { lows: [0, 2, 9], highs: [2, 4, 9] };
-  assert.deepEqual(curveOf(entry), { xs: [1, 2, 4], ys: [1, 3, 9], band });
+  assert.deepEqual(curveOf(entry.trials.map(({ curve }) => curve ?? [])), {
+    xs: [1, 2, 4],
+    ys: [1, 3, 9],
+    band,
+  });
 });
 
 test("sound trials rank above the others, and by score with the unscored last", () => {
@@ -124,7 +131,7 @@ test("the seeds of a pruned config are compared at the last step that all reache
       group: 0,
       state: "pruned",
       score: values.at(-1) ?? null,
-      curve: values.map((value, index) => [index + 1, value]),
+      compared: values[0] === undefined ? undefined : [1, values[0]],
       metrics: values.length ? { loss: values.at(-1) ?? 0, epoch: values.length } : {},
     }),
   );
@@ -134,4 +141,23 @@ test("the seeds of a pruned config are compared at the last step that all reache
     ["5.010", "0.025"],
   );
   assert.deepEqual([entry?.step, entry?.metrics], [1, { loss: entry?.score, epoch: 1 }]);
+});
+
+test("a config says when its score lacks a seed, and ranks below the whole ones", () => {
+  const scores = [9, 9, "nan", 1, 2, 3] as const;
+  const trials = scores.map((score, n) =>
+    trial(n, { group: Math.floor(n / 3), score, state: score === "nan" ? "diverged" : "done" }),
+  );
+  assert.deepEqual(
+    rank(configEntries(trials, 3), sweep()).map(({ score, partial }) => [score, partial]),
+    [
+      [2, ""],
+      [9, "2 of 3 seeds"],
+    ],
+  );
+});
+
+test("a config lists the texts that its seeds reported", () => {
+  const seeds = ["a", "b", "a"].map((note, loss) => ({ metrics: { note, loss } }));
+  assert.deepEqual(config(3, ...seeds).metrics, { note: "a, b", loss: 1 });
 });

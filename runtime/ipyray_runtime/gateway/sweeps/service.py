@@ -47,7 +47,7 @@ class SweepService:
         handlers.add(
             actions.stop_trial, lambda sweep, trial: press(sweep, "stop_trial", trial=trial)
         )
-        handlers.add(actions.trial_detail, self.tables.detail)
+        self.tables.install(handlers)
 
     def recover(self) -> None:
         for mark in self._marks.glob("*"):

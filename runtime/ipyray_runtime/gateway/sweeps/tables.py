@@ -6,15 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.handlers import ActionHandlers
 from ipyray_runtime.gateway.table_store import TableStore
+from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.actions import TrialDetail
-from ipyray_runtime.sweeps.store import runs, tables
+from ipyray_runtime.sweeps.store import details, runs, tables
 from ipyray_runtime.sweeps.store.journal import JournalReader
 
 # Older sweeps leave the tables, and stay on disk.
 SWEEPS_SHOWN = 30
+_READERS = 3
 
 
 class SweepTables:
@@ -22,8 +23,12 @@ class SweepTables:
         self._tables = tables
         self._home = home
         self._is_live = is_live
-        self._last_reader = functools.lru_cache(maxsize=1)(self._reader)
+        self._kept_reader = functools.lru_cache(maxsize=_READERS)(self._reader)
         self._reading = asyncio.Lock()
+
+    def install(self, handlers: ActionHandlers) -> None:
+        for name in details.ANSWERS:
+            handlers.add(actions.BY_NAME[name], functools.partial(self._answer, name))
 
     def take_rows(self, run: str, message: dict[str, Any]) -> None:
         for row in message["trials"]:
@@ -52,19 +57,24 @@ class SweepTables:
         if not self._is_live(run_id):
             self.take_rows(run_id, message)
 
-    async def detail(self, sweep: str, trial: int) -> TrialDetail:
-        def read() -> TrialDetail:
-            reader = self._last_reader(str(sweep))
-            trials = reader.catch_up().trials
-            if not (type(trial) is int and 0 <= trial < len(trials)):
-                raise IpyrayError(f"sweep {sweep} has no trial {trial}")
-            return tables.detail(reader.run, trials[trial])
+    async def _answer(self, name: str, /, **arguments: Any) -> Any:
+        sweep, history = str(arguments["sweep"]), name == actions.trial_curves.name
+        row = self._tables.get("sweeps", sweep)
+        if history and row and row["metric"] == arguments["metric"]:
+            # A large journal takes seconds to read, and the rows have the score's curves.
+            rows = [self._tables.get(f"trials/{sweep}", str(n)) for n in arguments["trials"]]
+            return [row["curve"] if row else [] for row in rows]
+
+        def read() -> Any:
+            reader = self._kept_reader(sweep, history)
+            call = actions.ActionCall[Any](name, arguments)
+            return details.RunDetails(reader.run, reader.catch_up()).answer(call)
 
         async with self._reading:
             return await asyncio.to_thread(read)
 
-    def _reader(self, run_id: str) -> JournalReader:
-        return JournalReader(runs.find(self._home, run_id))
+    def _reader(self, run_id: str, history: bool = False) -> JournalReader:
+        return JournalReader(runs.find(self._home, run_id), history=history)
 
     def holdings(self, notebook: str) -> list[pb.Holding]:
         sweeps = self._tables.rows("sweeps").values()

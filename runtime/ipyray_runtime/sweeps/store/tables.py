@@ -1,21 +1,23 @@
 """What is known of a run, as the rows that views draw."""
 
-import bisect
+import itertools
+import json
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, cast
 
 from ipyray_runtime.protocol import rows
-from ipyray_runtime.protocol.actions import TrialDetail
 from ipyray_runtime.sweeps.rllib_results import HEALTHY, RESTARTS
 from ipyray_runtime.sweeps.search_space import entries, nested
-from ipyray_runtime.sweeps.store import edges, importance, seeds, transcripts
+from ipyray_runtime.sweeps.store import edges, importance, seeds
 from ipyray_runtime.sweeps.store.run_state import RunState, SweepState, TrialRecord
-from ipyray_runtime.sweeps.store.runs import SweepRun
 
 _CURVE_POINTS = 100
 _COLUMNS = 5
-_METRICS = 40
+_METRICS = 2000
+_TEXT_CHARACTERS = 200
+_ERROR_CHARACTERS = 2000
 _FIRST_TRIALS = 100
 
 
@@ -33,10 +35,12 @@ def seconds_of(trial: TrialRecord, run_state: RunState, live: bool) -> float:
 
 
 def columns(run_state: RunState) -> list[str]:
-    """The score, then RLlib's runner health, which must never be cut, then the first reported."""
+    """The objectives, then RLlib's runner health, which must never be cut, then the first reported."""
     health = [name for name in (HEALTHY, RESTARTS) if name in run_state.metric_names]
-    names = dict.fromkeys([*run_state.manifest.objectives, *health, *run_state.metric_names])
-    return list(names)[: _COLUMNS + len(health)]
+    objectives = run_state.manifest.objectives
+    first = itertools.islice(run_state.metric_names, _COLUMNS + len(health))
+    names = dict.fromkeys([*objectives, *health, *first])
+    return list(names)[: max(_COLUMNS, len(objectives)) + len(health)]
 
 
 def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None) -> rows.SweepRow:
@@ -59,6 +63,7 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
         "mode": manifest.mode,
         "dimensions": _dimensions(run_state),
         "columns": columns(run_state),
+        "metrics": list(itertools.islice(run_state.metric_names, _METRICS)),
         "total": run_state.total,
         "counts": dict(+counts),
         "best": best.number if best else None,
@@ -77,15 +82,7 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
 
 
 def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.TrialRow:
-    count = len(trial.values)
-    points = min(count, _CURVE_POINTS)
-    steps = [1 + i * (count - 1) // max(1, points - 1) for i in range(points)]
-    siblings = run_state.trials_of(trial.number // run_state.size)
-    # Views take the mean of seeds at this step, so thinning must not drop it.
-    if 0 < (common := seeds.common_step([t.values for t in siblings])) < count:
-        steps[min(bisect.bisect_left(steps, common), points - 2)] = common
     config = nested.drawn_entries(trial.config)
-    names = trial.metrics if len(trial.metrics) <= _METRICS else columns(run_state)
     row: rows.TrialRow = {
         "number": trial.number,
         "group": trial.number // run_state.size,
@@ -93,15 +90,15 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         "config": {name: _finite(entries.shown(entry)) for name, entry in config.items()},
         "score": _finite(trial.score),
         "metrics": {
-            name: _finite(value)
-            for name in names
-            if isinstance(value := trial.metrics.get(name), int | float)
+            name: reported(trial.metrics[name], _TEXT_CHARACTERS)
+            for name in columns(run_state)
+            if name in trial.metrics
         },
-        "curve": [(step, _finite(trial.values[step - 1])) for step in steps],
+        "curve": curve(trial.values),
         "reports": trial.reports,
         "started": trial.started,
         "seconds": seconds_of(trial, run_state, live),
-        "error": trial.error.partition("\n")[0][:300],
+        "error": trial.error[:_ERROR_CHARACTERS],
     }
     if run_state.manifest.others:
         row["scores"] = [_finite(score) for score in run_state.scores(trial)]
@@ -109,12 +106,25 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         row["inherited"] = True
     if choices := {n: entries.shown(e) for n, e in trial.config.items() if e is not config[n]}:
         row["choices"] = choices
+    if run_state.size > 1 and trial.values and run_state.manifest.score == "last":
+        step = seeds.common_step([seed.values for seed in run_state.trials_of(row["group"])])
+        row["compared"] = step, _finite(trial.values[step - 1])
     return row
 
 
-def detail(run: SweepRun, trial: TrialRecord) -> TrialDetail:
-    output = transcripts.as_text(transcripts.read(run, trial.number))
-    return {"output": output, "error": "\n".join([*trial.notes, trial.explanation])}
+def curve(values: Sequence[float]) -> rows.Curve:
+    """Evenly thinned, with both ends kept."""
+    points = min(len(values), _CURVE_POINTS)
+    steps = (1 + i * (len(values) - 1) // max(1, points - 1) for i in range(points))
+    return [(step, _finite(values[step - 1])) for step in steps]
+
+
+def reported(value: Any, longest: int | None = None) -> rows.Plain:
+    """A metric's value for a cell of a table, where a list is text."""
+    plain: rows.Plain = json.dumps(value) if isinstance(value, list) else _finite(value)
+    if longest and isinstance(plain, str) and len(plain) > longest:
+        return plain[: longest - 1] + "…"
+    return plain
 
 
 def _dimensions(run_state: RunState) -> list[rows.Dimension]:

@@ -1,7 +1,7 @@
 import pytest
 
 from ipyray.sweeps.study import study_of
-from ipyray.widgets import static_sweep
+from ipyray.widgets import ranking
 from ipyray_runtime.sweeps.store import tables
 
 
@@ -25,18 +25,17 @@ def test_the_study_has_the_mean_at_the_last_step_that_all_reached(rig):
 
 
 @pytest.mark.parametrize("shorter", [1, 2, 333, 998])
-def test_a_thinned_curve_keeps_that_step(rig, shorter):
+def test_a_row_has_its_point_at_that_step(rig, shorter):
     run_state = pruned(rig, (shorter, 1000)).run_state
-    curve = tables.trial_row(run_state.trials[1], run_state, live=False)["curve"]
-    assert dict(curve)[shorter] == 0.01 - shorter
-    assert len(dict(curve)) == 100 and curve == sorted(curve) and curve[-1][0] == 1000
+    row = tables.trial_row(run_state.trials[1], run_state, live=False)
+    assert row["compared"] == (shorter, 0.01 - shorter)
 
 
 def test_the_static_view_ranks_by_it(rig):
     run_state = pruned(rig, (2, 2), (1, 50)).run_state
     rows = [tables.trial_row(trial, run_state, live=False) for trial in run_state.trials]
-    ranked = static_sweep.rank(tables.sweep_row(run_state, live=False), rows)
-    assert [row["number"] for row in ranked] == [0, 1, 2, 3]
+    ranked = ranking.rank(tables.sweep_row(run_state, live=False), rows)
+    assert [line.score for line in ranked] == pytest.approx([-1.995, 0.005])
 
 
 def test_so_has_the_loop(rig):
