@@ -82,6 +82,9 @@ export function SweepView({ sweep, trials, steerable }: Props) {
             <span class="ir-dim">{count(shown.length, grouped ? "config" : "trial")}</span>
           )}
           {sweep.seeds > 1 && <Tabs names={LEVELS} chosen={level} onChoose={setLevel} />}
+          {sweep.metrics.some(isOther) && (
+            <ColumnChooser names={sweep.metrics.filter(isOther)} chosen={metrics} onChoose={pick} />
+          )}
           <input
             type="search"
             class="ir-input ir-filter"
@@ -92,9 +95,6 @@ export function SweepView({ sweep, trials, steerable }: Props) {
             value={text}
             onInput={(event) => setText(event.currentTarget.value)}
           />
-          {sweep.metrics.some(isOther) && (
-            <ColumnChooser names={sweep.metrics.filter(isOther)} chosen={metrics} onChoose={pick} />
-          )}
         </div>
         {filter.mistake && (
           <div class="ir-mistake" role="status">

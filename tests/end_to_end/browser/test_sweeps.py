@@ -224,14 +224,12 @@ def test_a_sweep_that_ends_after_a_restart_of_the_kernel_is_saved_as_it_ended(no
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("saved", ["with its output", "before it ran"])
+@pytest.mark.parametrize("saved", ["with its output", "without it"])
 def test_the_table_is_live_after_a_reload_while_its_cell_waits(notebook, name, saved):
     cell = start(notebook, name)
-    path = notebook.save()
-    if saved == "before it ran":
-        stored = json.loads(path.read_text())
-        stored["cells"][-1]["outputs"] = []
-        path.write_text(json.dumps(stored))
+    if saved == "without it":
+        notebook.command("notebook:clear-cell-output")
+    notebook.save()
     notebook.reload()
     cell.find_again()
     allow(notebook, name, 2)

@@ -35,7 +35,7 @@ def seconds_of(trial: TrialRecord, run_state: RunState, live: bool) -> float:
 
 
 def columns(run_state: RunState) -> list[str]:
-    """The objectives, then RLlib's runner health, which must never be cut, then the first reported."""
+    """The objectives and RLlib's runner health, which are never cut, then the first reported."""
     health = [name for name in (HEALTHY, RESTARTS) if name in run_state.metric_names]
     objectives = run_state.manifest.objectives
     first = itertools.islice(run_state.metric_names, _COLUMNS + len(health))
