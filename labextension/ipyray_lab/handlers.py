@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gzip
 import json
 import os
 import re
@@ -15,7 +16,8 @@ from jupyter_server.utils import url_path_join
 from tornado import web
 from tornado.iostream import StreamClosedError
 
-from ipyray.widgets import wire
+from ipyray.widgets import bundles, wire
+from ipyray.widgets.sources import read_sweep
 from ipyray_lab import starting
 from ipyray_lab.clusters import ClusterGone, Clusters
 from ipyray_runtime.errors import IpyrayError
@@ -131,11 +133,21 @@ class ChangesHandler(_Handler):
                 lambda client: list(wire.pages(client.changes(tables, since, seconds))),
                 holds=True,
             )
-            self.set_header("Content-Type", "application/x-ndjson")
-            for page in pages[:-1]:
-                self.write(page + "\n")
-                await self.flush()
-            self.finish(pages[-1] + "\n", set_content_type="application/x-ndjson")
+            body = "".join(f"{page}\n" for page in pages).encode()
+            if len(pages) > 1 and "gzip" in self.request.headers.get("Accept-Encoding", ""):
+                self.set_header("Content-Encoding", "gzip")
+                body = await asyncio.to_thread(gzip.compress, body, 3)
+            await self.finish(body, set_content_type="application/x-ndjson")
+
+
+class StaticSweepHandler(_Handler):
+    @_route
+    async def get(self, cluster: str, sweep: str, view: str) -> None:
+        output = await self.clusters.call(
+            cluster,
+            lambda client: bundles.sweep_bundle(cluster, sweep, read_sweep(client, sweep), view),
+        )
+        self.finish({"result": output})
 
 
 class ActHandler(_Handler):
@@ -164,6 +176,7 @@ def routes(base_url: str, clusters: Clusters) -> list[Any]:
         r"clusters/([\w-]+)/stop": StopHandler,
         r"clusters/([\w-]+)/changes": ChangesHandler,
         r"clusters/([\w-]+)/act": ActHandler,
+        r"clusters/([\w-]+)/sweeps/([\w-]+)/static/([\w-]+)": StaticSweepHandler,
         r"bokeh\.js": BokehHandler,
     }
     return [

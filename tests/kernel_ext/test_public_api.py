@@ -81,6 +81,7 @@ ROUTES = {
     r"/base/ipyray/clusters/([\w-]+)/stop": {"post"},
     r"/base/ipyray/clusters/([\w-]+)/changes": {"get"},
     r"/base/ipyray/clusters/([\w-]+)/act": {"post"},
+    r"/base/ipyray/clusters/([\w-]+)/sweeps/([\w-]+)/static/([\w-]+)": {"get"},
     r"/base/ipyray/bokeh\.js": {"get"},
 }
 

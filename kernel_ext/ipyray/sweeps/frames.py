@@ -1,7 +1,6 @@
 """A run's trials, reports and configs as DataFrames."""
 
 import math
-import statistics
 from typing import Any
 
 import pandas as pd
@@ -9,9 +8,7 @@ import pandas as pd
 from ipyray_runtime.sweeps.search_space import entries, nested
 from ipyray_runtime.sweeps.store import importance, tables
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
-
-# The 97.5% points of Student's t, by degrees of freedom from 1.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+from ipyray_runtime.sweeps.store.seeds import margin
 
 
 def trials(run_state: RunState, live: bool) -> pd.DataFrame:
@@ -84,15 +81,6 @@ def pareto(run_state: RunState, live: bool) -> pd.DataFrame:
 def shares(run_state: RunState, live: bool) -> "pd.Series[float]":
     found = importance.of_run(run_state, live)
     return pd.Series(found, name="importance", dtype=float).rename_axis("dimension")
-
-
-def margin(scores: list[float]) -> float:
-    """Half the width of the 95% interval of the mean. NaN for a single score."""
-    freedom = len(scores) - 1
-    if freedom < 1:
-        return math.nan
-    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.07 / freedom**2
-    return t * statistics.stdev(scores) / math.sqrt(len(scores))
 
 
 def _dimensions(records: list[TrialRecord], taken: set[str]) -> dict[str, list[Any]]:

@@ -14,7 +14,7 @@ from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps import commands
 from ipyray_runtime.sweeps.search_space import entries, nested
-from ipyray_runtime.sweeps.store import edges, tables
+from ipyray_runtime.sweeps.store import details, edges, tables
 from ipyray_runtime.sweeps.store.edges import Edge
 from ipyray_runtime.sweeps.store.run_state import SweepState
 from ipyray_runtime.sweeps.store.runs import SweepRun
@@ -201,7 +201,7 @@ class Sweep:
         return SavedSweep(
             tables.sweep_row(run_state, live),
             [tables.trial_row(trial, run_state, live) for trial in run_state.trials],
-            lambda number: tables.detail(self._source.run, run_state.trials[number]),
+            details.RunDetails(self._source.run, run_state).answer,
         )
 
     def _command(self, name: commands.Name, **arguments: Any) -> int:

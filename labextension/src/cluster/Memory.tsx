@@ -99,12 +99,12 @@ function StoreHistory({ nodes }: { nodes: readonly NodeRow[] }) {
         {drawn.map((node, index) => (
           <Key key={node.id} color={colors.series[index] ?? ""}>
             {node.name} {bytes(node.store_used)}
-            {node.spilled ? ` + ${bytes(node.spilled)} spilled` : ""}
+            {node.spilled ? ` in memory, ${bytes(node.spilled)} on disk` : ""}
           </Key>
         ))}
         {drawing.lines.some(({ dashed }) => dashed) && (
           <Key color={colors.text} dashed>
-            spilled
+            on disk; a value can be in both
           </Key>
         )}
         {which && <span>and {short(nodes.length - drawn.length)} emptier</span>}

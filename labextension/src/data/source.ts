@@ -29,6 +29,8 @@ export const ROUTE_VERSION = 1;
 interface Shared {
   sources: Map<string, Source>;
   bokeh?: Promise<unknown>;
+  /** Whether the JupyterLab extension draws the sweeps that the server can reach. */
+  drawsSweeps?: boolean;
   ignoresRepeats?: boolean;
   /** Goes to a cell. Only the JupyterLab extension can, so it is absent elsewhere. */
   reveal?: (owner: Owner) => Promise<void>;

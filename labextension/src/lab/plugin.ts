@@ -6,6 +6,7 @@ import {
 } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { INotebookTracker } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { IStatusBar } from "@jupyterlab/statusbar";
 import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
@@ -21,6 +22,7 @@ import { redrawWidgetsThatWereLate } from "./restoredWidgets";
 import { reveal } from "./reveal";
 import { StatusItem } from "./StatusItem";
 import { keepSavedViewsCurrent } from "./savedViews";
+import { drawSweepOutputs } from "./sweepOutputs";
 
 const OPEN_COMMAND = "ipyray:open-panel";
 const ICON = new LabIcon({
@@ -67,6 +69,7 @@ class SidePanel extends Widget {
 function activate(
   app: JupyterFrontEnd,
   notebooks: INotebookTracker,
+  renderers: IRenderMimeRegistry,
   restorer: ILayoutRestorer | null,
   statusBar: IStatusBar | null,
   palette: ICommandPalette | null,
@@ -82,8 +85,9 @@ function activate(
   palette?.addItem({ command: OPEN_COMMAND, category: "ipyray" });
 
   shared.reveal = (owner) => reveal(app, notebooks, follower.listing?.root ?? "", owner);
+  drawSweepOutputs(renderers);
   notebooks.widgetAdded.connect((_, notebook) => {
-    keepSavedViewsCurrent(notebook);
+    keepSavedViewsCurrent(notebook, follower);
     redrawWidgetsThatWereLate(notebook);
   });
   raiseAlerts(follower, (incident) => {
@@ -100,7 +104,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   id: "ipyray:panel",
   description: "Shows the Ray cluster of the active notebook.",
   autoStart: true,
-  requires: [INotebookTracker],
+  requires: [INotebookTracker, IRenderMimeRegistry],
   optional: [ILayoutRestorer, IStatusBar, ICommandPalette],
   activate,
 };

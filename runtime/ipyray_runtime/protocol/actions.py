@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
 
+from ipyray_runtime.protocol.rows import Curve, Plain
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -64,8 +66,16 @@ class NodeAnswers(TypedDict):
     libraries: dict[str, dict[str, list[str]]]
 
 
+class TrialPicture(TypedDict):
+    """A displayed image as a data URL, and the line of the output, from 0, that stands for it."""
+
+    line: int
+    source: str
+
+
 class TrialDetail(TypedDict):
     output: str
+    pictures: list[TrialPicture]
     error: str
 
 
@@ -142,3 +152,13 @@ def add_trials(sweep: str, count: int) -> Any: ...
 def stop_trial(sweep: str, trial: int) -> Any: ...
 @_action("trial.detail", button=True, reads=True)
 def trial_detail(sweep: str, trial: int) -> TrialDetail: ...
+@_action("trial.curves", button=True, reads=True)
+def trial_curves(sweep: str, trials: list[int], metric: str) -> list[Curve]: ...
+@_action("trial.metrics", button=True, reads=True)
+def trial_metrics(sweep: str, trials: list[int], names: list[str]) -> list[dict[str, Plain]]:
+    """The last values of `names`, or of all if none is named. A long answer stops early."""
+
+
+@_action("sweep.importance", button=True, reads=True)
+def sweep_importance(sweep: str, configs: list[int]) -> dict[str, float]:
+    """Among these configs only."""

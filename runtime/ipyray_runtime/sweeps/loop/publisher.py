@@ -31,7 +31,9 @@ class Publisher:
         if not (at_once or self._writer.changed or now > self._next + 1):
             return
         self._next = now + PAUSE_SECONDS
-        numbers = sorted(self._writer.changed | self._running)  # A running trial's time goes on.
+        # A running trial's time goes on, and a seed's row depends on its config's other seeds.
+        configs = {number // run_state.size for number in self._writer.changed | self._running}
+        numbers = [t.number for config in sorted(configs) for t in run_state.trials_of(config)]
         self._writer.changed.clear()
         self._running = {n for n in numbers if run_state.trials[n].state == "running"}
         rows = [tables.trial_row(run_state.trials[n], run_state, live=True) for n in numbers]

@@ -41,7 +41,7 @@ def of_run(run_state: RunState, live: bool) -> dict[str, float]:
     return _known[run_state][1]
 
 
-def scored_configs(run_state: RunState) -> ScoredConfigs:
+def scored_configs(run_state: RunState, among: set[int] | None = None) -> ScoredConfigs:
     """The done and the pruned. Without the pruned, what made them bad would seem not to matter.
 
     A pruned config counts as its last score plus what the done ones gained after that step.
@@ -58,7 +58,7 @@ def scored_configs(run_state: RunState) -> ScoredConfigs:
 
     scored = ScoredConfigs(dict(run_state.dimensions), [], [])
     most = min(_MOST_CONFIGS, _MOST_VALUES // max(1, len(run_state.dimensions)))
-    for config in _some(sorted([*done, *pruned]), most):
+    for config in _some(sorted(c for c in done + pruned if among is None or c in among), most):
         trials = run_state.trials_of(config)
         curves = [trial.values for trial in trials]
         if config in cut:
