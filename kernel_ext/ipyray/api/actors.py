@@ -16,7 +16,7 @@ from ipyray.handles import actor as handles
 from ipyray.handles.actor import Actor, Address
 from ipyray.handles.submission import RunTarget, Submission
 from ipyray.session.connection import Connection
-from ipyray_runtime.errors import ActorDied
+from ipyray_runtime.errors import ActorDied, IpyrayError
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -45,6 +45,10 @@ def actor_logs(actor: Actor | str) -> str:
 
 
 def define(name: str, code: Code, run_options: RunOptions, options: ActorOptions) -> Actor:
+    if options.torchrun and not options.replicas:
+        raise IpyrayError("--torchrun is for a group: add --replicas N")
+    if options.torchrun and run_options.gpus % 1:
+        raise IpyrayError("--torchrun needs whole GPUs: NCCL refuses two ranks on one device")
     connection = session.current().connection()
     address = handles.address_of(connection.cluster.id, connection.notebook, name, options.replicas)
     run_options = dataclasses.replace(run_options, cpus=run_options.cpus or 0)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from humanfriendly import format_size
 
 from ipyray import session
-from ipyray.cells import raised
+from ipyray.cells import gpus, raised
 from ipyray.cells.following import follow_packages
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
@@ -102,7 +102,9 @@ def job_spec(connection: Connection, options: RunOptions, default_cpus: float) -
     fields["resources"] = pb.Resources(
         cpus=cpus, gpus=options.gpus, memory=options.memory, custom=options.resources
     )
-    return pb.JobSpec(origin=session.current().origin(connection), **fields)
+    spec = pb.JobSpec(origin=session.current().origin(connection), **fields)
+    gpus.complete(spec, options.gpu_type, connection)
+    return spec
 
 
 class Request:

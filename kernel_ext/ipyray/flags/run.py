@@ -48,6 +48,12 @@ class RunOptions(FlagOptions):
         None, "--cpus --num-cpus", "CPUs to reserve; thread pools follow it.", _CPUS
     )
     gpus: float = declare(0, "--gpus --num-gpus", "GPUs to reserve, or a fraction of one.", _GPUS)
+    gpu_type: str = declare(
+        "",
+        "--gpu-type --accelerator-type",
+        "The model of GPU, as Ray names it, such as A100. Without --gpus, one is reserved.",
+        ValueType(str, "MODEL"),
+    )
     memory: int = declare(0, "--memory", "Memory to reserve, such as 2GB.", SIZE)
     resources: Mapping[str, float] = declare(
         {}, "--resources", "Custom resources to reserve.", RESOURCES
@@ -91,6 +97,10 @@ class RunOptions(FlagOptions):
         [], "--files", "Files, folders or patterns to send where no disk is shared.", _PATHS
     )
 
+    def __post_init__(self) -> None:
+        if not self.gpu_type:
+            del vars(self)["gpu_type"]  # stored sweeps' digests are of options without it
+
 
 # Its name in stored sweeps, whose inputs may hold a RemoteFunction.
 RunOptions.__module__, RunOptions.__qualname__ = "ipyray.cells.request", "Placing"
@@ -111,4 +121,7 @@ class ActorOptions(FlagOptions):
     )
     keep_state: bool = declare(
         False, "--keep-state", "Give the living actor the new code, and keep its attributes."
+    )
+    torchrun: bool = declare(
+        False, "--torchrun", "Give replicas LOCAL_RANK and the group's GPUs, as torchrun does."
     )

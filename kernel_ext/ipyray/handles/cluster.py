@@ -35,7 +35,15 @@ class Cluster:
 
     def nodes(self) -> "pd.DataFrame":
         """Each node's resources and health. Dead nodes stay, with their cause."""
-        return _frame(self._connection().client.rows("nodes"), rows.NodeRow)
+        return _frame(self._connection().client.rows("nodes"), rows.NodeRow).drop(columns="gpus")
+
+    def gpus(self) -> "pd.DataFrame":
+        """Each GPU's node, model, use and memory, and the runs that hold it."""
+        nodes = self._connection().client.rows("nodes")
+        found = [(node["name"], gpu) for node in nodes for gpu in node["gpus"]]
+        frame = _frame([gpu for _, gpu in found], rows.GpuRow)
+        frame.insert(0, "node", [name for name, _ in found])
+        return frame
 
     def actors(self) -> "pd.DataFrame":
         """Every actor on the cluster, plain Ray's too."""

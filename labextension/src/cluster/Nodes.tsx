@@ -3,13 +3,13 @@ import type { NodeRow, Readings } from "../data/rows";
 import { Figures } from "../ui/Figures";
 import { ago, bytes, clock, NONE, number, percent, short } from "../ui/format";
 import { type Column, Grid, Text } from "../ui/Grid";
-import { Spark } from "../ui/gauges";
 import { useNow, useView } from "../ui/hooks";
-import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
 import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
+import { Gpus } from "./Gpus";
 import { type History, useHistory, useNodes } from "./history";
+import { Trend } from "./Trend";
 
 type Figure = keyof Readings;
 
@@ -46,7 +46,6 @@ const GAUGES: Gauge[] = [
   processor("GPU", "gpu_percent"),
   limited("open files", "open_files", amount, (node) => node.open_files_limit),
 ];
-const NEAR_LIMIT = 0.85;
 
 export function Nodes() {
   const { narrow } = useView();
@@ -73,6 +72,7 @@ export function Nodes() {
         onSelect={setSelected}
       />
       {chosen && <NodeDetail node={chosen} />}
+      <Gpus nodes={nodes} history={history} />
     </>
   );
 }
@@ -87,7 +87,7 @@ function wideColumns(gauges: Gauge[], history: History): Column<NodeRow>[] {
       // A dead node's cause takes the place of its figures.
       span: (node) => (node.state !== "dead" ? 1 : index ? 0 : gauges.length),
       cell: (node) =>
-        node.state === "dead" ? <Cause node={node} /> : <Trend {...{ node, gauge, history }} />,
+        node.state === "dead" ? <Cause node={node} /> : <NodeTrend {...{ node, gauge, history }} />,
     }),
   );
   return [
@@ -135,7 +135,7 @@ function card(gauges: Gauge[], history: History): Column<NodeRow> {
         ) : (
           <div class="ir-trends">
             {gauges.map((gauge) => (
-              <Trend key={gauge.field} {...{ node, gauge, history }} titled />
+              <NodeTrend key={gauge.field} {...{ node, gauge, history }} titled />
             ))}
           </div>
         )}
@@ -151,28 +151,15 @@ interface TrendProps {
   titled?: boolean;
 }
 
-function Trend({ node, gauge, history: { byNode, from, until }, titled }: TrendProps) {
-  const [now, limit] = [node[gauge.field], gauge.limit(node)];
-  const near = gauge.alarm && now !== null && !!limit && now / limit >= NEAR_LIMIT;
-  const samples = (byNode.get(node.id) ?? []).filter((sample) => sample[gauge.field] !== null);
-  const top = limit || Math.max(1, ...samples.map((sample) => sample[gauge.field] ?? 0));
-  const points = samples.map(
-    (sample) => [(sample.time - from) / (until - from), (sample[gauge.field] ?? 0) / top] as const,
-  );
-  const words = `${gauge.title}: ${gauge.value(now)} ${gauge.outOf(node)}`;
+function NodeTrend({ node, gauge, history, titled }: TrendProps) {
   return (
-    <div
-      class={near ? "ir-trend ir-warn" : "ir-trend"}
-      title={near ? `${words}, near the limit` : words}
-    >
-      <span class="ir-line">
-        {near && <Icon name="warning" />}
-        {titled && <span class="ir-dim ir-text">{gauge.title.split(" ").at(-1)}</span>}
-        <span>{gauge.value(now)}</span>
-        {!titled && <span class="ir-dim ir-text">{gauge.outOf(node)}</span>}
-      </span>
-      <Spark points={points} area />
-    </div>
+    <Trend
+      {...{ ...gauge, node, history, titled }}
+      now={node[gauge.field]}
+      limit={gauge.limit(node)}
+      outOf={gauge.outOf(node)}
+      read={(sample) => sample[gauge.field]}
+    />
   );
 }
 

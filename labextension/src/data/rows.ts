@@ -2,7 +2,7 @@
 import type * as protocol from "../../../build/protocol";
 
 export type * from "../../../build/protocol";
-export type Readings = Omit<protocol.SampleRow, "node" | "time">;
+export type Readings = Omit<protocol.SampleRow, "node" | "time" | "gpus">;
 export type Setting = protocol.TrialRow["config"][string];
 export type ButtonName = keyof protocol.Buttons;
 export type Values<Name extends ButtonName> = protocol.Buttons[Name]["values"];

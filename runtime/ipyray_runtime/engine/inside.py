@@ -20,6 +20,15 @@ def identity() -> pb.Started:
     return pb.Started(node=context.get_node_id(), worker=context.get_worker_id(), pid=os.getpid())
 
 
+def gpus() -> list[str]:
+    """Those that Ray has reserved for this task or actor."""
+    return sorted(map(str, ray.get_gpu_ids()), key=lambda gpu: (len(gpu), gpu))
+
+
+def is_actor() -> bool:
+    return ray.get_runtime_context().get_actor_id() is not None
+
+
 def process_has_ended(pid: int) -> bool:
     import psutil  # a node may have only Ray's copy, which importing Ray puts on the path
 

@@ -55,6 +55,13 @@ class Placement(NamedTuple):
     single_use: bool = False
 
 
+class Seat(NamedTuple):
+    """Where Ray has put an actor."""
+
+    node: str
+    gpus: list[str]
+
+
 class Task(Protocol):
     """A submitted run. It is `completed` once Ray has ended it without an error."""
 
@@ -84,6 +91,8 @@ class ActorHandle(Protocol):
     async def kill(self) -> None: ...
     async def rendezvous(self) -> tuple[str, int]:
         """An address and a free port at which a group's ranks can meet."""
+
+    async def seat(self) -> Seat: ...
 
 
 class Engine(Protocol):

@@ -24,6 +24,7 @@ from ipyray_runtime.engine.interface import (
     OnFailure,
     Placement,
     RayFailure,
+    Seat,
     Stored,
 )
 from ipyray_runtime.engine.resources import Demand
@@ -42,6 +43,13 @@ def _options(placement: Placement) -> dict[str, Any]:
     if placement.node:
         options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(placement.node, soft=False)
     return options
+
+
+async def _answer(reference: Any) -> Any:
+    try:
+        return await reference
+    except ray.exceptions.RayError as error:
+        raise EngineError(failure_of(error)) from None
 
 
 class _Task:
@@ -106,11 +114,11 @@ class _Actor:
         return _Task(self._driver, self._handle.run.remote(*arguments), on_failure)
 
     async def rendezvous(self) -> tuple[str, int]:
-        try:
-            address, port = await self._handle.rendezvous.remote()
-        except ray.exceptions.RayError as error:
-            raise EngineError(failure_of(error)) from None
+        address, port = await _answer(self._handle.rendezvous.remote())
         return address, port
+
+    async def seat(self) -> Seat:
+        return Seat(*await _answer(self._handle.seat.remote()))
 
     async def kill(self) -> None:
         await self._driver.call(ray.kill, self._handle)
@@ -169,10 +177,7 @@ class RayEngine(Driver):
         answer = await self.call(function.remote, pid)
         # On the loop: a silent node's many workers would take all the threads. Ray ends the wait
         # when it gives the node up.
-        try:
-            return bool(await answer)
-        except ray.exceptions.RayError as error:
-            raise EngineError(failure_of(error)) from None
+        return bool(await _answer(answer))
 
     async def reserve(self, bundles: Sequence[Demand]) -> _PlacementGroup:
         return _PlacementGroup(self, await self.call(ray.util.placement_group, list(bundles)))

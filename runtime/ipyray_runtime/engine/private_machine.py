@@ -21,12 +21,21 @@ from ipyray_runtime.record.probe_log import may_fail
 
 READ_BYTES = 2**20
 _SPY_SECONDS = 5
+_MIB = 2**20
 
 
 class ProcessUse(NamedTuple):
     memory: int
     open_files: int | None
     open_files_limit: int | None
+
+
+class GpuUse(NamedTuple):
+    model: str
+    percent: float | None
+    memory_used: int
+    memory_total: int
+    processes: dict[int, int]  # their memory on it, by pid
 
 
 class Usage(NamedTuple):
@@ -39,16 +48,18 @@ class Usage(NamedTuple):
     raylet_pid: int
     raylet_cpu_percent: float | None
     processes: dict[int, ProcessUse]  # the raylet and its workers, by pid
+    devices: dict[str, GpuUse]  # by the names that CUDA_VISIBLE_DEVICES has for them
 
 
 def reported_usage(report: dict[str, Any]) -> Usage:
     """From the report of Ray's agent on another machine."""
     total, _available, _percent, used = report["mem"]
     raylet = report["raylet"] or {}
-    loads = [gpu.get("utilizationGpu") for gpu in report["gpus"]]
+    devices = {str(gpu["index"]): _reported_gpu(gpu) for gpu in report["gpus"]}
     return Usage(
         cpu_percent=report["cpu"],
-        gpu_percent=_mean([load for load in loads if load is not None]),
+        gpu_percent=_mean_use(devices),
+        devices=devices,
         memory_used=int(used),
         memory_total=int(total),
         raylet_pid=raylet.get("pid", 0),
@@ -61,17 +72,30 @@ def reported_usage(report: dict[str, Any]) -> Usage:
     )
 
 
+def _reported_gpu(gpu: dict[str, Any]) -> GpuUse:
+    percent, processes = gpu.get("utilizationGpu"), gpu.get("processesPids") or []
+    return GpuUse(
+        gpu["name"],
+        None if percent is None or percent < 0 else percent,
+        gpu["memoryUsed"] * _MIB,
+        gpu["memoryTotal"] * _MIB,
+        {process["pid"]: process["gpuMemoryUsage"] * _MIB for process in processes},
+    )
+
+
 class LocalMachine:
     """A node's processes and logs. Its coroutines raise `NoAnswer`."""
 
-    def __init__(self, raylet: psutil.Process, flags: dict[str, str], has_gpus: bool) -> None:
+    def __init__(self, raylet: psutil.Process, flags: dict[str, str], gpus: int) -> None:
         self._raylet = raylet
         self._logs = Path(flags["session_dir"], "logs")
         self._raylet_logs = [Path(flags[f"{name}_filepath"]) for name in ("stderr", "stdout")]
-        self._has_gpus = has_gpus
+        self._gpus = list(map(str, range(gpus)))
         self._cpu_times = psutil.cpu_times()
         self.memory_threshold: float | None = None  # Ray's, if the raylet's environment sets it
         with suppress(psutil.Error, ValueError):
+            if visible := raylet.environ().get("CUDA_VISIBLE_DEVICES"):
+                self._gpus = visible.split(",")[:gpus]
             if threshold := raylet.environ().get("RAY_memory_usage_threshold"):
                 self.memory_threshold = float(threshold)
 
@@ -84,7 +108,8 @@ class LocalMachine:
                     words = (word[2:].partition("=") for word in process.cmdline())
                     flags = {name: value for name, _, value in words}
                     if flags["node_id"] == node.id:
-                        return cls(psutil.Process(process.pid), flags, "GPU" in node.resources)
+                        gpus = int(node.resources.get("GPU", 0))
+                        return cls(psutil.Process(process.pid), flags, gpus)
         return None
 
     async def usage(self, pids: list[int]) -> Usage:
@@ -152,9 +177,11 @@ class LocalMachine:
         except psutil.Error:
             raise NoAnswer("the raylet has gone") from None
         found = {pid: self.process(pid) for pid in (self._raylet.pid, *pids)}
+        devices = {gpu: use for gpu in self._gpus if (use := measure_gpu(gpu))}
         return Usage(
             cpu_percent=self._cpu_percent(),
-            gpu_percent=_gpu_percent() if self._has_gpus else None,
+            gpu_percent=_mean_use(devices),
+            devices=devices,
             # As Ray's memory monitor counts them, within a container too.
             memory_used=get_used_memory(),
             memory_total=get_system_memory(),
@@ -175,18 +202,31 @@ class LocalMachine:
 
 
 @functools.cache
-def _gpus() -> list[object]:
+def _gpu_handle(gpu: str) -> object | None:
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        return [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    return []
-
-
-def _gpu_percent() -> float | None:
-    with may_fail("measuring the GPUs", pynvml.NVMLError):
-        return _mean([float(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu) for gpu in _gpus()])
+        by_index, by_uuid = pynvml.nvmlDeviceGetHandleByIndex, pynvml.nvmlDeviceGetHandleByUUID
+        handle: object = by_index(int(gpu)) if gpu.isdecimal() else by_uuid(gpu)
+        return handle
     return None
 
 
-def _mean(loads: list[float]) -> float | None:
+def measure_gpu(gpu: str) -> GpuUse | None:
+    if (handle := _gpu_handle(gpu)) is None:
+        return None
+    percent, processes = None, {}
+    # A MIG device has no figure for its use, and a container may not list processes.
+    with may_fail("measuring a GPU's use", pynvml.NVMLError):
+        percent = float(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+    with may_fail("listing a GPU's processes", pynvml.NVMLError):
+        running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        processes = {process.pid: process.usedGpuMemory or 0 for process in running}
+    with may_fail("measuring a GPU's memory", pynvml.NVMLError):
+        model, memory = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetMemoryInfo(handle)
+        return GpuUse(model, percent, memory.used, memory.total, processes)
+    return None
+
+
+def _mean_use(devices: dict[str, GpuUse]) -> float | None:
+    loads = [use.percent for use in devices.values() if use.percent is not None]
     return sum(loads) / len(loads) if loads else None

@@ -11,6 +11,8 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 Demand = dict[str, float]
 
 _SLACK = 1e-6
+# Ray gives a node 1 of the resource with this prefix and its GPUs' model.
+GPU_TYPE = "accelerator_type:"
 
 
 def demand_of(resources: pb.Resources) -> Demand:
@@ -41,6 +43,8 @@ def amount(name: str, quantity: float) -> str:
         return f"{format_size(quantity)} of memory"
     if name in ("CPU", "GPU"):
         return f"{quantity:g} {name}{'' if quantity == 1 else 's'}"
+    if name.startswith(GPU_TYPE):
+        return f"the GPU type {name.removeprefix(GPU_TYPE)}"
     return f"{quantity:g} of `{name}`"
 
 
@@ -68,11 +72,19 @@ def _too_large(demand: Demand, supplies: Sequence[Demand], where: str) -> str:
         if quantity > most + _SLACK:
             has = format_size(most) if name == "memory" else f"{most:g}"
             known = {resource for supply in supplies for resource in supply}
+            if name.startswith(GPU_TYPE):
+                return f"it needs {amount(name, quantity)}, and {_gpu_types(known, where)}"
             near = [] if name in (*known, "GPU") else get_close_matches(name, known, n=1)
             hint = f"; did you mean `{near[0]}`?" if near else ""
             holder = f"node {where}" if where else "the largest node"
             return f"it needs {amount(name, quantity)}, and {holder} has {has}{hint}"
     return f"it needs {describe(demand)} on one node, and no node has them all"
+
+
+def _gpu_types(resources: set[str], where: str) -> str:
+    types = sorted(name.removeprefix(GPU_TYPE) for name in resources if name.startswith(GPU_TYPE))
+    holder = f"node {where}" if where else "the cluster"
+    return f"{holder} has {', '.join(types) or 'none whose type Ray knows'}"
 
 
 def _too_many(demands: Sequence[Demand], supplies: Sequence[Demand]) -> str:

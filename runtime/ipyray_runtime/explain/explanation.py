@@ -23,7 +23,7 @@ class Explanation:
 
     `cause` is one of "crash", "memory", "files", "store", "node", "cluster", "startup",
     "unschedulable", "serialization", "timeout", "exception", "waiting", "silent",
-    "asked", "unknown", or "none" when nothing is wrong.
+    "gpu memory", "gpu assert", "asked", "unknown", or "none" when nothing is wrong.
     """
 
     summary: str

@@ -43,6 +43,8 @@ def amounts(resources: Mapping[str, float]) -> str:
             return f"{size(count)} of memory"
         if name in ("CPU", "GPU"):
             return f"{count:g} {name}{'' if count == 1 else 's'}"
+        if name.startswith("accelerator_type:"):
+            return f"the GPU type {name.partition(':')[2]}"
         return f"{count:g} of `{name}`"
 
     return listing([amount(name, count) for name, count in resources.items()])

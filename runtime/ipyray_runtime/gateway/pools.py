@@ -3,6 +3,7 @@ module state stays its own."""
 
 import asyncio
 import json
+import math
 import uuid
 from typing import Any
 
@@ -27,11 +28,14 @@ class Pools:
         kernels.on_gone.append(self._prepare_for_successor)
 
     def placement(self, spec: pb.JobSpec, demand: Demand, node: str) -> Placement:
-        # A process that has used CUDA cannot be given other devices, nor return all their memory.
-        single_use = spec.isolate or "GPU" in demand
+        gpus = math.ceil(demand.get("GPU", 0))
+        single_use = spec.isolate or bool(gpus and not spec.gpu_idle)
         pool = spec.worker_pool or spec.origin.kernel
         if single_use or spec.HasField("define_actor"):
             pool = "single-use"
+        elif gpus:
+            # A process that has used CUDA can take neither other devices nor other settings.
+            pool = f"{pool} gpus={gpus} {spec.gpu_settings}"
         environment = self._runtime_env(pool, dict(spec.env), list(spec.pip))
         return Placement(tuple(demand.items()), environment, node, single_use)
 

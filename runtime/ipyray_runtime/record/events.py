@@ -163,6 +163,7 @@ class Sample(NodeEvent):
     store_used: int | None = None
     store_total: int | None = None
     spilled: int | None = None
+    gpus: dict[str, list[float | None]] = field(default_factory=dict)  # use, and memory used
 
 
 class Pressure(NodeEvent):
@@ -269,6 +270,17 @@ class RunFailed(NodeEvent):
     message: str
     pid: int = 0
     because_of: str = ""  # the key of the loss, or the worker, whose death the error reports
+
+
+class GpuFailed(NodeEvent):
+    """The state of a run's GPUs when it raised one of their errors. Sizes are 0 if unknown."""
+
+    pid: int
+    gpu: str
+    total: int = 0
+    allocated: int = 0  # by the run
+    variables: dict[str, int] = field(default_factory=dict)
+    others: tuple[Process, ...] = ()
 
 
 class JobStarted(Event):

@@ -43,6 +43,14 @@ _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)(?:: .*)?")
 _RAY_DEATH = re.compile(
     r"(ActorDied|ActorUnavailable|RayActor|OwnerDied|WorkerCrashed|OutOfMemory)Error"
 )
+# As torch, CUDA's own libraries, JAX and CuPy word them.
+_GPU_ERRORS = {
+    "gpu memory": re.compile(
+        r"(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|RESOURCE_EXHAUSTED: .*Out of memory|Out of memory allocating [\d,]+ bytes"
+    ),
+    "gpu assert": re.compile(r"device-side assert triggered|an illegal memory access was"),
+}
 _GB = 2**30
 
 
@@ -90,7 +98,12 @@ def last_exception(lines: tuple[str, ...]) -> str:
 
 
 def is_ray_death(error: str, message: str) -> bool:
-    return bool(_RAY_DEATH.search(error)) and not message.startswith("CUDA")  # torch's own error
+    return bool(_RAY_DEATH.search(error)) and not gpu_error(message)  # torch has one of the names
+
+
+def gpu_error(message: str) -> str:
+    """The kind of a GPU's error; empty for any other."""
+    return next((kind for kind, words in _GPU_ERRORS.items() if words.search(message)), "")
 
 
 def spilled_now(state: str, node: str) -> int | None:

@@ -13,7 +13,7 @@ from ipyray_runtime import shipping
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
-from ipyray_runtime.worker import actor_target, calls, shell
+from ipyray_runtime.worker import actor_target, calls, gpus, shell
 from ipyray_runtime.worker.actor_variables import ActorVariables
 from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture.routing import set_idle_sink
@@ -77,6 +77,9 @@ class ActorHost:
             with refusing_locks_of(run.assignment.predecessors):
                 return actor_target.target_of(run.work.source, run.run_cell(), namespace)
 
+        gpus.reserve(run.assignment)
+        # Twice: CUDA may start while the state is entered, and the notebook's variables must lose.
+        os.environ.update(run.assignment.environment)
         with run.enter_process_state(lasting=True):
             os.environ.update(run.assignment.environment)
             with self._variables.bound(run, is_cell=True):

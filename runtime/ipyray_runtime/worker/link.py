@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored, suppress
@@ -70,6 +70,7 @@ class GatewayLink:
     def __init__(self, address: str, secret: str, replica: str) -> None:
         self.address = address
         self.open = True
+        self.on_give_way: Callable[[], None] = lambda: None
         self._is_actor = bool(replica)
         greeting = pb.FromWorker(secret=secret, actor=replica, link=uuid.uuid4().hex)
         self._greeting = greeting.SerializeToString()
@@ -225,6 +226,8 @@ class GatewayLink:
             new, due = self._state.accept(message), self._state.due
         if new and message.run:
             self._take(message)
+        elif new and message.give_way:
+            self.on_give_way()
         if due:
             self._flush()
         self._wake()

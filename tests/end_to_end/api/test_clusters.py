@@ -41,9 +41,18 @@ def test_a_cluster_is_started_changed_and_stopped(checker, open_notebook):
         assert ipyray.sweep(lambda _: reserved()["GPU"], {}, mode="max", gpus=1).best.score == 1
 
         added = lab.add_node(
-            cpus=2, gpus=2, memory="200MB", resources={"tag": 2}, object_store="90MB"
+            cpus=2, gpus=2, memory="200MB", resources={"tag": 2, "accelerator_type:T4": 1},
+            object_store="90MB",
         )
         until(lambda: len(sizes()) == 3)
+        assert list(lab.gpus().node).count(added) == 2
+        typed = ipyray.remote(node, gpu_type="t4")()
+        assert typed == lab.nodes().set_index("name").id[added]
+        assert ipyray.sweep(lambda _: reserved()["GPU"], {}, mode="max", gpu_type="T4").best.score
+        def rank(): return {"local": __import__("os").environ["LOCAL_RANK"], **facts()}
+        ranks = ipyray.actor(rank, replicas=2, gpu_type="T4", torchrun=True)()
+        assert (ranks.get("local"), ranks.get("node")) == (["0", "1"], [typed] * 2)
+        ipyray.kill_actor(ranks)
         assert sizes()[2] == [2, 2, 200 * MB, 2, 90 * MB], sizes()
         assert lab.kill_node(added) == added
         until(lambda: len(sizes()) == 2)

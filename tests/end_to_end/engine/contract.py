@@ -147,6 +147,7 @@ async def an_actor_serves_in_one_process_until_a_kill_fails_its_calls(bench):
     first = bench.call(actor, "")
     await first.first("ending")
     assert (await actor.rendezvous())[0] == bench.engine.own_ip
+    assert await actor.seat() == (bench.engine.own_node, [])
     second = bench.call(await bench.engine.find_actor("served"), "sleep 600")
     assert await second.first("started") == first.events["started"][0]
     await actor.kill()

@@ -149,7 +149,8 @@ def test_a_raylet_is_found_on_this_machine_with_its_logs(rig):
     assert usage.raylet_pid == rig.worker_node.all_processes["raylet"][0].process.pid
     assert 0 < usage.memory_used < usage.memory_total <= psutil.virtual_memory().total
     assert rig.run(machine.raylet_log())[1] and machine.raylet_state() == "running"
-    assert private_machine._gpu_percent() is None or 0 <= private_machine._gpu_percent() <= 100
+    gpu = private_machine.measure_gpu("0")
+    assert gpu is None or 0 <= gpu.memory_used <= gpu.memory_total
 
 
 def test_an_agent_reports_usage_and_the_watcher_a_files_limit(rig, actor):

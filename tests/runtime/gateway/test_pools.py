@@ -21,7 +21,7 @@ def test_the_successor_of_a_kernel_does_not_get_its_worker(cluster, kernel):
 
 
 @pytest.mark.parametrize("fields", [{"isolate": True}, {"resources": pb.Resources(gpus=1)}])
-def test_an_isolated_or_gpu_run_has_a_worker_for_itself(cluster, kernel, fields):
+def test_a_run_that_is_isolated_or_has_no_gpu_idle_time_is_alone(cluster, kernel, fields):
     cluster.add_node("other", GPU=1)
     assert kernel.submit(**fields).wait().worker is not kernel.submit(**fields).wait().worker
 

@@ -11,10 +11,13 @@ from ipyray_runtime.explain.causes import cause_of
 from ipyray_runtime.explain.causes.reported import FILES, reported_cause
 from ipyray_runtime.explain.causes.worker import worker_cause
 from ipyray_runtime.explain.explainer import explain_death
-from ipyray_runtime.explain.explanation import as_message
+from ipyray_runtime.explain.explanation import Explanation, as_message
+from ipyray_runtime.explain.gpus import gpu_failure
 from ipyray_runtime.explain.incidents import explain_loss_of
+from ipyray_runtime.explain.phrases import sentence
 from ipyray_runtime.gateway.monitor.actor_watch import ActorWatch
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
+from ipyray_runtime.gateway.monitor.gpu_watch import GpuWatch
 from ipyray_runtime.gateway.monitor.job_watch import FAILURES_RECORDED, JobWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_exits import EVIDENCE_SECONDS
@@ -35,6 +38,7 @@ class Failures:
     recorder: Recorder
     job_watch: JobWatch
     actor_watch: ActorWatch
+    gpu_watch: GpuWatch
     # The key of the death behind a run's error, until the run is recorded.
     _behind: FIFOCache[str, str] = field(default_factory=lambda: FIFOCache(4096))
 
@@ -48,6 +52,13 @@ class Failures:
             ending.notes.append(f"Its process on {node.name} {clause}.")
             if run.job.is_open:  # a trial's error shows no notes
                 raised.message += f": its process {clause}"
+        elif node and (kind := logs.gpu_error(raised.message)):
+            seen = self.gpu_watch.failure(run, node, ending.gpu_memory)
+            self.recorder.add(seen, routine=True)
+            clause, steps = gpu_failure(kind, run_subject(run), seen)
+            ending.notes.append(as_message(Explanation(f"{sentence(clause)}.", steps=tuple(steps))))
+            if run.job.is_open:
+                raised.message += f"\n{ending.notes[-1]}"
         elif logs.is_ray_death(raised.type_name, raised.message):
             key = await self._death_behind(raised, run.started_at)
             if explanation := key and explain_death(self.recorder.history(), key):

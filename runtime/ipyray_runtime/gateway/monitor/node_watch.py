@@ -148,6 +148,7 @@ class NodeWatch:
             counts, key=lambda one: (one[0] / one[1] if one[1] else 0, one[0]), default=(None, None)
         )
         measured = [one._asdict() for one in (self.usage, self.stats) if one]
+        devices = self.usage.devices if self.usage else {}
         return ev.Sample(
             **self.where,
             **{name: one[name] for one in measured for name in one.keys() & _SAMPLED},
@@ -155,6 +156,7 @@ class NodeWatch:
             open_files=count,
             open_files_limit=limit,
             spilled=self._spilled,
+            gpus={gpu: [use.percent, use.memory_used] for gpu, use in devices.items()},
         )
 
     def pin_samples(self) -> None:

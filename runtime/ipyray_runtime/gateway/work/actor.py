@@ -3,12 +3,13 @@
 import asyncio
 import collections
 import hashlib
+import math
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Protocol
 
-from ipyray_runtime.engine.interface import ActorHandle, RayFailure
+from ipyray_runtime.engine.interface import ActorHandle, RayFailure, Seat
 from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import ActorDied
 from ipyray_runtime.gateway.event_loop import spawn
@@ -108,6 +109,8 @@ class Replica:
         self.state: Literal["starting", "alive", "dead"] = "starting"
         self.running: list[Run] = []
         self.environment: dict[str, str] = {}
+        self.seat: Seat | None = None  # known under --torchrun
+        self.devices = list(range(math.ceil(actor.demand.get("GPU", 0))))  # as it sees them
         self.death: asyncio.Future[pb.Fault] = asyncio.get_running_loop().create_future()
         # Calls wait here and not in Ray, which would run a cancelled one all the same.
         self._queue: dict[Run, asyncio.Future[None]] = {}

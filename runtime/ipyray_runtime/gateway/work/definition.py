@@ -214,7 +214,8 @@ class ActorDefinitions:
 def _redefine(job: GatewayJob, actor: GatewayActor) -> None:
     def shape(spec: pb.JobSpec) -> tuple[object, ...]:
         made = spec.define_actor
-        return made.replicas, made.concurrency, spec.resources, spec.pip, spec.env, spec.node
+        group = made.replicas, made.torchrun
+        return group, made.concurrency, spec.resources, spec.pip, spec.env, spec.node
 
     async def conclude(_: object) -> None:
         if job.succeeded:

@@ -4,8 +4,9 @@ import asyncio
 import sys
 from dataclasses import dataclass
 
-from ipyray_runtime.engine.interface import Engine
+from ipyray_runtime.engine.interface import Engine, Placement
 from ipyray_runtime.gateway.pools import Pools
+from ipyray_runtime.gateway.work import torchrun
 from ipyray_runtime.gateway.work.actor import ActorObserver, GatewayActor, Replica
 from ipyray_runtime.gateway.work.job import GatewayJob
 
@@ -22,15 +23,40 @@ class ReplicaProcesses:
     ) -> None:
         placement = self.pools.placement(actor.spec, actor.demand, job.pinned_node())
         for replica in new:
-            if replica.state == "starting":
-                name = replica.registered_name
-                replica.ray = await self.engine.create_actor(name, placement, actor.concurrency)
-                self.observer.actor_created(replica)
+            await self._start(replica, placement)
+        if actor.spec.define_actor.torchrun:
+            await self._seat(new, placement)
         if actor.group:
             await self._set_rendezvous(actor, new, old)
+        seats = {replica.rank: replica.seat for replica in actor.replicas if replica.seat}
         for replica in new:
+            if replica.seat:
+                variables, replica.devices = torchrun.local_place(replica.rank, seats)
+                replica.environment |= variables
             replica.accepts_runs = True
             replica.advance()
+
+    async def _start(self, replica: Replica, placement: Placement) -> None:
+        if replica.state == "starting":
+            name, concurrency = replica.registered_name, replica.actor.concurrency
+            replica.ray = await self.engine.create_actor(name, placement, concurrency)
+            self.observer.actor_created(replica)
+
+    async def _seat(self, new: list[Replica], placement: Placement) -> None:
+        """Learn where Ray has put the replicas, and move those that are out of torchrun's order."""
+        seats = [await replica.ray.seat() for replica in new if replica.ray]
+        moving = []
+        for replica, seat, node in zip(new, seats, torchrun.in_node_order(seats), strict=False):
+            replica.seat = seat
+            if seat.node != node and (misplaced := replica.ray):
+                self.observer.killing_actor(replica, "moved to the node of its neighbouring ranks")
+                replica.ray = None
+                await misplaced.kill()
+                moving.append((replica, node))
+        for replica, node in moving:
+            await self._start(replica, placement._replace(node=node))
+        for replica, _ in moving:
+            replica.seat = await replica.ray.seat() if replica.ray else None
 
     async def _set_rendezvous(
         self, actor: GatewayActor, new: list[Replica], old: list[Replica]
@@ -46,6 +72,7 @@ class ReplicaProcesses:
         if self.local:
             # Gloo would listen on the address of the host's name.
             shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+            shared["NCCL_SOCKET_IFNAME"] = "lo"
         for replica in new:
             rank = {"RANK": str(replica.rank), "WORLD_SIZE": str(len(actor.replicas))}
             replica.environment = shared | rank

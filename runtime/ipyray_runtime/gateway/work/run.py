@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from ipyray_runtime.gateway.faults import ending_for, fault_of
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.pools import Pools
 from ipyray_runtime.gateway.values import Values
+from ipyray_runtime.gateway.work.gpu_workers import GpuWorkers
 from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
@@ -30,6 +32,8 @@ UNWIND_SECONDS = 60.0
 # `check_silence` comes twice a second. Its calls are counted, since a pause is nobody's silence.
 _CHECKS_UNTIL_SHOWN = 20
 _CHECKS_UNTIL_LOST = 2 * LOST_BEATS
+# How many warm workers a run may meet that have other GPUs than it was given, or are leaving.
+WRONG_WORKERS = 16
 
 
 class RunObserver(Protocol):
@@ -59,6 +63,7 @@ class Launcher(NamedTuple):
 
     engine: Engine
     pools: Pools
+    gpu_workers: GpuWorkers
     nodes: Nodes
     values: Values
     observer: RunObserver
@@ -90,6 +95,8 @@ class Run:
         self._unwinding = self._executing = False
         self._checks = self._silent_checks = self._overdue_checks = self._messages_heard = 0
         self._shown_wait = ""
+        self._gpu_pool = ""  # if its worker is to stay on its GPUs
+        self._wrong_workers = 0
         self._timers: list[asyncio.TimerHandle] = []
         # The worker's ending, an ending of the gateway's own, or what Ray said of a death.
         self._outcome: asyncio.Future[pb.Ending | RayFailure | None] = (
@@ -113,6 +120,10 @@ class Run:
             finally:
                 if self.stopping and self.task and not self.replica:
                     self.task.cancel(force=False)  # for the Ray tasks that the cell started
+                if self._gpu_pool and self.started and self.link:
+                    self._launcher.gpu_workers.keep(
+                        self.job.spec, self.started, self.link, self._gpu_pool
+                    )
             return outcome
         finally:
             placing.cancel()
@@ -155,9 +166,17 @@ class Run:
         """Its process has died, or Ray will not run it."""
         if self.replica and (failure is None or failure.kind not in ("store full", "cancelled")):
             self.replica.died(failure)  # which settles all of its runs
+        elif failure and failure.kind == "worker died" and self._met_wrong_worker():
+            self._wrong_workers += 1
+            self.task = None
+            spawn(self._place())
         else:
             self.retire()
             self.settle(failure)
+
+    def _met_wrong_worker(self) -> bool:
+        began = self.started or self.stopping or self._outcome.done()
+        return bool(self._gpu_pool and not began and self._wrong_workers < WRONG_WORKERS)
 
     @property
     def unheard(self) -> str:
@@ -256,6 +275,8 @@ class Run:
             if self.part.bundles:
                 self._group = await launcher.engine.reserve(self.demands)
                 await self._group.ready()
+            elif "GPU" in self.demands[0] and not placement.single_use:
+                self._gpu_pool = placement.runtime_env
             await launcher.pools.warmed(placement)
             self.task = await launcher.engine.submit(placement, self._group, arguments, self.fail)
         except Exception as error:
@@ -264,6 +285,8 @@ class Run:
     def _assignment(self) -> pb.Assignment:
         assignment = pb.Assignment(run=self.id, part=self.part, cpus=self.demands[0].get("CPU", 0))
         assignment.MergeFrom(self._launcher.link_details)
+        gpus = range(math.ceil(self.demands[0].get("GPU", 0)))
+        assignment.devices.extend(self.replica.devices if self.replica else gpus)
         if replica := self.replica:
             assignment.replica, assignment.ray_name = replica.id, replica.ray_name
             assignment.cpus = replica.actor.demand.get("CPU", 0)
@@ -281,6 +304,9 @@ class Run:
         link.process_has_ended = functools.partial(ask, started.node, started.pid)
         if self.replica:
             self.replica.started = started
+        if started.gpus:
+            gpu_workers = self._launcher.gpu_workers
+            gpu_workers.clear(started.worker, started.node, started.gpus, self._gpu_pool)
         self._launcher.observer.run_started(self)
         self.job.note_start(self)
         if self.stopping:

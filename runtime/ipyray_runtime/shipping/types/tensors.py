@@ -8,15 +8,17 @@ from typing import Any
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.shipping.context import READER, Call, Receiver, Reduction, Sender
 from ipyray_runtime.shipping.memory import Place, Span, Window, extent
+from ipyray_runtime.shipping.types import devices
 from ipyray_runtime.shipping.types.arrays import SMALL_BASE_BYTES
 
 
 def is_dense(tensor: Any) -> bool:
-    """Whether the tensor is no more than strided items in main memory."""
+    """Whether the tensor is no more than strided items, in main memory or on a device."""
     torch = sys.modules["torch"]
     return bool(
         tensor.layout is torch.strided
-        and tensor.device.type == "cpu"
+        and not tensor.is_meta
+        and torch._C._has_storage(tensor)
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
     )
 
@@ -28,20 +30,30 @@ def is_ordinary(cls: Any) -> bool:
     return not lazy and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
-def span_of(tensor: Any, *, whole_if_small: bool = False) -> Span:
+def host_address(tensor: Any) -> int:
+    """Where a dense tensor starts in main memory, or in its storage's host copy."""
+    start = devices.host_copy(tensor.untyped_storage()).data_ptr()
+    return int(start + tensor.storage_offset() * tensor.element_size())
+
+
+def span_of(tensor: Any, *, whole_if_small: bool = False, for_device: bool = False) -> Span:
+    storage = devices.host_copy(tensor.untyped_storage())
     size = tensor.element_size()
     strides = tuple(stride * size for stride in tensor.stride())
-    window = Window(tensor.data_ptr(), tuple(tensor.shape), strides, size)
-    storage = tensor.untyped_storage()
-    span = Span(window, storage, writable=True, private=False)
+    window = Window(host_address(tensor), tuple(tensor.shape), strides, size)
+    span = Span(window, storage, writable=True, private=False, for_device=for_device)
     if whole_if_small and storage.nbytes() <= SMALL_BASE_BYTES:
         span.low, span.dense = storage.data_ptr(), True
         span.high = span.low + storage.nbytes()
+    devices.read_device(storage, span.low, span.high)
     return span
 
 
 def gradient(tensor: Any) -> Any:
-    return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+    grad = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+    if grad is not None:
+        devices.follow(tensor, grad)
+    return grad
 
 
 def hooks(tensor: Any) -> list[Any]:
@@ -59,14 +71,22 @@ def reduce_tensor(tensor: Any, sender: Sender) -> Reduction | None:
 
 def data_of(tensor: Any, sender: Sender | None = None) -> Call:
     """Loads as a plain tensor on the same items, with no gradient."""
-    torch = sys.modules["torch"]
+    home, held = devices.home_of(tensor), not devices.is_on_device(tensor)
+    if sender is not None and sender.as_released and home:
+        # As stored sweeps have it: a held tensor counts as one on the CPU.
+        if not held:
+            return Call(_on_device, (READER, tensor.detach().cpu(), str(tensor.device)))
+        home = ""
     if is_dense(tensor):
         whole = sender is not None and sender.with_bases
-        span = span_of(tensor, whole_if_small=whole) if tensor.numel() else None
-        return Call(_from_place, (span, tensor.dtype, tuple(tensor.shape)))
+        has_items = tensor.numel()
+        span = span_of(tensor, whole_if_small=whole, for_device=bool(home)) if has_items else None
+        items = Call(_from_place, (span, tensor.dtype, tuple(tensor.shape)))
+        return Call(_on_device, (READER, items, home, held)) if home else items
+    if home:
+        return Call(_on_device, (READER, data_of(tensor.detach().to("cpu", copy=True)), home, held))
+    torch = sys.modules["torch"]
     data = tensor.detach().as_subclass(torch.Tensor) if tensor.layout is torch.strided else None
-    if tensor.device.type not in ("cpu", "meta"):
-        return Call(_on_device, (READER, tensor.detach().cpu(), str(tensor.device)))
     if data is not None and (data.is_conj() or data.is_neg()):
         return data_of(data.resolve_conj().resolve_neg())
     return Call(*(tensor.detach() if data is None else data).__reduce_ex__(5))
@@ -92,14 +112,8 @@ def _from_place(place: Place | None, dtype: Any, shape: tuple[int, ...]) -> Any:
     return empty.set_(storage, start // dtype.itemsize, shape, steps)
 
 
-def _on_device(receiver: Receiver, data: Any, device: str) -> Any:
-    try:
-        return data.to(device)
-    except (AssertionError, RuntimeError):
-        receiver.notes.append(
-            f"Tensors on {device} arrived on the CPU: {device} is not usable here."
-        )
-        return data
+def _on_device(receiver: Receiver, data: Any, device: str, held: bool = False) -> Any:
+    return devices.place(receiver, data, device, held=held, dense=is_dense(data))
 
 
 def _make_tensor(data: Any, cls: Any, requires_grad: bool, history: str | None) -> Any:
@@ -107,7 +121,8 @@ def _make_tensor(data: Any, cls: Any, requires_grad: bool, history: str | None) 
 
     if history is not None:
         with torch.enable_grad():
-            made = _lost_history(history).apply(torch.zeros((), requires_grad=True), [data])
+            anchor = torch.zeros((), device="cpu", requires_grad=True)
+            made = _lost_history(history).apply(anchor, [data])
         return made if cls is torch.Tensor else made.as_subclass(cls)
     if cls is torch.Tensor:
         return data.requires_grad_(requires_grad)
@@ -139,7 +154,7 @@ def _set_state(tensor: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> Non
     if grad is not None:
         if not tensor.is_leaf:
             tensor.retain_grad()
-        tensor.grad = grad
+        tensor.grad = grad.to(tensor.device)  # it may have been sent before it could follow
     if callbacks:
         set_hooks(tensor, callbacks)
     vars(tensor).update(attributes)
@@ -161,7 +176,7 @@ def reduce_storage(storage: Any, sender: Sender) -> Reduction | None:
     untyped = storage._untyped_storage if typed else storage
     if untyped.device.type != "cpu":
         return None
-    data = torch.empty(0, dtype=torch.uint8).set_(untyped)
+    data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped)
     return _make_storage, (data, storage.dtype if typed else None)
 
 
@@ -183,5 +198,6 @@ def mark_written(objects: Iterable[Any], storages: Container[int]) -> None:
         return
     for obj in objects:
         dense = issubclass(type(obj), torch.Tensor) and is_ordinary(type(obj)) and is_dense(obj)
-        if dense and id(obj.untyped_storage()) in storages and not obj.is_inference():
+        written = dense and id(devices.host_copy(obj.untyped_storage())) in storages
+        if written and not obj.is_inference():
             torch.autograd.graph.increment_version(obj)

@@ -124,7 +124,12 @@ class FakeEngine:
         task = FakeTask(self, arguments, on_failure)
 
         def start(node):
-            task.run_on(self._worker_for(node, placement.runtime_env))
+            worker = self._worker_for(node, placement.runtime_env)
+            wrong = worker.gpus and worker.gpus != claim.gpus
+            worker.gpus = claim.gpus
+            task.run_on(worker)
+            if wrong:
+                worker.kill()
 
         def end():
             claim.release()

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ipyray_runtime.engine.interface import EngineError, RayFailure
+from ipyray_runtime.engine.interface import EngineError, RayFailure, Seat
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from tests.runtime.gateway.rig.worker import FakeWorker
 
@@ -96,9 +96,13 @@ class FakeActor:
             raise EngineError(RayFailure(self.death, self.death))
         return self._engine.nodes[self.worker.node].address, 29500
 
+    async def seat(self):
+        await self.rendezvous()
+        return Seat(self.worker.node, self._claim.gpus)
+
     def _start(self, node):
         self.worker = FakeWorker(self._engine, node, self._placement.runtime_env)
-        self.worker.on_death = self._die
+        self.worker.on_death, self.worker.gpus = self._die, self._claim.gpus
         while self._early:
             self._early.pop(0).run_on(self.worker)
 

@@ -52,7 +52,7 @@ class FakeLink:
             with contextlib.closing(self.writer), contextlib.suppress(EOFError, ConnectionError):
                 while True:
                     message = pb.ToWorker.FromString(await read(self._reader))
-                    if self.state.accept(message) and message.run:
+                    if self.state.accept(message) and (message.run or message.give_way):
                         self._take(message)
                     self.writer.write(self.state.outgoing())
                     self._heard.set()

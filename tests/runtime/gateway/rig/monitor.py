@@ -20,6 +20,9 @@ class FakeMonitor:
     async def node_logs(self, node, lines):
         return f"{lines} lines of {node}"
 
+    def watch_gpu_workers(self, gpu_workers):
+        pass
+
     def run_started(self, run):
         pass
 

@@ -1,6 +1,7 @@
 """Who holds the fake nodes' resources, and who queues for them."""
 
 import collections
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ class Claim:
     on_start: Callable  # with the first demand's node
     on_failure: Callable  # with the kind of failure
     nodes: list = field(default_factory=list)  # one for each demand, once it is granted
+    gpus: list = field(default_factory=list)  # of the first demand
 
     def release(self):
         if self in self.scheduler.claims:
@@ -52,8 +54,17 @@ class Scheduler:
             if claim.pinned and not self._engine.nodes[claim.pinned].alive:
                 loop.call_soon(self._refuse, claim)
             elif nodes := self._room_for(claim):
-                claim.nodes = nodes
+                claim.gpus, claim.nodes = self._gpus_for(claim.demands[0], nodes[0]), nodes
                 loop.call_later(START_SECONDS, self._start, claim)
+
+    def _gpus_for(self, demand, node):
+        """The first that have room."""
+        left = dict.fromkeys(map(str, range(self._engine.nodes[node].resources.get("GPU", 0))), 1)
+        for other in self.claims:
+            for gpu in other.gpus if other.nodes[:1] == [node] else ():
+                left[gpu] -= min(1, other.demands[0]["GPU"])
+        wanted = demand.get("GPU", 0)
+        return [gpu for gpu in left if left[gpu] >= min(1, wanted)][: math.ceil(wanted)]
 
     def _room_for(self, claim):
         free, nodes = self.free(), []

@@ -11,6 +11,7 @@ class FakeWorker:
         self.id, self.pid = f"worker-{len(engine.workers)}", len(engine.workers) + 1
         self.engine, self.node, self.runtime_env = engine, node, runtime_env
         self.alive = True
+        self.gpus = []
         self.tasks = {}  # each FakeTask that it is running, with the asyncio task that does so
         self.on_death = lambda kind: None
         self.link = None
@@ -68,7 +69,9 @@ class FakeWorker:
 
     def _take(self, message):
         script = self._scripts.get(message.run)
-        if script and message.interrupt:
+        if message.give_way:
+            self.engine.loop.call_soon(self.kill)
+        elif script and message.interrupt:
             script.interrupted.set()
         elif script:
             script.inbox.put_nowait(message.message)
