@@ -32,7 +32,7 @@ def test_two_nodes_divide_the_gpus_and_each_has_its_row(open_notebook):
     ]
     assert len(held_by) == 1 and "server" in held_by[0]
     text = notebook.run("%cluster nodes").displays[-1]["text/plain"]
-    assert "31%" in text and "2.15 GB of 42.9 GB" in text and "server" in text
+    assert "31%" in text and "2.1 GB of 42.9 GB" in text and "server" in text
 
 
 @pytest.mark.long
