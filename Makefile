@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VIEWS := $(shell find labextension/src -type f) package.json
 
-.PHONY: lab install compiled test test-all test-quick test-views lint bench protocol
+.PHONY: lab install compiled test test-all test-gpu test-quick test-views lint bench protocol
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb $(LAB_ARGS)
@@ -15,6 +15,11 @@ test: compiled test-views
 
 test-all: compiled test-views $(VENV)/ray-oldest
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+test-gpu: export IPYRAY_TEST_DEVICE = cuda
+test-gpu: compiled
+	$(BIN)/python -m pytest --confcutdir tests/end_to_end/gpus tests/end_to_end/gpus $(PYTEST_ARGS)
+	$(BIN)/python -m benchmarks.gpu
 
 # The environment has a Node of its own, and installing it has filled node_modules.
 test-views: install

@@ -31,10 +31,11 @@ PROTOCOLS = {"__await__", "__call__", "__getitem__", "__iter__", "__len__"}
 # A flag's spellings are joined by "|", and "=" marks one that takes a value.
 RESOURCES = "--cpus|--num-cpus= --gpus|--num-gpus= --memory= --resources="
 SHARED = f"{RESOURCES} -i|--inputs|--input= --timeout= --pip= --env= --files="
+SHARED += " --gpu-type|--accelerator-type="
 REMOTE = f"""{SHARED} -o|--outputs|--output= --keep= --bg|--noblock --map= --each-node --on=
     --ranks= --node= --retries|--max-retries= --isolate --dry-run"""
 ACTOR = f"""{SHARED} --replicas|--num-replicas= --restarts|--max-restarts= --keep-state --node=
-    --concurrency|--max-concurrency="""
+    --concurrency|--max-concurrency= --torchrun"""
 TUNE = f"""{SHARED} --metric= --mode= --samples|--num-samples= --space|--param-space= --seed=
     --search|--search-alg= --scheduler= --concurrency|--max-concurrent-trials= --seeds= --stop=
     --budget|--time-budget-s= --retries|--max-failures= --keep= --tuner --bg|--noblock --resume
@@ -75,7 +76,7 @@ COMMANDS = {
     "doctor": "",
 }
 SETTINGS = {"cluster": "default", "notebook": "", "cpus": 1, "max_fetch": "1GiB", "status_after": 2}
-SETTINGS |= {"grace": "30m"}
+SETTINGS |= {"grace": "30m", "gpu_idle": "5m"}
 ROUTES = {
     r"/base/ipyray/clusters": {"get", "post"},
     r"/base/ipyray/clusters/([\w-]+)/stop": {"post"},

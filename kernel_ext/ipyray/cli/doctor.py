@@ -17,6 +17,7 @@ import psutil
 from jupyter_core.paths import jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
+from ipyray.cli import cuda
 from ipyray_runtime import registry
 from ipyray_runtime.engine.node_memory import STORE_SHARE
 from ipyray_runtime.errors import IpyrayError
@@ -38,7 +39,7 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    checks = (_versions, _probes, _limits, _shared_memory, _home, _stacks, _clusters, _panel)
+    checks = (_versions, _probes, _limits, _shared_memory, _home, _gpus, _stacks, _clusters, _panel)
     return [finding for check in checks for finding in check()]
 
 
@@ -123,6 +124,11 @@ def _home() -> Iterator[Finding]:
         yield Finding("ok", "state", f"{home} has {size(free)} free")
     if sharing.is_shared(home):
         yield Finding("ok", "state", "other hosts share it, so values spill to a local disk")
+
+
+def _gpus() -> Iterator[Finding]:
+    level, text, fix = cuda.compare(cuda.driver_version(), cuda.torch_build())
+    yield Finding(level, "GPUs", text, fix)
 
 
 def _stacks() -> Iterator[Finding]:

@@ -10,6 +10,10 @@ from ipyray.text import quantities
 from ipyray_runtime.protocol import MAX_GRACE_SECONDS
 
 
+def seconds_or_zero(value: object) -> float:
+    return 0 if value in (0, "0") else quantities.duration(value)
+
+
 class Ipyray(Configurable):
     """ipyray's defaults."""
 
@@ -34,6 +38,11 @@ class Ipyray(Configurable):
         default_value="30m",
         help="For how long a waiting cell goes on while its link through ssh is down. 0 for never.",
     ).tag(config=True)
+    gpu_idle = Union(
+        [Float(), Unicode()],
+        default_value="5m",
+        help="How long a worker stays after a run with --gpus, for the next. 0 ends it at once.",
+    ).tag(config=True)
     status_after = Float(2, min=0, help="Seconds before a wait shows its status line.").tag(
         config=True
     )
@@ -42,12 +51,13 @@ class Ipyray(Configurable):
         """Whether `cluster` was set, if only to its default."""
         return self.cluster != "default" or "cluster" in self.config.get("Ipyray", {})
 
-    @validate("max_fetch")
-    def _check_size(self, proposal: Any) -> Any:
+    @validate("max_fetch", "gpu_idle")
+    def _check_quantity(self, proposal: Any) -> Any:
+        read = quantities.size if proposal.trait.name == "max_fetch" else seconds_or_zero
         try:
-            quantities.size(proposal.value)
+            read(proposal.value)
         except ValueError as error:
-            raise TraitError(f"max_fetch: {error}") from None
+            raise TraitError(f"{proposal.trait.name}: {error}") from None
         return proposal.value
 
     @property
@@ -65,7 +75,7 @@ class Ipyray(Configurable):
 
 @functools.cache
 def _grace_seconds(value: float | str) -> float:
-    seconds = 0 if value in (0, "0") else quantities.duration(value)
+    seconds = seconds_or_zero(value)
     if seconds > MAX_GRACE_SECONDS:
         raise ValueError("it is at most 24 hours. Run longer work with --bg, which needs no link")
     return seconds

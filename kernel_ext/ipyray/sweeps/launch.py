@@ -156,6 +156,7 @@ def _changes_to_job(connection: Connection, run_options: RunOptions) -> pb.JobSp
         worker_pool=given.origin.kernel,
         resources=given.resources,
         timeout=given.timeout,
+        gpu_idle=given.gpu_idle,
     )
 
 

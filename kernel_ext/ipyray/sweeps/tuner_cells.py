@@ -21,5 +21,7 @@ IN_PLACE_OF = {
     "from_": "give its searcher points_to_evaluate and evaluated_rewards",
     "keep": "save what you need in a checkpoint",
     "isolate": "Ray Tune gives each trial a new process unless reuse_actors is set",
-    **dict.fromkeys(("cpus", "gpus", "memory", "resources"), "use tune.with_resources(...)"),
+    **dict.fromkeys(
+        ("cpus", "gpus", "gpu_type", "memory", "resources"), "use tune.with_resources(...)"
+    ),
 }

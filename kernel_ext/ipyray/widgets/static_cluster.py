@@ -60,7 +60,25 @@ def _nodes(rows: Rows) -> list[StaticView]:
     header = ["node", "state", *(gauge.title for gauge in gauges), "last heard", causes]
     nodes.sort(key=lambda node: node["state"] == "alive")
     table = Table(header, [row(node) for node in nodes[:_MAX_ROWS]], len(nodes), wordy=True)
-    return [StaticView("Nodes", table=table)]
+    return [StaticView("Nodes", table=table), *_gpus(rows)]
+
+
+def _gpus(rows: Rows) -> list[StaticView]:
+    lines = [
+        [
+            node["name"],
+            gpu["id"],
+            gpu["model"] or figures.NONE,
+            figures.NONE if gpu["percent"] is None else _UNITS["percent"](gpu["percent"]),
+            _gauge(node | gpu, Gauge("memory", "memory_used", "bytes", "memory_total")),
+            ", ".join(gpu["held_by"]),
+        ]
+        for node in _by_name(rows)
+        for gpu in node.get("gpus", ())
+    ]
+    header = ["node", "GPU", "model", "use", "memory", "held by"]
+    table = Table(header, lines[:_MAX_ROWS], len(lines), wordy=True)
+    return [StaticView("GPUs", table=table)] if lines else []
 
 
 def _gauge(node: Row, gauge: Gauge) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 from ray import _raylet
-from ray._private import node, parameter, ray_constants, services
+from ray._private import accelerators, node, parameter, ray_constants, services
 
 from ipyray_runtime.engine import node_memory, private_setup_worker
 from ipyray_runtime.log import suppress
@@ -94,6 +94,7 @@ class LocalRay:
         self._shared_memory, self._stores = limits.free_shared_memory(), 0
         self._nodes: list[_QuietNode] = []
         self._logs_changed = 0
+        self._free_gpus = _gpus_here()
 
     @property
     def address(self) -> str:
@@ -117,13 +118,14 @@ class LocalRay:
         memory = node_memory.divide(
             options, limits.memory().available, self._shared_memory, sharers, self._stores
         )
+        gpus = self._take_gpus(options.gpus)
         settings = parameter.RayParams(
             node_name=name,
             node_ip_address=self._ip or None,
             gcs_address=None if is_head else self.address,
             num_cpus=cpus,
             # Left to itself, each node would claim all of the machine's GPUs.
-            num_gpus=options.gpus if is_first else options.gpus or 0,
+            num_gpus=len(gpus) or (options.gpus if is_first else options.gpus or 0),
             memory=memory.for_work,
             resources=dict(options.resources or {}),
             object_store_memory=memory.store,
@@ -138,7 +140,9 @@ class LocalRay:
             _system_config=_system_config(cpus) if is_head else None,
         )
         kind = _JoiningNode if self._head else _QuietNode
-        started = kind(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
+        # Ray numbers a node's GPUs among those that its raylet sees.
+        with mock.patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}):
+            started = kind(settings, head=is_head, shutdown_at_exit=False, spawn_reaper=True)
         self._nodes.append(started)
         self._stores += memory.store
         return (
@@ -146,6 +150,18 @@ class LocalRay:
             started.process(ray_constants.PROCESS_TYPE_RAYLET),
             started.raylet_log,
         )
+
+    def _take_gpus(self, wanted: int | None) -> list[str]:
+        """GPUs for the next node alone. None, if there are too few or one node is to have all."""
+        free, waiting = self._free_gpus, max(1, self._sharers - len(self._nodes))
+        count = -(-len(free) // waiting) if wanted is None else wanted
+        if len(free) < (wanted or 1) * waiting:
+            self._free_gpus = []
+            return []
+        if wanted is None and len(self._nodes) >= self._sharers:
+            return []
+        self._free_gpus = free[count:]
+        return free[:count] if self._nodes or self._sharers > 1 else []
 
     def forward_prints_if_wanted(self, gateways: Container[int]) -> None:
         """Ray's log monitor polls all day, and only a `ray.init()` of the user's own needs it."""
@@ -159,6 +175,13 @@ class LocalRay:
                 drivers = filter(None, map(_DRIVER_LOG.fullmatch, os.listdir(logs)))  # noqa: PTH208
                 if any(int(driver["pid"]) not in gateways for driver in drivers):
                     head.start_log_monitor()
+
+
+def _gpus_here() -> list[str]:
+    manager = accelerators.NvidiaGPUAcceleratorManager
+    count = manager.get_current_node_num_accelerators()
+    visible = manager.get_current_process_visible_accelerator_ids()
+    return list(map(str, range(count) if visible is None else visible[:count]))
 
 
 def _system_config(cpus: int) -> dict[str, object]:

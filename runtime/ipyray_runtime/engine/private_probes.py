@@ -76,6 +76,7 @@ class WorkerFacts(NamedTuple):
     resources: dict[str, float]
     busy: bool
     objects: list[ObjectFacts]
+    gpus: frozenset[int] = frozenset()  # by their places among the node's
 
 
 class RayletStats(NamedTuple):
@@ -322,6 +323,12 @@ def _worker(worker: Any) -> WorkerFacts:
         resources=_plain_resources(held),
         busy=worker.num_running_tasks > 0,
         objects=[ObjectFacts(one.object_id.hex(), one.object_size) for one in sized],
+        gpus=frozenset(
+            slot.slot
+            for name, slots in worker.used_resources.items()
+            if name.partition("_group_")[0] == "GPU"
+            for slot in slots.resource_slots
+        ),
     )
 
 

@@ -4,6 +4,8 @@ Ray takes that for an intended exit: it gives the worker no further task, and wa
 objects that it owns are no longer needed.
 """
 
+import sys
+import threading
 from typing import Any
 
 import ray
@@ -20,3 +22,8 @@ def retire() -> None:
         return manager._function_execution_info[function.function_id].max_calls
 
     manager.get_task_counter = at_the_limit
+
+
+def is_idle() -> bool:
+    """Whether this worker's main thread is waiting for a task."""
+    return sys._current_frames()[threading.main_thread().ident or 0].f_code.co_name == "main_loop"

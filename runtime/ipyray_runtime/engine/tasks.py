@@ -40,8 +40,14 @@ class ActorProcess:
         import socket
 
         address = ray.util.get_node_ip_address()
-        with socket.create_server((address, 0)) as probe:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with socket.create_server((address, 0), family=family) as probe:
             return address, probe.getsockname()[1]
+
+    def seat(self) -> tuple[str, list[str]]:
+        from ipyray_runtime.engine import inside
+
+        return inside.identity().node, inside.gpus()
 
 
 run_on_warm_worker = ray.remote(max_retries=0, max_calls=NO_LIMIT)(run)

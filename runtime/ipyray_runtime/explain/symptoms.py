@@ -3,6 +3,7 @@
 from ipyray_runtime.explain.causes.cause import STORE_ADVICE, STORE_FULL
 from ipyray_runtime.explain.causes.reported import FILES, reported_cause
 from ipyray_runtime.explain.explanation import Explanation, Step
+from ipyray_runtime.explain.gpus import gpu_failure
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import (
     amounts,
@@ -37,6 +38,11 @@ def explain_failure(failed: ev.RunFailed, history: History) -> Explanation:
         clause = reported.clause(history, failed.node, failed.pid, failed.time)
         cause, summary = reported.kind, f"{opening} because its process {clause}."
         steps = [Step("saw", first), Step("next", reported.advice)]
+    elif kind := logs.gpu_error(failed.message):
+        state = history.last(ev.GpuFailed, failed.time, pid=failed.pid, node=failed.node)
+        recent = state if state and failed.time - state.time < 1 else None
+        clause, steps = gpu_failure(kind, failed.subject, recent)
+        cause, summary, steps = kind, f"{opening} because {clause}.", [Step("saw", first), *steps]
     elif logs.STORE_FULL.search(failed.error + failed.message):
         cause, summary = "store", f"{opening} because {_full_store(failed, history)}."
         steps = [Step("saw", first), Step("next", STORE_ADVICE)]

@@ -25,6 +25,7 @@ from ipyray_runtime.gateway.values import Values
 from ipyray_runtime.gateway.work.actor import ActorObserver
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
+from ipyray_runtime.gateway.work.gpu_workers import GpuWorkers
 from ipyray_runtime.gateway.work.held_results import HeldResults
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.job_blobs import JobBlobs, ValueObserver, pin_inputs
@@ -46,6 +47,8 @@ class Monitor(RunObserver, ActorObserver, ValueObserver, Protocol):
         """Watch the cluster for as long as the gateway lives."""
 
     async def node_logs(self, node: str, lines: int) -> str: ...
+    def watch_gpu_workers(self, gpu_workers: GpuWorkers) -> None:
+        """Record why each ends, and have them give way to plain Ray work too."""
 
 
 class Assembled(NamedTuple):
@@ -74,7 +77,7 @@ async def assemble(
     if not local:
         nodes.addable, nodes.open_ended = await engine.growth()
     blobs, values = Blobs(engine, nodes, kernels, local=local), Values(kernels)
-    pools = Pools(engine, kernels)
+    pools, gpu_workers = Pools(engine, kernels), GpuWorkers(kernels)
 
     runs: dict[str, Run] = {}
     jobs = Jobs(runs, nodes, kernels, blobs, replaced_another=replaced_another)
@@ -87,8 +90,10 @@ async def assemble(
         cluster, engine, nodes, values, runs, jobs, actors, tables, handlers, links.secret
     )
 
+    monitor.watch_gpu_workers(gpu_workers)
+
     link_details = pb.Assignment(link=address, link_secret=links.secret, cluster=cluster.id)
-    launcher = Launcher(engine, pools, nodes, values, monitor, runs, link_details)
+    launcher = Launcher(engine, pools, gpu_workers, nodes, values, monitor, runs, link_details)
     waiting = Waiting(nodes, runs, actors)
 
     def new_job(spec: pb.JobSpec) -> GatewayJob:

@@ -564,11 +564,13 @@ class ActorSpec(google.protobuf.message.Message):
     RESTARTS_FIELD_NUMBER: builtins.int
     CONCURRENCY_FIELD_NUMBER: builtins.int
     KEEP_STATE_FIELD_NUMBER: builtins.int
+    TORCHRUN_FIELD_NUMBER: builtins.int
     replicas: builtins.int
     """0: one actor, not a group"""
     restarts: builtins.int
     concurrency: builtins.int
     keep_state: builtins.bool
+    torchrun: builtins.bool
     def __init__(
         self,
         *,
@@ -576,8 +578,9 @@ class ActorSpec(google.protobuf.message.Message):
         restarts: builtins.int = ...,
         concurrency: builtins.int = ...,
         keep_state: builtins.bool = ...,
+        torchrun: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["concurrency", b"concurrency", "keep_state", b"keep_state", "replicas", b"replicas", "restarts", b"restarts"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["concurrency", b"concurrency", "keep_state", b"keep_state", "replicas", b"replicas", "restarts", b"restarts", "torchrun", b"torchrun"]) -> None: ...
 
 global___ActorSpec = ActorSpec
 
@@ -664,6 +667,8 @@ class JobSpec(google.protobuf.message.Message):
     WORKER_POOL_FIELD_NUMBER: builtins.int
     GATEWAY_FIELD_NUMBER: builtins.int
     GRACE_FIELD_NUMBER: builtins.int
+    GPU_IDLE_FIELD_NUMBER: builtins.int
+    GPU_SETTINGS_FIELD_NUMBER: builtins.int
     id: builtins.str
     kind: global___JobSpec.Kind.ValueType
     name: builtins.str
@@ -680,6 +685,10 @@ class JobSpec(google.protobuf.message.Message):
     """a retry must not reach a new gateway, which would run the job again"""
     grace: builtins.float
     """for how long a waited job goes on while its kernel's link is down"""
+    gpu_idle: builtins.float
+    """seconds for which a GPU's worker stays after a run"""
+    gpu_settings: builtins.str
+    """a digest of the variables that a GPU's libraries read only once"""
     @property
     def origin(self) -> global___Origin: ...
     @property
@@ -719,9 +728,11 @@ class JobSpec(google.protobuf.message.Message):
         worker_pool: builtins.str = ...,
         gateway: builtins.str = ...,
         grace: builtins.float = ...,
+        gpu_idle: builtins.float = ...,
+        gpu_settings: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["define_actor", b"define_actor", "on", b"on", "origin", b"origin", "resources", b"resources", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "grace", b"grace", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "gpu_idle", b"gpu_idle", "gpu_settings", b"gpu_settings", "grace", b"grace", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
 
 global___JobSpec = JobSpec
 
@@ -871,6 +882,7 @@ class Ending(google.protobuf.message.Message):
     OUTPUTS_FIELD_NUMBER: builtins.int
     IS_METHOD_FIELD_NUMBER: builtins.int
     STILL_RUNNING_FIELD_NUMBER: builtins.int
+    GPU_MEMORY_FIELD_NUMBER: builtins.int
     kind: global___Ending.Kind.ValueType
     detail: builtins.str
     """how a cancelled run stopped"""
@@ -905,6 +917,10 @@ class Ending(google.protobuf.message.Message):
     def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Output]:
         """for a call from a worker, which has no stream"""
 
+    @property
+    def gpu_memory(self) -> global___GpuMemory:
+        """if it ran out of it"""
+
     def __init__(
         self,
         *,
@@ -923,11 +939,51 @@ class Ending(google.protobuf.message.Message):
         outputs: collections.abc.Iterable[global___Output] | None = ...,
         is_method: builtins.bool = ...,
         still_running: builtins.bool = ...,
+        gpu_memory: global___GpuMemory | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["fault", b"fault", "process_state", b"process_state", "raised", b"raised", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "process_state", b"process_state", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "still_running", b"still_running"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["fault", b"fault", "gpu_memory", b"gpu_memory", "process_state", b"process_state", "raised", b"raised", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "gpu_memory", b"gpu_memory", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "process_state", b"process_state", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "still_running", b"still_running"]) -> None: ...
 
 global___Ending = Ending
+
+@typing.final
+class GpuMemory(google.protobuf.message.Message):
+    """What a run held on its GPUs, in bytes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class VariablesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ALLOCATED_FIELD_NUMBER: builtins.int
+    VARIABLES_FIELD_NUMBER: builtins.int
+    allocated: builtins.int
+    @property
+    def variables(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """the largest"""
+
+    def __init__(
+        self,
+        *,
+        allocated: builtins.int = ...,
+        variables: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated", b"allocated", "variables", b"variables"]) -> None: ...
+
+global___GpuMemory = GpuMemory
 
 @typing.final
 class Started(google.protobuf.message.Message):
@@ -937,11 +993,16 @@ class Started(google.protobuf.message.Message):
     NODE_NAME_FIELD_NUMBER: builtins.int
     WORKER_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
+    GPUS_FIELD_NUMBER: builtins.int
     node: builtins.str
     """Ray's id"""
     node_name: builtins.str
     worker: builtins.str
     pid: builtins.int
+    @property
+    def gpus(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """those reserved, as Ray names them in CUDA_VISIBLE_DEVICES"""
+
     def __init__(
         self,
         *,
@@ -949,8 +1010,9 @@ class Started(google.protobuf.message.Message):
         node_name: builtins.str = ...,
         worker: builtins.str = ...,
         pid: builtins.int = ...,
+        gpus: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["node", b"node", "node_name", b"node_name", "pid", b"pid", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gpus", b"gpus", "node", b"node", "node_name", b"node_name", "pid", b"pid", "worker", b"worker"]) -> None: ...
 
 global___Started = Started
 
@@ -1333,6 +1395,7 @@ class Assignment(google.protobuf.message.Message):
     REPLICA_FIELD_NUMBER: builtins.int
     CONCURRENCY_FIELD_NUMBER: builtins.int
     RAY_NAME_FIELD_NUMBER: builtins.int
+    DEVICES_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1354,6 +1417,10 @@ class Assignment(google.protobuf.message.Message):
 
     @property
     def environment(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """the indexes of its own GPUs, among those that it sees"""
+
     def __init__(
         self,
         *,
@@ -1371,9 +1438,10 @@ class Assignment(google.protobuf.message.Message):
         replica: builtins.str = ...,
         concurrency: builtins.int = ...,
         ray_name: builtins.str = ...,
+        devices: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "devices", b"devices", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 
@@ -1443,11 +1511,14 @@ class ToWorker(google.protobuf.message.Message):
     RUN_FIELD_NUMBER: builtins.int
     INTERRUPT_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    GIVE_WAY_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
     run: builtins.str
     interrupt: builtins.bool
+    give_way: builtins.bool
+    """to an idle worker: end, and so leave the GPU"""
     number: builtins.int
     """As in FromWorker."""
     received: builtins.int
@@ -1460,11 +1531,12 @@ class ToWorker(google.protobuf.message.Message):
         run: builtins.str = ...,
         interrupt: builtins.bool = ...,
         message: global___Message | None = ...,
+        give_way: builtins.bool = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["give_way", b"give_way", "interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___ToWorker = ToWorker

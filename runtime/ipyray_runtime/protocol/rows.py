@@ -53,6 +53,17 @@ class KernelRow(TypedDict):
     jupyter_kernel: str
 
 
+class GpuRow(TypedDict):
+    """One device of a node, under its name in CUDA_VISIBLE_DEVICES."""
+
+    id: str
+    model: str
+    percent: float | None
+    memory_used: int | None
+    memory_total: int | None
+    held_by: list[str]  # the runs and actors that have reserved it
+
+
 class NodeRow(TypedDict):
     """Table "nodes", by Ray's node id. A figure that cannot be had is None."""
 
@@ -72,6 +83,7 @@ class NodeRow(TypedDict):
     store_used: int | None
     store_total: int | None
     spilled: int | None  # on disk now
+    gpus: list[GpuRow]
 
 
 class Gauge(NamedTuple):
@@ -102,6 +114,7 @@ class SampleRow(TypedDict):
     open_files: int | None
     store_used: int | None
     spilled: int | None
+    gpus: dict[str, tuple[float | None, int]]  # each one's use, and its memory used
 
 
 class ActorRow(TypedDict):

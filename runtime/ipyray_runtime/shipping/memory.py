@@ -15,6 +15,7 @@ from ipyray_runtime.shipping.payload import digest_of
 
 # Up to this size a received array is copied into memory of its own, so that it can be resized.
 _OWNED_BYTES = 1024**2
+_DEVICE_ALIGNMENT = 256
 
 
 class Window(NamedTuple):
@@ -33,9 +34,12 @@ class Window(NamedTuple):
 class Span:
     """The memory that one array or tensor sees. `owner` keeps it allocated."""
 
-    __slots__ = ("dense", "high", "low", "owner", "private", "window", "writable")
+    __slots__ = ("dense", "for_device", "high", "low", "owner", "private", "window", "writable")
 
-    def __init__(self, window: Window, owner: Any, *, writable: bool, private: bool) -> None:
+    def __init__(
+        self, window: Window, owner: Any, *, writable: bool, private: bool, for_device: bool = False
+    ) -> None:
+        self.for_device = for_device
         self.window = window
         self.owner = owner
         self.writable = writable
@@ -114,15 +118,22 @@ class Region:
 def plan_regions(spans: Iterable[Span]) -> list[Region]:
     regions: list[Region] = []
     private = []
+    # All that lies in one storage of a device is one region, and no array is part of it.
+    for_device: dict[int, Region] = {}
     for span in sorted(spans, key=lambda span: span.low):
         if span.private:
             private.append(Region(span.low, span.high, [span]))
+        elif span.for_device:
+            low = span.low - (span.low - span.owner.data_ptr()) % _DEVICE_ALIGNMENT
+            region = for_device.setdefault(id(span.owner), Region(low, span.high, []))
+            region.spans.append(span)
+            region.high = max(region.high, span.high)
         elif regions and span.low < regions[-1].high:
             regions[-1].spans.append(span)
             regions[-1].high = max(regions[-1].high, span.high)
         else:
             regions.append(Region(span.low, span.high, [span]))
-    regions += private
+    regions = sorted([*regions, *for_device.values()], key=lambda region: region.low) + private
     for region in regions:
         region.windows = _windows(region)
         region.extents = [extent(span.owner) for span in region.spans]

@@ -23,6 +23,7 @@ from ipyray_runtime.shipping.lookup import (
 from ipyray_runtime.shipping.types import (
     arrays,
     classes,
+    devices,
     expressions,
     frames,
     instances,
@@ -152,6 +153,7 @@ _BY_BASE: tuple[tuple[str, str, Reducer | None], ...] = (
     ("torch", "UntypedStorage", tensors.reduce_storage),
     ("torch", "TypedStorage", tensors.reduce_storage),
     ("torch", "Generator", _note_random_generator),
+    ("torch.optim", "Optimizer", devices.note_optimizer),
     ("pandas._libs.internals", "Block", frames.reduce_block),
     ("sympy", "Basic", expressions.reduce_expression),
 )

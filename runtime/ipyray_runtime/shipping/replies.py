@@ -14,7 +14,7 @@ from ipyray_runtime.shipping.memory import Region, scatter
 from ipyray_runtime.shipping.paths import type_name
 from ipyray_runtime.shipping.payload import Payload, PayloadContents, read_header
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, Reader
-from ipyray_runtime.shipping.types import instances, tensors
+from ipyray_runtime.shipping.types import devices, instances, tensors
 from ipyray_runtime.shipping.values import MakeRef
 
 if TYPE_CHECKING:
@@ -136,8 +136,10 @@ class Reply:
         if not any(span.writable or _can_write(span.owner) for span in region.spans):
             return [f"{self._name_of(owner)} is read-only here, so the cell's change is lost."]
         memory = region.memory()
+        devices.read_device(owner, region.low, region.high)  # for what lies between the windows
         for index, data in windows.items():
             scatter(memory, region.windows[index], data)
+        devices.write_device(owner, region.low, region.high)
         return []
 
     def _name_of(self, obj: Any) -> str:

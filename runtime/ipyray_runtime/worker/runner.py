@@ -21,7 +21,7 @@ from ipyray_runtime.protocol.faults import to_fault
 from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
-from ipyray_runtime.worker import calls, leftovers, shell
+from ipyray_runtime.worker import calls, gpus, leftovers, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
 from ipyray_runtime.worker.capture.routing import Capture, Emit
 from ipyray_runtime.worker.context import RunContext
@@ -92,16 +92,25 @@ class CellRun:
             fields = described._asdict()
             fields["payload"] = self.attachments.outgoing.add(described.payload)
             self.ending.raised.CopyFrom(pb.Raised(**fields))
+            gpus.describe_memory(error, self.namespace, self.ending)
         else:
             _leave_if_forked(None)
             if interrupts.requested:
                 self.channel.announce_unwinding()
         self.ending.seconds = time.perf_counter() - began
+        for note in gpus.notes():
+            if self.work.harness:  # a trial's ending shows no notes
+                self.channel.send(pb.Event(notice=note))
+            else:
+                self.ending.notes.append(note)
         return value
 
     def run_cell(self) -> object:
-        if self.work.HasField("call"):
-            return self._call_function()
+        value = self._call_function() if self.work.HasField("call") else self._run_source()
+        gpus.synchronize()
+        return value
+
+    def _run_source(self) -> object:
         part = self.assignment.part
         context = RunContext(self.work, part, self.namespace, self.channel, self.applied)
         if self.work.harness:
@@ -169,11 +178,13 @@ class CellRun:
 
 
 def run_task(assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
-    try:
-        ending = yield from serve(pb.Assignment.FromString(assignment), work, attached, _cell)
-    finally:
-        if not leftovers.retiring.is_set():  # else a thread may still need its globals
-            shell.reset_namespace()
+    assigned = pb.Assignment.FromString(assignment)
+    with gpus.for_task(assigned):
+        try:
+            ending = yield from serve(assigned, work, attached, _cell)
+        finally:
+            if not leftovers.retiring.is_set():  # else a thread may still need its globals
+                shell.reset_namespace()
     if ending and ending.kind == pb.Ending.CANCELLED:
         deadline = time.monotonic() + _LINGER_SECONDS
         while time.monotonic() < deadline:
@@ -184,10 +195,14 @@ def serve(
     assignment: pb.Assignment, work: bytes, attached: Attached, steps: Callable[[CellRun], None]
 ) -> Generator[object, None, pb.Ending | None]:
     """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
-    with link_for(assignment).channel(assignment.run) as channel:
+    link = link_for(assignment)
+    link.on_give_way = gpus.give_way
+    with link.channel(assignment.run) as channel:
         if channel is None:
             return None
-        channel.send(pb.Event(started=inside.identity()))
+        started = pb.Event(started=inside.identity())
+        started.started.gpus.extend(inside.gpus() if assignment.devices else ())
+        channel.send(started)
         run = CellRun(assignment, pb.Work.FromString(work), Attachments(attached), channel)
         ending = run.take(steps, channel.emit)
         # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.

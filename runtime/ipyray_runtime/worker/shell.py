@@ -5,7 +5,6 @@ import asyncio
 import builtins
 import contextvars
 import functools
-import gc
 import getpass
 import importlib.util
 import inspect
@@ -42,16 +41,12 @@ def main_namespace() -> dict[str, Any]:
 
 
 def reset_namespace() -> None:
-    """Leave nothing of the last run: its variables, asyncio tasks, figures and GPU memory."""
+    """Leave nothing of the last run: its variables, asyncio tasks and figures."""
     _prepare_process()
     _cancel_tasks()
     _empty_namespace()
     if "matplotlib.pyplot" in sys.modules and sys.modules["matplotlib.pyplot"].get_fignums():
         sys.modules["matplotlib.pyplot"].close("all")
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
-        gc.collect()  # a model is full of reference cycles
-        cuda.empty_cache()
 
 
 def run_cell(

@@ -158,28 +158,9 @@ def test_gpus_are_placed_and_shared_by_fractions(laptop):
     laptop.run("%actor kill left")
     laptop.run(f"%%remote both --gpus 2\n{look}")
     assert sorted(laptop.value("both[0]").split(",")) == ["0", "1"]
-    # Only the end of its process returns all of a GPU's memory.
+    # A process cannot be given other GPUs than it began with.
     assert laptop.value("half[1] != both[1]")
     assert "largest node has 2" in laptop.fails("%%remote --gpus 3\n1", "Unschedulable").message
-
-
-@pytest.mark.long
-def test_cuda_tensors_return_to_a_kernel_with_no_gpu(laptop):
-    laptop.run("import torch\nlayer = torch.nn.Linear(2, 1)\nweight = layer.weight")
-    # The GPU is a logical one, so these tensors only claim to be on it.
-    cell = laptop.run(
-        """%%remote --gpus 1 -o layer,made
-made = torch.arange(3.0)
-layer.weight.data = torch.full((1, 2), 2.0)  # new memory, as after .cuda()
-def claim(on_gpu, real=torch.Tensor.device.__get__, cuda=torch.device("cuda:0")):
-    torch.Tensor.device = property(lambda self: cuda if id(self) in on_gpu else real(self))
-claim({id(made), *map(id, layer.parameters())})
-made.device.type"""
-    )
-    assert cell.result == "'cuda'"
-    assert cell.stdout.count("Tensors on cuda:0 arrived on the CPU") == 1
-    assert laptop.value("[made.device.type, made.tolist()]") == ["cpu", [0, 1, 2]]
-    assert laptop.value("[layer.weight is weight, weight.tolist()]") == [True, [[2, 2]]]
 
 
 @pytest.mark.long

@@ -21,6 +21,7 @@ from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
 from ipyray_runtime.gateway.monitor.deaths import Deaths
 from ipyray_runtime.gateway.monitor.early_warnings import EarlyWarnings
 from ipyray_runtime.gateway.monitor.failures import Failures
+from ipyray_runtime.gateway.monitor.gpu_watch import GpuWatch
 from ipyray_runtime.gateway.monitor.job_watch import JobWatch
 from ipyray_runtime.gateway.monitor.node_watch import NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
@@ -34,6 +35,7 @@ from ipyray_runtime.gateway.table_store import TableStore
 from ipyray_runtime.gateway.values import Value, Values
 from ipyray_runtime.gateway.work.actor import Replica
 from ipyray_runtime.gateway.work.actors import Actors
+from ipyray_runtime.gateway.work.gpu_workers import GpuWorkers
 from ipyray_runtime.gateway.work.jobs import Jobs
 from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.log import logger, suppress
@@ -93,9 +95,10 @@ class ClusterMonitor:
         value_watch = ValueWatch(engine, nodes, values, recorder)
         self._actor_watch, self._job_watch, self._value_watch = actor_watch, job_watch, value_watch
         self._deaths = Deaths(values, cluster_watch, recorder, exits, actor_watch)
-        self._failures = Failures(runs, cluster_watch, recorder, job_watch, actor_watch)
+        self._gpu_watch = gpus = GpuWatch(runs, actors, workers)
+        self._failures = Failures(runs, cluster_watch, recorder, job_watch, actor_watch, gpus)
         self._warnings = EarlyWarnings(cluster_watch, recorder, workers, actor_watch)
-        self._tables = MonitorTables(tables, nodes, cluster_watch, recorder, workers)
+        self._tables = MonitorTables(tables, nodes, cluster_watch, recorder, workers, gpus)
         actor_watch.on_death = self._failures.tell_maker
         actions = RecordActions(cluster_watch, recorder, job_watch, value_watch, self._tables)
         actions.install(handlers)
@@ -114,6 +117,14 @@ class ClusterMonitor:
             self._recorder.repeat("jobs", self._job_watch.check),
             self._recorder.repeat("objects", self._tables.list_objects),
         )
+
+    def watch_gpu_workers(self, gpu_workers: GpuWorkers) -> None:
+        def note(worker: str, why: str) -> None:
+            asked = ev.KillAsked(target=worker, why=f"ipyray ended it, as {why}")
+            self._recorder.add(asked, routine=True)
+
+        self._gpu_watch.idle = gpu_workers
+        gpu_workers.on_ending.append(note)
 
     @_never_raises
     def run_started(self, run: Run) -> None:
@@ -191,6 +202,7 @@ class ClusterMonitor:
     @may_fail("warning of trouble")
     def _warn_about(self, node: NodeWatch) -> None:
         self._warnings.check(node, self._runs.values())
+        self._gpu_watch.clear_for_plain_ray(node)
 
 
 def _versions() -> dict[str, str]:

@@ -12,12 +12,20 @@ from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.incidents import Incident, explain_incident, incidents
 from ipyray_runtime.explain.phrases import full_name, sentence, short_name
 from ipyray_runtime.gateway.monitor.cluster_watch import ClusterWatch
+from ipyray_runtime.gateway.monitor.gpu_watch import GpuWatch
 from ipyray_runtime.gateway.monitor.node_watch import SAMPLES_HELD, NodeWatch
 from ipyray_runtime.gateway.monitor.recorder import Recorder
 from ipyray_runtime.gateway.monitor.worker_index import WorkerIndex, owner_of
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.table_store import TableStore
-from ipyray_runtime.protocol.rows import Casualty, IncidentRow, NodeRow, ObjectRow, SampleRow
+from ipyray_runtime.protocol.rows import (
+    Casualty,
+    GpuRow,
+    IncidentRow,
+    NodeRow,
+    ObjectRow,
+    SampleRow,
+)
 from ipyray_runtime.record import events as ev
 from ipyray_runtime.record.facts import NoAnswer
 from ipyray_runtime.record.probe_log import may_fail
@@ -36,6 +44,7 @@ class MonitorTables:
     cluster_watch: ClusterWatch
     recorder: Recorder
     workers: WorkerIndex
+    gpu_watch: GpuWatch
 
     def __post_init__(self) -> None:
         self._samples: dict[str, deque[tuple[float, str]]] = {}
@@ -99,7 +108,8 @@ class MonitorTables:
         history, watched = self.recorder.history(), self.cluster_watch.nodes
         # The gateway knows a node, and gives it work, a moment before its watch begins.
         new = {node.id: _new_node_row(node) for node in self.nodes.alive if node.id not in watched}
-        return {node.id: _node_row(node, history) for node in watched.values()} | new
+        gpus = self.gpu_watch.rows
+        return {node.id: _node_row(node, history, gpus(node)) for node in watched.values()} | new
 
     def _incident_rows(self) -> dict[str, IncidentRow]:
         history, began = self.recorder.history(), time.monotonic()
@@ -118,10 +128,11 @@ def _row(shape: type[_Row], values: dict[str, Any]) -> _Row:
     return cast(_Row, {name: values[name] for name in shape.__annotations__})
 
 
-def _node_row(node: NodeWatch, history: History) -> NodeRow:
+def _node_row(node: NodeWatch, history: History, gpus: list[GpuRow]) -> NodeRow:
     cause = node_cause(history, node.id) if node.state != "alive" else None
     own = {
         "id": node.id,
+        "gpus": gpus,
         "name": node.name,
         "address": node.facts.address,
         "state": node.state,
@@ -133,7 +144,7 @@ def _node_row(node: NodeWatch, history: History) -> NodeRow:
 
 
 def _new_node_row(node: RayNode) -> NodeRow:
-    own = {"state": "alive", "cause": "", "last_heard": time.time()}
+    own = {"state": "alive", "cause": "", "last_heard": time.time(), "gpus": []}
     unmeasured = vars(ev.Sample(node=node.id, node_name=node.name))
     return _row(NodeRow, unmeasured | vars(node) | own | {"resources": _offered(node.resources)})
 

@@ -7,6 +7,7 @@ from ipyray_runtime.engine import private_tune_registry
 
 # By the module whose import calls for it: the file that defines a `LIBRARY`.
 FILES = {
+    "cupy": "cupy",
     "decimal": "decimal",
     "gymnasium": "gymnasium",
     "matplotlib": "matplotlib",

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ipyray_runtime.log import suppress
+from ipyray_runtime.process_state.libraries import torch_devices
 from ipyray_runtime.process_state.library import Library, LibrarySetting
 
 
@@ -40,19 +40,14 @@ _OPTIONS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
         lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
         lambda both: torch.set_anomaly_enabled(*both),
     ),
-    "matmul precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    **torch_devices.OPTIONS,
     **_attributes(torch.backends.cudnn, "enabled deterministic benchmark", "cudnn."),
     **_attributes(torch.backends.mkldnn, "enabled", "mkldnn."),
 }
 
 
 def _read() -> dict[str, Any]:
-    values = {}
-    for key, (get, _) in _OPTIONS.items():
-        # The precision has no one name once `fp32_precision` has been set for a single backend.
-        with suppress(RuntimeError):
-            values[key] = get()
-    return values
+    return {key: get() for key, (get, _) in _OPTIONS.items()}
 
 
 def _read_generator() -> dict[int, bytes]:
@@ -76,5 +71,6 @@ LIBRARY = Library(
     [
         LibrarySetting("torch", _read, lambda key, value: _OPTIONS[key][1](value)),
         LibrarySetting("torch", _read_generator, _write_generator, seed=_seed),
+        torch_devices.GENERATORS,
     ]
 )

@@ -15,7 +15,7 @@ from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import BlockIndex, Digests, gather
 from ipyray_runtime.shipping.reader import LoadedObjects
 from ipyray_runtime.shipping.recursion import deeply
-from ipyray_runtime.shipping.types import arrays, tensors
+from ipyray_runtime.shipping.types import arrays, devices, tensors
 from ipyray_runtime.shipping.writer import Bytes
 
 _ABSENT = object()
@@ -109,6 +109,8 @@ class Tracker:
         for number, block in enumerate(self.blocks):
             if block is None or not block.built or block.moved():
                 continue
+            with suppress(RuntimeError):  # the device has failed, which is the run's own error
+                devices.read_device(block.storage, block.address, block.address + block.size)
             for index, window in enumerate(block.windows):
                 data = gather(block.memory(), window)
                 if (digest := digests.of(data)) != block.digests[index]:
@@ -134,7 +136,7 @@ class Tracker:
             if issubclass(type(obj), ndarray):
                 addresses.append(arrays.address(obj))
             elif issubclass(type(obj), tensor) and tensors.is_dense(obj):
-                addresses.append(obj.data_ptr())
+                addresses.append(tensors.host_address(obj))
         return {found[0] for address in addresses if (found := index.find(address, address + 1))}
 
     def _hasher(self, digests: Digests, reducers: Reducers) -> Hasher:

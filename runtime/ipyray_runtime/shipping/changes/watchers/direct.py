@@ -139,7 +139,7 @@ class ArrayWatcher(Watcher):
 class TensorWatcher(Watcher):
     def snapshot(self, obj: Any, hasher: Hasher) -> Snapshot:
         if tensors.is_dense(obj):
-            memory = (obj.data_ptr(), obj.untyped_storage().nbytes())
+            memory = (obj.device, obj.data_ptr(), obj.untyped_storage().nbytes())
             data: Any = (memory, obj.dtype, obj.shape, obj.stride())
         else:
             data = hasher.digest(tensors.data_of(obj))
