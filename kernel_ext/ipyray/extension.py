@@ -3,7 +3,7 @@
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from ipyray import session
-from ipyray.cells import raised
+from ipyray.cells import raised, transcripts
 from ipyray.magics import completion
 from ipyray.magics.actor import ActorMagics
 from ipyray.magics.cluster import ClusterMagics
@@ -46,6 +46,7 @@ def unload(shell: InteractiveShell) -> None:
 
 def _before_cell(info: ExecutionInfo) -> None:
     session.current().cell_id = info.cell_id or ""
+    transcripts.forget(info.cell_id or "")
 
 
 def _after_cell(result: ExecutionResult | None) -> None:

@@ -133,6 +133,14 @@ class Clusters:
             raise ClusterGone(f"cluster {name} has ended: {why}")
         raise ClusterLost(f"cluster {name} was lost: {why}")
 
+    async def explain_loss(self, cluster: str) -> str:
+        from ipyray_runtime.client.loss import explain_loss
+
+        connection = self.find(cluster)
+        if not connection.ended:
+            raise IpyrayError(f"cluster {connection.record.name} has not been lost")
+        return await asyncio.to_thread(explain_loss, connection.record, connection.ended)
+
     async def stop(self, cluster: str, force: bool, kernel: str) -> None:
         from ipyray_runtime.cluster import control
 

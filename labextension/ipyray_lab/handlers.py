@@ -111,6 +111,12 @@ class ConnectHandler(_Handler):
         self.finish({"result": None})
 
 
+class LossHandler(_Handler):
+    @_route
+    async def get(self, cluster: str) -> None:
+        self.finish({"result": await self.clusters.explain_loss(cluster)})
+
+
 class StopHandler(_Handler):
     @_route
     async def post(self, cluster: str) -> None:
@@ -173,6 +179,7 @@ def routes(base_url: str, clusters: Clusters) -> list[Any]:
     handlers = {
         r"clusters": ClustersHandler,
         r"clusters/([\w-]+)/connect": ConnectHandler,
+        r"clusters/([\w-]+)/loss": LossHandler,
         r"clusters/([\w-]+)/stop": StopHandler,
         r"clusters/([\w-]+)/changes": ChangesHandler,
         r"clusters/([\w-]+)/act": ActHandler,

@@ -8,9 +8,11 @@ import uuid
 
 from ipyray.cells.output_labels import Labels
 from ipyray.cells.output_targets import current_target
+from ipyray.cells.transcripts import Transcript
 from ipyray_runtime.log import ignored, suppress
 from ipyray_runtime.output.flood import STREAMS, Item
 from ipyray_runtime.output.outbox import Outbox
+from ipyray_runtime.protocol import AFTER_VALUE
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 # More than one worker lets through, so that only many parts together are cut here.
@@ -33,6 +35,18 @@ class CellOutput:
         self._status: tuple[str, float | None] = ("", None)
         self._status_shown: tuple[str, float | None] = ("", None)
         self._status_due = 0.0
+        self._status_can_wait = False
+        self._transcript: Transcript | None = None
+        self._held: list[Item] | None = None
+
+    def record(self, job: str, origin: pb.Origin) -> None:
+        """Keep all that is shown, for a page that is reloaded. The job needs a status line."""
+        if origin.cell_id:
+            self._transcript = self._target.record(job, origin.cell_id, origin.cell_number)
+
+    def hold_last_figures(self) -> None:
+        """For a cell that waits: as in a local one, they then follow its value."""
+        self._held = []
 
     def show(self, output: pb.Output, label: str = "") -> None:
         """Show a worker's output. A `label` goes before each of its lines."""
@@ -45,23 +59,27 @@ class CellOutput:
                 self._outbox.write(output.kind, output.text)
             self._schedule()
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, kind: pb.Output.Kind.ValueType = pb.Output.STDOUT) -> None:
         """Show a line from ipyray."""
         with self._lock:
             self._outbox.flush()
-            self._outbox.announce(("\n" if self._mid_line else "") + text.rstrip("\n") + "\n")
+            line = ("\n" if self._mid_line else "") + text.rstrip("\n") + "\n"
+            self._outbox.announce(line, kind)
             self._schedule()
 
-    def status(self, text: str, fraction: float | None = None) -> None:
-        """Set the one line that says what is going on. With a `fraction` it is a progress bar."""
+    def status(self, text: str, fraction: float | None = None, *, can_wait: bool = False) -> None:
+        """Set the one line that says what is going on. With a `fraction` it is a progress bar.
+
+        One that `can_wait` is not put in the middle of a line, such as a text progress bar.
+        """
         with self._lock:
-            self._status = text, fraction
+            self._status, self._status_can_wait = (text, fraction), can_wait
             self._draw_status()
             self._schedule()
 
     def clear_status(self) -> None:
         with self._lock:
-            self._status, self._status_due = ("", None), 0.0
+            self._status, self._status_due, self._status_can_wait = ("", None), 0.0, False
             self._draw_status()
 
     def close(self) -> None:
@@ -72,10 +90,20 @@ class CellOutput:
                 self._timer = None
             self._labels.finish()
             self._outbox.finish()
-            self._status_due = 0.0
+            if self._transcript:
+                self._transcript.ended, self._status_shown = True, ("", None)
+            self._status_due, self._status_can_wait = 0.0, False
             self._draw_status()
+            held, self._held = self._held, None
+            if held:
+                self._target.after_cell(lambda: self._show_held(held))
             with suppress(Exception):
                 self._target.settle()
+
+    def _show_held(self, held: list[Item]) -> None:
+        with self._lock:
+            for item in held:
+                self._send(item)
 
     def _display(self, output: pb.Output, label: str) -> None:
         if label and output.kind == pb.Output.CLEAR:
@@ -84,18 +112,26 @@ class CellOutput:
             content = json.loads(output.text)
             display_id = str(content.get("transient", {}).get("display_id", ""))
             data = content.get("data", {})
+            last = content.get("metadata", {}).pop(AFTER_VALUE, False)
         except (ValueError, AttributeError):
             ignored()
             return
-        text = output.text
-        if label and list(data) == ["text/plain"] and data["text/plain"]:
+        labelled = label and list(data) == ["text/plain"] and data["text/plain"]
+        if labelled:
             data["text/plain"] = f"[{label}] {data['text/plain']}"
-            text = json.dumps(content)
-        self._outbox.show(Item(output.kind, text, display_id))
+        item = Item(
+            output.kind, json.dumps(content) if labelled or last else output.text, display_id
+        )
+        if last and not label and self._held is not None:
+            self._held.append(item)
+        else:
+            self._outbox.show(item)
 
     def _send(self, item: Item) -> None:
         if item.kind == pb.Output.CLEAR:
             self._status_id, self._status_shown = "", ("", None)
+        if self._transcript and item.display_id != self._status_id:
+            self._status_shown = "", None  # it says how far a saved notebook has come
         if item.kind != pb.Output.UPDATE_DISPLAY:
             self._mid_line = item.kind in STREAMS and not item.text.endswith("\n")
         # A closed socket or stream must not cost the job its result.
@@ -106,6 +142,9 @@ class CellOutput:
         if self._status == self._status_shown or time.monotonic() < self._status_due:
             return
         self._outbox.flush()
+        in_place = self._status_id and self._target.redraws
+        if self._status_can_wait and self._mid_line and not in_place:
+            return
         kind = pb.Output.UPDATE_DISPLAY if self._status_id else pb.Output.DISPLAY
         self._status_id = self._status_id or uuid.uuid4().hex
         self._status_shown = self._status

@@ -2,8 +2,11 @@
 
 import json
 import sys
+import threading
+from collections.abc import Callable
 from typing import Any, Protocol, TextIO
 
+from ipyray.cells.transcripts import Transcript
 from ipyray_runtime.output.flood import STREAMS, Item
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -19,11 +22,19 @@ class OutputTarget(Protocol):
 
     # The least time between two versions of a status line.
     status_seconds: float
+    # Whether a later version takes the place of the first, and so splits no line.
+    redraws: bool
 
     def send(self, item: Item) -> None: ...
 
     def settle(self) -> None:
         """No more is expected for now."""
+
+    def record(self, job: str, cell: str, execution_count: int) -> Transcript | None:
+        """From now on keep what is sent, if a page may come to ask for it."""
+
+    def after_cell(self, call: Callable[[], None]) -> None:
+        """Call it once the running cell has shown its value; at once, where that has no meaning."""
 
 
 def current_target() -> OutputTarget:
@@ -40,8 +51,11 @@ class _Jupyter:
     """Addresses each message itself: ipykernel would give a thread's output to the latest cell."""
 
     status_seconds = 0.1
+    redraws = True
 
     def __init__(self, publisher: Any) -> None:
+        self._events = publisher.shell.events
+        self._transcript: Transcript | None = None
         self._session = publisher.session
         self._socket = publisher.pub_socket
         self._parent = dict(publisher.parent_header)
@@ -63,9 +77,29 @@ class _Jupyter:
     def settle(self) -> None:
         pass
 
-    def _publish(self, message_type: str, content: dict[str, Any]) -> None:
+    def record(self, job: str, cell: str, execution_count: int) -> Transcript | None:
+        self._transcript = Transcript(job, cell, execution_count, self._publish_as_is)
+        return self._transcript
+
+    def after_cell(self, call: Callable[[], None]) -> None:
+        def once() -> None:
+            self._events.unregister("post_execute", once)
+            call()
+
+        if threading.current_thread() is threading.main_thread():
+            self._events.register("post_execute", once)
+        else:
+            call()
+
+    def _publish(self, kind: str, content: dict[str, Any]) -> None:
+        if self._transcript:
+            self._transcript.send(kind, content)
+        else:
+            self._publish_as_is(kind, content, {})
+
+    def _publish_as_is(self, kind: str, content: dict[str, Any], metadata: dict[str, Any]) -> None:
         self._session.send(
-            self._socket, message_type, content, parent=self._parent, ident=message_type.encode()
+            self._socket, kind, content, self._parent, kind.encode(), metadata=metadata
         )
 
 
@@ -78,6 +112,7 @@ class _Plain:
         self._stderr: TextIO = sys.stderr
         self._terminal = getattr(self._stdout, "isatty", bool)()
         self.status_seconds = 0.1 if self._terminal else 10.0
+        self.redraws = self._terminal
         self._live: dict[str, str] = {}  # the latest text of each display, until it is printed
         self._drawn = False
         self._mid_line = False
@@ -91,6 +126,12 @@ class _Plain:
     def settle(self) -> None:
         lines, self._live = self._live.values(), {}
         self._write(self._stdout, "".join(f"{line}\n" for line in lines if line))
+
+    def record(self, job: str, cell: str, execution_count: int) -> None:
+        pass
+
+    def after_cell(self, call: Callable[[], None]) -> None:
+        call()
 
     def _display(self, item: Item, content: dict[str, Any]) -> None:
         text = str(content["data"].get("text/plain", ""))

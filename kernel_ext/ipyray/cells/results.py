@@ -16,7 +16,7 @@ from ipyray_runtime import shipping
 from ipyray_runtime.client.transfer import download
 from ipyray_runtime.errors import ErrorCode, IpyrayError, ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.faults import to_error
+from ipyray_runtime.protocol.faults import never_began, to_error
 
 Cancelled = concurrent.futures.CancelledError
 
@@ -76,7 +76,10 @@ class Results:
     def failure(self) -> BaseException | None:
         """The error of the job as a whole. A cancelled one gives `Cancelled`."""
         finished, endings = self._finished, self._progress.endings
+        items = self._progress.items
         details = dict.fromkeys(ending.detail for ending in endings.values() if ending.detail)
+        if items:
+            details.pop(never_began().detail, None)  # true of some items, and not of the map
         if finished.HasField("fault"):
             return self._fault(finished.fault, *details)
         if finished.HasField("failed_part"):
@@ -91,7 +94,9 @@ class Results:
         if finished.cancelled and done < max(1, len(endings), self._progress.items or 0):
             if raised_part := [i for i, e in endings.items() if e.kind == pb.Ending.RAISED]:
                 return self.error_of(raised_part[0])
-            return Cancelled(" ".join(details))
+            ended = self._progress.not_cancelled
+            count = [f"The map was cancelled after {ended} of {items} items."] if items else []
+            return Cancelled(" ".join([*count, *details]))
         return None
 
     def error_of(self, part: int) -> BaseException:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from ipyray import session
 from ipyray.cells.applying import Applying
+from ipyray.cells.failure_text import failure_text
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
 from ipyray.cells.results import Results
@@ -50,6 +51,11 @@ class JobWatcher:
         return "running" if self.progress.started else "queued"
 
     def begin(self, first: pb.Batch, events: Events) -> None:
+        if self.title:
+            output, origin = self.progress.output, session.current().origin(self.connection)
+            output.record(self.progress.job, origin)
+            # Above the output, where it splits no line.
+            output.status(f"{self.title}: {self.state}")
         self.take(first)
         (self.follow if self.progress.finished else self.follow_in_thread)(events)
 
@@ -64,6 +70,8 @@ class JobWatcher:
         progress.take(batch)
         if progress.finished:
             progress.doing = self.state
+            if self.title and self.state == "failed":
+                progress.output.note(failure_text(progress), pb.Output.STDERR)
         if self.title:
             progress.show_status(progress.output, f"{self.title}: ")
 

@@ -73,6 +73,10 @@ def find(key: str) -> OwningHandle | None:
     return _live.get(key)
 
 
+def tracked_keys() -> set[str]:
+    return set(_live)
+
+
 def note_references(job: str, ending: pb.Ending) -> None:
     """The gateway holds each until it is released, even if nothing here ever unpickles it."""
     if ending.ray_references:

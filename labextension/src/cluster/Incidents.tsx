@@ -8,6 +8,7 @@ import { useNow, useRows } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/Notice";
 import { Prose } from "../ui/Prose";
+import { useSteady } from "../ui/steady";
 import { Explanation } from "./Explanation";
 
 const PAGE = 6;
@@ -17,6 +18,8 @@ const MAX_MARKS = 40;
 /** A request to open an explanation: the newest, if it names none or one that has gone. */
 export interface Asked {
   incident?: string;
+  /** It is about the loss of the whole cluster, which is no incident. */
+  loss?: boolean;
 }
 
 interface Span {
@@ -70,7 +73,8 @@ interface ListProps {
   asked?: Asked;
 }
 
-function Listed({ incidents, span, label, asked }: ListProps) {
+function Listed({ incidents: newest, span, label, asked }: ListProps) {
+  const { rows: incidents, pointer } = useSteady(newest, ({ id }) => id);
   const [limit, setLimit] = useState(PAGE);
   const [opened, setOpened] = useState<string | undefined>();
   const list = useRef<HTMLUListElement>(null);
@@ -84,7 +88,7 @@ function Listed({ incidents, span, label, asked }: ListProps) {
   }, [asked]);
   return (
     <>
-      <ul ref={list} aria-label={label}>
+      <ul ref={list} aria-label={label} {...pointer}>
         {incidents.slice(0, limit).map((incident) => (
           <Incident
             key={incident.id}

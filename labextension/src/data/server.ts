@@ -75,3 +75,9 @@ export async function listClusters(asker?: Asker): Promise<Listing> {
   const response = await request(path, { signal: AbortSignal.timeout(20_000) });
   return unwrap(await response.json());
 }
+
+export async function explainLoss(cluster: string): Promise<string> {
+  const path = `clusters/${encodeURIComponent(cluster)}/loss`;
+  const response = await request(path, { signal: AbortSignal.timeout(20_000) });
+  return unwrap<{ result: string }>(await response.json()).result;
+}

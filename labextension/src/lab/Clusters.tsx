@@ -3,10 +3,12 @@ import { useState } from "preact/hooks";
 import { type ListedCluster, post } from "../data/server";
 import { Refusal } from "../data/source";
 import { Button } from "../ui/Button";
+import { useFailure } from "../ui/failure";
 import { count } from "../ui/format";
 import { Text } from "../ui/Grid";
 import { Notice } from "../ui/Notice";
 import { State } from "../ui/State";
+import { useSteady } from "../ui/steady";
 import { confirmed } from "./dialogs";
 import type { Follower } from "./follower";
 
@@ -14,10 +16,11 @@ import type { Follower } from "./follower";
 const DEADLINE_SECONDS = 330;
 
 export function ClusterList({ follower }: { follower: Follower }) {
+  const { rows, gone, pointer } = useSteady(follower.listing?.clusters ?? [], ({ id }) => id);
   return (
-    <ul class="ir-clusters">
-      {follower.listing?.clusters.map((cluster) => (
-        <li key={cluster.id} class="ir-line">
+    <ul class="ir-clusters" {...pointer}>
+      {rows.map((cluster) => (
+        <li key={cluster.id} class="ir-line" inert={gone.has(cluster.id)}>
           <button
             type="button"
             class="ir-line"
@@ -68,7 +71,7 @@ function Connect({ follower, cluster }: { follower: Follower; cluster: ListedClu
 export function StartForm({ follower }: { follower: Follower }) {
   const [wanted, setWanted] = useState(false);
   const [starting, setStarting] = useState("");
-  const [failure, setFailure] = useState("");
+  const [failure, setFailure] = useFailure(() => follower.heard);
   const running = follower.listing?.clusters.some(({ state }) => state !== "lost");
 
   async function start(form: HTMLFormElement) {
@@ -76,7 +79,7 @@ export function StartForm({ follower }: { follower: Follower }) {
     const name = String(fields.get("name")).trim() || "default";
     const amount = (field: string) => (fields.get(field) ? Number(fields.get(field)) : null);
     const options = { name, nodes: amount("nodes"), cpus: amount("cpus") };
-    setFailure("");
+    setFailure(null);
     setStarting(name);
     try {
       await post("clusters", { ...options, ...follower.asker }, DEADLINE_SECONDS);
@@ -85,7 +88,7 @@ export function StartForm({ follower }: { follower: Follower }) {
       follower.pin(follower.own?.cluster.name === name ? "" : name);
       setWanted(false);
     } catch (error) {
-      setFailure((error as Error).message);
+      setFailure(error);
     }
     setStarting("");
   }
@@ -122,7 +125,7 @@ export function StartForm({ follower }: { follower: Follower }) {
         {starting ? `Starting ${starting}…` : "Start cluster"}
       </Button>
       {failure && (
-        <Notice tone="bad" onClose={() => setFailure("")}>
+        <Notice tone="bad" onClose={() => setFailure(null)}>
           {failure}
         </Notice>
       )}

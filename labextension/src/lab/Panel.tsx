@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { LiveActors } from "../cluster/Actors";
 import { type Asked, Incidents } from "../cluster/Incidents";
 import { isActive, Jobs } from "../cluster/Jobs";
@@ -7,6 +7,7 @@ import { Memory } from "../cluster/Memory";
 import { Nodes } from "../cluster/Nodes";
 import { Resources } from "../cluster/Resources";
 import type { ListedCluster } from "../data/server";
+import { useAnchoredToPointer } from "../ui/anchor";
 import { Fold } from "../ui/Button";
 import { Frame } from "../ui/Frame";
 import { Freshness, NEXT_STEP } from "../ui/Freshness";
@@ -17,6 +18,7 @@ import { State } from "../ui/State";
 import { useDark } from "../ui/theme";
 import { ClusterList, StartForm, StopButton } from "./Clusters";
 import { type Follower, useFollower } from "./follower";
+import { Loss } from "./Loss";
 import { Sweeps } from "./Sweeps";
 
 interface Props {
@@ -28,8 +30,10 @@ interface Props {
 export function Panel({ follower, asked }: Props) {
   useFollower(follower);
   const { listing, cluster, source, problem } = follower;
+  const element = useRef<HTMLDivElement>(null);
+  useAnchoredToPointer(element);
   return (
-    <div class={`ipyray ir-panel ir-narrow${useDark() ? " ir-dark" : ""}`}>
+    <div ref={element} class={`ipyray ir-panel ir-narrow${useDark() ? " ir-dark" : ""}`}>
       {problem && !source?.store.problem && (
         <Notice tone="bad">
           {problem.message} {NEXT_STEP[problem.kind]}
@@ -49,7 +53,10 @@ export function Panel({ follower, asked }: Props) {
         <Frame key={cluster.id} source={source} class="ir-followed">
           <Freshness />
           <Overview follower={follower} cluster={cluster} />
-          {(cluster.state !== "lost" || source.store.heard > 0) && <Sections asked={asked} />}
+          {cluster.state === "lost" && <Loss cluster={cluster} asked={asked} />}
+          {(cluster.state !== "lost" || source.store.heard > 0) && (
+            <Sections asked={asked?.loss ? undefined : asked} />
+          )}
         </Frame>
       )}
       {listing && (

@@ -9,15 +9,18 @@ import { useRows } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
 import { notebookNames } from "../ui/owners";
 import { State } from "../ui/State";
+import { useSteady } from "../ui/steady";
 
 const PAGE = 5;
 
 /** The cluster's sweeps, newest first. One at a time unfolds into its trial table. */
 export function Sweeps() {
-  const sweeps = useRows("sweeps")?.toSorted((a, b) => b.started - a.started);
+  const all = useRows("sweeps");
+  const newest = (all ?? []).toSorted((a, b) => b.started - a.started);
+  const { rows: sweeps, gone, pointer } = useSteady(newest, ({ id }) => id);
   const [unfolded, setUnfolded] = useState("");
   const [limit, setLimit] = useState(PAGE);
-  if (!sweeps) return <Empty>Asking for the sweeps…</Empty>;
+  if (!all) return <Empty>Asking for the sweeps…</Empty>;
   if (!sweeps.length) {
     return (
       <Empty>
@@ -27,11 +30,11 @@ export function Sweeps() {
   }
   const notebooks = notebookNames(sweeps);
   return (
-    <ul class="ir-sweeps">
+    <ul class="ir-sweeps" {...pointer}>
       {sweeps.slice(0, limit).map((sweep) => {
         const open = sweep.id === unfolded;
         return (
-          <li key={sweep.id}>
+          <li key={sweep.id} inert={gone.has(sweep.id)}>
             <div class="ir-line">
               <Fold
                 class="ir-line"

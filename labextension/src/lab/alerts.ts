@@ -1,4 +1,5 @@
 import { Notification } from "@jupyterlab/apputils";
+import type { Asked } from "../cluster/Incidents";
 import type { IncidentRow } from "../data/rows";
 import { follow, type Source, shared } from "../data/source";
 import { count } from "../ui/format";
@@ -9,10 +10,10 @@ const MAX_CHARACTERS = 140;
 const MAX_AT_ONCE = 3;
 const SHOWN_MILLISECONDS = 15_000;
 
-type Explain = (incident?: string) => void;
+type Explain = (asked: Asked) => void;
 
 /** Raises a notification when something dies on the cluster that the panel follows. */
-export function raiseAlerts(follower: Follower, explain: Explain): void {
+export function raiseAlerts(follower: Follower, show: Explain): void {
   const loaded = Date.now() / 1000;
   // What has been announced, so that coming back to a cluster does not announce it again.
   const announced = new WeakMap<Source, Map<string, Announcement>>();
@@ -22,11 +23,16 @@ export function raiseAlerts(follower: Follower, explain: Explain): void {
 
   follower.subscribe(() => {
     const { source, cluster } = follower;
+    // The panel may be on another cluster by the time that the button is pressed.
+    const explain: Explain = (asked) => {
+      if (cluster && follower.cluster?.id !== cluster.id) follower.pin(cluster.name);
+      show(asked);
+    };
     if (cluster?.state === "running") seenRunning.add(cluster.id);
     if (cluster?.state === "lost" && seenRunning.delete(cluster.id)) {
       Notification.error(
         cut(`Cluster ${cluster.name} was lost: ${cluster.cause}`),
-        options(explain),
+        options(() => explain({ loss: true })),
       );
     }
     if (source === watched) return;
@@ -99,7 +105,7 @@ function options(explain: Explain, incident?: IncidentRow) {
   };
   const actions: Notification.IAction[] = [
     ...(owner ? [{ label: "Go to cell", callback: goToCell }] : []),
-    { label: "Explain", callback: () => explain(incident?.id) },
+    { label: "Explain", callback: () => explain({ incident: incident?.id }) },
   ];
   return { autoClose: SHOWN_MILLISECONDS, actions };
 }

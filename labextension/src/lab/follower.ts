@@ -23,6 +23,8 @@ const NO_ROUTES = new Refusal(
 export class Follower {
   listing: Listing | undefined;
   problem: Problem | null = null;
+  /** When the server last answered, in seconds. */
+  heard = 0;
   cluster: ListedCluster | undefined;
   source: Source | undefined;
   /** The cluster that the active notebook is on, or moves to with its next cell. */
@@ -99,6 +101,7 @@ export class Follower {
       this.listing = await listClusters(asker);
       if (notebook) this.chosen.set(notebook, this.listing.chosen);
       this.problem = null;
+      this.heard = Date.now() / 1000;
     } catch (error) {
       this.problem = error instanceof Refusal ? error : new Refusal("unreachable", String(error));
     }

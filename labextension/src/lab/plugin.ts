@@ -16,6 +16,7 @@ import { shared } from "../data/source";
 import { ignoreRepeatedPresses } from "../ui/gestures";
 import { installStyle } from "../ui/theme";
 import { raiseAlerts } from "./alerts";
+import { followBackgroundJobs } from "./backgroundJobs";
 import { Follower } from "./follower";
 import { Panel } from "./Panel";
 import { redrawWidgetsThatWereLate } from "./restoredWidgets";
@@ -47,8 +48,8 @@ class SidePanel extends Widget {
     this.node.setAttribute("aria-label", "Ray cluster");
   }
 
-  explain(incident?: string): void {
-    this.asked = { incident };
+  explain(asked: Asked): void {
+    this.asked = asked;
     this.draw();
   }
 
@@ -89,10 +90,11 @@ function activate(
   notebooks.widgetAdded.connect((_, notebook) => {
     keepSavedViewsCurrent(notebook, follower);
     redrawWidgetsThatWereLate(notebook);
+    followBackgroundJobs(notebook);
   });
-  raiseAlerts(follower, (incident) => {
+  raiseAlerts(follower, (asked) => {
     open();
-    panel.explain(incident);
+    panel.explain(asked);
   });
 
   const item = new Widget();

@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Source } from "../data/source";
+import { useFailure } from "./failure";
 import { ignoreRepeatedPresses } from "./gestures";
 import { useVisible, useWidth, ViewContext, type ViewState } from "./hooks";
 import { Notice } from "./Notice";
@@ -24,7 +25,7 @@ export function Frame({ source, class: name, children }: Props) {
   const narrow = width ? width < NARROW_PIXELS : name !== "ir-widget";
   const dark = useDark();
   const [slow, setSlow] = useState(0);
-  const [failure, setFailure] = useState("");
+  const [failure, setFailure] = useFailure(() => source.store.heard);
   useLayoutEffect(ignoreRepeatedPresses, []);
 
   const view = useMemo<ViewState>(() => {
@@ -34,11 +35,11 @@ export function Frame({ source, class: name, children }: Props) {
         late = true;
         setSlow((count) => count + 1);
       }, SLOW_SECONDS * 1000);
-      setFailure("");
+      setFailure(null);
       try {
         await work();
       } catch (error) {
-        setFailure((error as Error).message);
+        setFailure(error);
       } finally {
         clearTimeout(timer);
         if (late) setSlow((count) => count - 1);
@@ -60,7 +61,7 @@ export function Frame({ source, class: name, children }: Props) {
         <div class="ir-notices">
           {slow > 0 && <Notice tone="warn">{source.slowReason}</Notice>}
           {failure && (
-            <Notice tone="bad" onClose={() => setFailure("")}>
+            <Notice tone="bad" onClose={() => setFailure(null)}>
               {failure}
             </Notice>
           )}

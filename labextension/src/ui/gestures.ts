@@ -12,14 +12,22 @@ export function ignoreRepeatedPresses(): void {
   if (shared.ignoresRepeats) return;
   shared.ignoresRepeats = true;
   let clickedInView = false;
+  let clickedButton = false;
   let lastKey: { key: string; time: number } | undefined;
 
   function onClick(event: MouseEvent) {
     // A click that a key makes has no count.
     if (event.detail === 0) return;
     lastKey = undefined;
-    if (event.detail === 1) clickedInView = within(event, VIEWS) && !within(event, "input");
-    else if (clickedInView) swallow(event);
+    if (event.detail === 1) {
+      clickedInView = within(event, VIEWS) && !within(event, "input");
+      clickedButton = clickedInView && within(event, "button");
+    } else if (clickedInView) swallow(event);
+  }
+
+  // It would take the focus from a dialog that has just opened. On text, it selects a word.
+  function onMouseDown(event: MouseEvent) {
+    if (event.detail > 1 && clickedButton) swallow(event);
   }
 
   function onKey(event: KeyboardEvent) {
@@ -31,6 +39,7 @@ export function ignoreRepeatedPresses(): void {
   }
 
   window.addEventListener("click", onClick, true);
+  window.addEventListener("mousedown", onMouseDown, true);
   window.addEventListener("keydown", onKey, true);
 }
 

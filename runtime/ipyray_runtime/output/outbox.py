@@ -64,10 +64,10 @@ class Outbox:
         else:
             self.hurry()
 
-    def announce(self, line: str) -> None:
+    def announce(self, line: str, kind: pb.Output.Kind.ValueType = pb.Output.STDOUT) -> None:
         """Send a line that a flood of other text must not hide."""
         self.flush()
-        self._flood.add(Item(pb.Output.STDOUT, line), apart=True)
+        self._flood.add(Item(kind, line), apart=True)
 
     def hurry(self) -> None:
         """Flush, unless that has been asked for too often of late."""

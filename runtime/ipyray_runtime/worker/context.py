@@ -29,8 +29,7 @@ class RunContext:
 
     def execute(self, tree: ast.Module | None = None) -> object:
         """Run the cell, or `tree` in its place; return the value of its last expression."""
-        if self._work.harness:
-            self._channel.announce_executing()  # a trial's time limit starts here
+        self._channel.announce_executing()  # a trial's time limit starts here
         return run_cell(self.source, self.filename, self.namespace, tree=tree)
 
     def send(self, topic: str, body: bytes) -> None:

@@ -83,7 +83,7 @@ class GatewayTables:
                     "submitted": job.submitted,
                     "ended": job.ended,
                     "parts": job.parts,
-                    "parts_ended": job.parts_ended,
+                    "parts_ended": job.parts_ended - job.parts_cancelled,
                     "owner": _owner_of(job.spec.origin),
                 }
         return rows

@@ -52,7 +52,7 @@ class GatewayJob:
         self.detail = ""
         self.labels: list[str] = []
         self.runs: dict[int, Run] = {}
-        self.parts = self.parts_ended = 0
+        self.parts = self.parts_ended = self.parts_cancelled = 0
         self.submitted = time.time()
         self.ended: float | None = None
         self.watchers = 0
@@ -155,7 +155,7 @@ class GatewayJob:
         """Forget that parts have failed, so that they can be added again."""
         self._finished.ClearField("failed_part")
         self.stopping, self._failures, self.labels = False, 0, []
-        self.parts = self.parts_ended = 0
+        self.parts = self.parts_ended = self.parts_cancelled = 0
 
     async def _conclude(self) -> None:
         conclude, endings, self.conclude, self._endings = self.conclude, self._endings, None, []
@@ -219,6 +219,7 @@ class GatewayJob:
 
     def _end_part(self, run: Run, ending: pb.Ending) -> None:
         self.parts_ended += 1
+        self.parts_cancelled += ending.kind == pb.Ending.CANCELLED
         if self.conclude:
             self._endings.append((run, ending))
         if run.replica and ending.interface:
