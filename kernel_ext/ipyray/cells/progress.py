@@ -43,6 +43,7 @@ class Progress:
         self.started = False
         self.interrupted = False
         self.failed: set[int] = set()
+        self._cancelled: set[int] = set()
         self.doing = "queued"
         self._waiting = True
         self._began = time.monotonic()
@@ -67,12 +68,14 @@ class Progress:
                     lifetime.note_references(self.job, event.ending)
                     if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
                         self.failed.add(event.part)
+                    if event.ending.kind == pb.Ending.CANCELLED:
+                        self._cancelled.add(event.part)
                 case "finished":
                     self.finished = event.finished
 
     @property
     def not_cancelled(self) -> int:
-        return sum(ending.kind != pb.Ending.CANCELLED for ending in self.endings.values())
+        return len(self.endings) - len(self._cancelled)
 
     def label(self, part: int) -> str:
         return self.labels[part] if part < len(self.labels) else ""
@@ -82,10 +85,13 @@ class Progress:
         if self.link.outage:
             output.status(f"{prefix}{self.link.outage}")
         elif self.items:
-            ended = self.not_cancelled if self.finished else len(self.endings)
+            ended = self.not_cancelled
+            cancelled = self.finished and self.finished.cancelled
+            count = f"cancelled, {ended} of " if cancelled else f"{ended}/"
             failed = f", {len(self.failed)} failed" if self.failed else ""
             doing = f", {self.doing}" if self._waiting and not self.finished else ""
-            text = f"{prefix}{ended}/{self.items} items{failed}{doing} ({as_clock(seconds)})"
+            text = f"{prefix}{count}{self.items} items{failed}{doing} ({as_clock(seconds)})"
             output.status(text, ended / self.items)
         elif prefix or seconds >= self._status_after:
-            output.status(f"{prefix}{self.doing} ({as_clock(seconds)})")
+            text = f"{prefix}{self.doing} ({as_clock(seconds)})"
+            output.status(text, can_wait=not self._waiting)

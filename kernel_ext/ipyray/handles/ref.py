@@ -10,12 +10,17 @@ from humanfriendly import format_size
 from ipyray import session
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
-from ipyray.session import lifetime
+from ipyray.session import kept_values, lifetime
 from ipyray_runtime import shipping
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import size_of
 
 Value_co = TypeVar("Value_co", covariant=True)
+_WHERE = {
+    "kept": "on the cluster; .get() fetches it",
+    "released": "released",
+    "left": "kept on a cluster that this notebook is not on",
+}
 
 
 class Ref(lifetime.OwningHandle, shipping.KeptHandle, Generic[Value_co]):
@@ -58,7 +63,8 @@ class Ref(lifetime.OwningHandle, shipping.KeptHandle, Generic[Value_co]):
         return value
 
     def __repr__(self) -> str:
-        where = "released" if self._released else "on the cluster; .get() fetches it"
+        state = "released" if self._released else kept_values.state_of(self._cluster, self._key)
+        where = _WHERE[state]
         return f"<Ref `{self._name}`: {self._type_name}, {format_size(self._size)}, {where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:

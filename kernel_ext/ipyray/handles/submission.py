@@ -129,6 +129,7 @@ class Submission:
         """Run it and apply its changes. The variable `name` gets the value, as one of them."""
         request, spec = self.request, self.request.spec
         client = request.connection.client
+        request.output.hold_last_figures()
         with self._applying, contextlib.closing(request.output):
             progress = self._upload()
             spec.grace = session.current().settings.grace_seconds if client.tunnelled else 0

@@ -28,3 +28,6 @@ TLS_NAME = "ipyray-gateway"
 CALL_ARGUMENTS = "__ipyray_arguments"
 CALL_FUNCTION = "__ipyray_function"
 CALL_ITEM = "__ipyray_item"
+
+# In the metadata of a display that a notebook would show only after the cell's value or error.
+AFTER_VALUE = "ipyray_after_value"

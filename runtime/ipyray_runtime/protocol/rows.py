@@ -176,7 +176,7 @@ class JobRow(TypedDict):
     submitted: float
     ended: float | None
     parts: int
-    parts_ended: int
+    parts_ended: int  # done or failed, and not cancelled
     owner: Owner
 
 

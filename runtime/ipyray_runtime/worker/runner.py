@@ -13,7 +13,7 @@ from typing import Any
 from ipyray_runtime import references, shipping
 from ipyray_runtime.engine import inside
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.log import logger
+from ipyray_runtime.log import logger, suppress
 from ipyray_runtime.process_state import AppliedState
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -25,6 +25,7 @@ from ipyray_runtime.worker import calls, gpus, leftovers, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
 from ipyray_runtime.worker.capture.routing import Capture, Emit
 from ipyray_runtime.worker.context import RunContext
+from ipyray_runtime.worker.figures import LastFigures
 from ipyray_runtime.worker.link import RunChannel, link_for
 
 # Ray cancels the tasks that a task started only while that task lasts. So an interrupted one waits
@@ -44,6 +45,7 @@ class CellRun:
     ending: pb.Ending = field(default_factory=pb.Ending)
     applied: AppliedState | None = None
     _call: dict[str, Any] = field(default_factory=dict)
+    _figures: LastFigures = field(default_factory=LastFigures)
 
     def enter_process_state(self, *, lasting: bool) -> AppliedState:
         part = self.assignment.part
@@ -111,13 +113,27 @@ class CellRun:
         return value
 
     def _run_source(self) -> object:
-        part = self.assignment.part
-        context = RunContext(self.work, part, self.namespace, self.channel, self.applied)
-        if self.work.harness:
-            return importlib.import_module(self.work.harness).run(context)
-        return context.execute()
+        work, part, value = self.work, self.assignment.part, None
+        if work.harness:
+            context = RunContext(work, part, self.namespace, self.channel, self.applied)
+            return importlib.import_module(work.harness).run(context)
+        try:
+            take = self._figures.take
+            value = shell.run_cell(work.source, work.filename, self.namespace, with_figures=take)
+            return value
+        finally:
+            if value is None or self.assignment.define_actor:
+                self._figures.draw()
 
     def collect(self, loaded: shipping.LoadedInputs, value: object) -> None:
+        try:
+            self._collect(loaded, value)
+        finally:
+            if self._figures.taken:
+                with suppress(KeyboardInterrupt):
+                    self.channel.interrupts.run(self._figures.draw)
+
+    def _collect(self, loaded: shipping.LoadedInputs, value: object) -> None:
         returns, outgoing = self.work.returns, self.attachments.outgoing
         if self.work.harness:
             if value is not None:

@@ -15,7 +15,7 @@ import sys
 import threading
 import tokenize
 from collections import OrderedDict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
@@ -50,7 +50,12 @@ def reset_namespace() -> None:
 
 
 def run_cell(
-    source: str, filename: str, namespace: dict[str, Any], *, tree: ast.Module | None = None
+    source: str,
+    filename: str,
+    namespace: dict[str, Any],
+    *,
+    tree: ast.Module | None = None,
+    with_figures: Callable[[], None] | None = None,
 ) -> object:
     """Run `source`, or `tree` in its place, and return the value of its last expression."""
     _prepare_process()
@@ -61,7 +66,7 @@ def run_cell(
         _evaluate(body, namespace)
         value = None if last is None else _evaluate(last, namespace)
     finally:
-        flush_figures()
+        (with_figures or flush_figures)()
     return None if quiet else value
 
 
