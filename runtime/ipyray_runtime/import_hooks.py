@@ -7,6 +7,14 @@ import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
+from typing import Protocol
+
+
+class Observer(Protocol):
+    def observes(self) -> bool:
+        """Whether `around` is wanted for an import that this thread begins now."""
+
+    def around(self, spec: ModuleSpec) -> contextlib.AbstractContextManager[None]: ...
 
 
 class _Finder:
@@ -17,6 +25,7 @@ class _Finder:
         # Each may change the spec that was found, or give another. It is told of a reload.
         self.inspectors: list[Callable[[str, ModuleSpec | None, bool], ModuleSpec | None]] = []
         self.around_outermost: Callable[[], contextlib.AbstractContextManager[None]] | None = None
+        self.observer: Observer | None = None
 
     def install(self) -> None:
         if sys.meta_path[0] is not self:
@@ -40,7 +49,7 @@ class _Finder:
             spec = inspect(name, spec, target is not None)
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
             outermost = self.around_outermost and not is_importing()
-            if outermost or name in self.waiting:
+            if outermost or name in self.waiting or (self.observer and self.observer.observes()):
                 # The loader belongs to this one module. It keeps its class, which libraries check.
                 vars(spec.loader)["exec_module"] = functools.partial(_execute, spec.loader)
         return spec
@@ -57,17 +66,20 @@ def is_importing() -> bool:
 
 def _execute(loader: SourceFileLoader, module: ModuleType) -> None:
     vars(loader).pop("exec_module", None)
-    if watch.around_outermost is None or is_importing():
-        loader.exec_module(module)
-    else:
-        try:
-            _thread.importing = True
-            with watch.around_outermost():
-                loader.exec_module(module)
-        finally:
-            _thread.importing = False
-    for callback in watch.waiting.pop(loader.name, ()):
-        callback(sys.modules.get(loader.name, module))
+    with contextlib.ExitStack() as stack:
+        if watch.observer and watch.observer.observes() and module.__spec__:
+            stack.enter_context(watch.observer.around(module.__spec__))
+        if watch.around_outermost is None or is_importing():
+            loader.exec_module(module)
+        else:
+            try:
+                _thread.importing = True
+                with watch.around_outermost():
+                    loader.exec_module(module)
+            finally:
+                _thread.importing = False
+        for callback in watch.waiting.pop(loader.name, ()):
+            callback(sys.modules.get(loader.name, module))
 
 
 # `warnings` skips frames with such a name, so a module's warning still names who imported it.

@@ -6,7 +6,11 @@ The kernel captures it, a worker enters it, and what the cell changed goes back.
 from ipyray_runtime.process_state.applied import AppliedState, sees_notebook_disk
 from ipyray_runtime.process_state.notebook import (
     apply_changes,
+    apply_edits,
     capture,
+    credentials,
+    deliberate_edits,
+    edits_for,
     local_sources,
     remember_start,
 )
@@ -16,7 +20,11 @@ enter = AppliedState
 __all__ = [
     "AppliedState",
     "apply_changes",
+    "apply_edits",
     "capture",
+    "credentials",
+    "deliberate_edits",
+    "edits_for",
     "enter",
     "local_sources",
     "remember_start",

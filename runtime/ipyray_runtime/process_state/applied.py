@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import pickle
 import sys
@@ -10,21 +11,28 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ipyray_runtime.engine import private_exports
+from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.import_hooks import watch, when_imported
+from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import catalog, logs, registrations, threads
+from ipyray_runtime.process_state.edits.in_kernel import IMPORTS
+from ipyray_runtime.process_state.edits.in_worker import WorkerEdits
 from ipyray_runtime.process_state.files import Mirror
 from ipyray_runtime.process_state.generators import Generator, is_generator
 from ipyray_runtime.process_state.loader import LocalModules
-from ipyray_runtime.process_state.notebook import ProcessState, StateChanges
+from ipyray_runtime.process_state.notebook import Credentials, ProcessState, StateChanges
 from ipyray_runtime.process_state.pieces import Flat, flatten, piece_of, restore
 from ipyray_runtime.process_state.process import working_directory
 from ipyray_runtime.process_state.setting import Setting
-from ipyray_runtime.shipping import Payload, begin_run
+from ipyray_runtime.shipping import Payload, begin_run, dumps, loads
 from ipyray_runtime.shipping.context import Call
+from ipyray_runtime.shipping.extras import FindExtras
 from ipyray_runtime.shipping.types.classes import forget_classes
 
 # Ray keeps what is exported in its control store, for as long as the cluster lives.
 _EXPORTED_FILE_BYTES = 4 << 20
+# Among the settings of a process that gets no inputs, with which edits otherwise come.
+_EDITS = "edits"
 
 
 class _Worker:
@@ -34,6 +42,8 @@ class _Worker:
         self.applied: AppliedState | None = None  # the latest
         self.exported: tuple[Flat, bytes] = ([], b"")
         self.modules = LocalModules()
+        self.edits = WorkerEdits()
+        self.is_clean = True  # of edits
         self.mirror: Mirror | None = None
         self.own: dict[str, Any] = {}  # each loaded setting as it is with no notebook
         self.unpacked: dict[str, tuple[bytes, Any]] = {}
@@ -77,11 +87,16 @@ class AppliedState:
     seed: int | None
     # For an actor: a later entry refreshes only what the notebook has changed.
     lasting: bool = False
+    credentials: bytes = b""
 
     def __post_init__(self) -> None:
         self.occupied = False
         self.entered: dict[str, Any] = {}  # each loaded setting as the run found it
         self._snapshot: ProcessState = pickle.loads(self.payload[0].data)
+        secret = pickle.loads(self.credentials) if self.credentials else Credentials({}, [])
+        self._snapshot.settings.update(secret.settings)
+        self._edits_apart = secret.edits
+        self._settled = False
         self._late_seed = self.seed  # for a generator whose library is imported later
         self._directory = ""
 
@@ -89,7 +104,9 @@ class AppliedState:
         worker = _worker()
         last = worker.applied
         previous = last if self.lasting and last and last.lasting else None
-        worker.applied = self
+        if previous is None and not worker.is_clean:
+            self.undo_edits()
+        worker.applied, worker.is_clean = self, False
         self.occupied = True
         if previous is None and self.cpus is not None:
             threads.follow(self.cpus)
@@ -101,9 +118,14 @@ class AppliedState:
         worker.modules.refresh(
             self.payload[1], shared_disk=self._snapshot.shared_disk, lasting=bool(previous)
         )
+        if imports := self.notebook_value(IMPORTS):
+            worker.edits.follow(imports)
         of_libraries = catalog.get().current()[len(catalog.OF_PYTHON) :]
         # Generators last, since loading another setting may draw from them.
         self._take_all(sorted(of_libraries, key=lambda it: is_generator(it.name)), previous)
+        if _EDITS in self._snapshot.settings:
+            self._edits_apart = pickle.loads(self._snapshot.settings[_EDITS])
+            self.take_edits([])
         logs.forget_warnings()
         return self
 
@@ -116,6 +138,46 @@ class AppliedState:
 
     def __exit__(self, *_: object) -> None:
         self.occupied = self.lasting
+
+    def take_edits(self, arrived: list[Any]) -> None:
+        """Make the notebook's changes to modules, which have come with the inputs."""
+        edits = [edit for _, group in arrived for edit in group]
+        for flat in self._edits_apart:
+            with suppress(NotSerializable):
+                edits.append(loads(restore(flat), self._namespace))
+        _worker().edits.receive(edits, lasting=self.lasting)
+
+    def edits_to_return(self) -> FindExtras:
+        _worker().edits.settle()
+        self._settled = True
+        return _worker().edits.made_by_run
+
+    def undo_edits(self) -> None:
+        """Leave modules as they were imported, but for what libraries keep for themselves."""
+        worker = _worker()
+        if not self._settled:
+            worker.edits.settle()
+        worker.edits.undo_all()
+        worker.is_clean = True
+
+    def take_notes(self) -> list[str]:
+        edits = _worker().edits
+        notes, edits.notes = edits.notes, []
+        return notes
+
+    def for_another_process(self, *, random: bool, max_file_bytes: float = math.inf) -> Flat:
+        """This state with the edits that are in force, for a process that the run starts."""
+        snapshot, modules, files = self._snapshot, self.payload[1], self.payload[2:]
+        settings = {k: it for k, it in snapshot.settings.items() if random or not is_generator(k)}
+        edits = []
+        for edit in _worker().edits.in_force():
+            with suppress(NotSerializable):
+                edits.append(flatten(dumps(edit, self._namespace, label="an edit")))
+        settings[_EDITS] = pickle.dumps(edits)
+        if sum(piece.data.nbytes for piece in files) > max_file_bytes:
+            snapshot, files = snapshot._replace(files=[]), []
+        snapshot = snapshot._replace(settings=settings, random=random and snapshot.random)
+        return flatten([piece_of(pickle.dumps(snapshot), "settings"), modules, *files])
 
     def changes(self) -> Payload:
         """What the run has changed so far, for `apply_changes` in the kernel."""
@@ -199,12 +261,7 @@ def _export_with_state(pickled: bytes) -> bytes:
     worker = _worker()
     if (applied := worker.applied) is None:
         return pickled
-    snapshot, modules, files = applied._snapshot, applied.payload[1], applied.payload[2:]
-    settings = {name: data for name, data in snapshot.settings.items() if not is_generator(name)}
-    if sum(piece.data.nbytes for piece in files) > _EXPORTED_FILE_BYTES:
-        snapshot, files = snapshot._replace(files=[]), []
-    first = pickle.dumps(snapshot._replace(settings=settings, random=False))
-    state = flatten([piece_of(first, "settings"), modules, *files])
+    state = applied.for_another_process(random=False, max_file_bytes=_EXPORTED_FILE_BYTES)
     # Ray loads equal bytes only once in a worker, which must not miss a return to an old state.
     if state != worker.exported[0]:
         worker.exported = state, os.urandom(8)

@@ -1,15 +1,15 @@
 """The settings of this process and of the libraries that it has imported, and their bytes."""
 
 import functools
-import importlib
 import pickle
 import sys
 import warnings
 from collections.abc import Callable
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
-from ipyray_runtime.import_hooks import when_imported
+from ipyray_runtime.import_hooks import watch, when_imported
 from ipyray_runtime.process_state import libraries, logs, process, registrations
 from ipyray_runtime.process_state.generators import Generator
 from ipyray_runtime.process_state.library import Library, LibrarySetting
@@ -25,7 +25,12 @@ SET_BY_IMPORTS: tuple[Setting, ...] = (
     logs.LOGGING,
     logs.WARNINGS,
 )
-OF_PYTHON: tuple[Setting, ...] = (*SET_BY_IMPORTS, process.RECURSION, process.FUTURE)
+OF_PYTHON: tuple[Setting, ...] = (
+    *SET_BY_IMPORTS,
+    process.RECURSION,
+    process.FUTURE,
+    process.ARGUMENTS,
+)
 
 
 class Catalog:
@@ -34,26 +39,34 @@ class Catalog:
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {setting.name: setting for setting in OF_PYTHON}
         self.libraries: list[Library] = []
+        self.covered_objects: list[object] = []
+        self.covered_packages: set[str] = set()
         self.on_added: list[Callable[[Setting], None]] = []
-        self._waiting: dict[str, list[Callable[[], Any]]] = {
-            module: [functools.partial(_built_in, file)] for module, file in libraries.FILES.items()
+        self._waiting = {
+            module: [metadata.EntryPoint(module, f"{libraries.__name__}.{file}:LIBRARY", "")]
+            for module, file in libraries.FILES.items()
         }
         for entry in metadata.entry_points(group=ENTRY_POINTS):
-            self._waiting.setdefault(entry.name, []).append(entry.load)
+            self._waiting.setdefault(entry.name, []).append(entry)
         for module in list(self._waiting):
             when_imported(module, functools.partial(self._load, module))
 
     def current(self) -> list[Setting]:
         """Every setting, with those of compiled modules, whose import no hook sees."""
         for module in [name for name in list(self._waiting) if name in sys.modules]:
-            if not getattr(getattr(sys.modules[module], "__spec__", None), "_initializing", False):
+            if not _is_being_imported(module):
                 self._load(module)
         return list(self.settings.values())
 
-    def _load(self, module: str, _: object = None) -> None:
-        for load in self._waiting.pop(module, ()):
+    def _load(self, module: str, imported: object = None) -> None:
+        for entry in self._waiting.pop(module, ()):
+            if _is_being_imported(entry.module) and entry.module != module and imported:
+                # It was imported first, as by a pickle that names one of its functions.
+                self._waiting.setdefault(module, []).append(entry)
+                watch.waiting.setdefault(entry.module, []).append(lambda _: self._load(module))
+                continue
             try:
-                library = load()
+                library = entry.load()
                 settings = [_setting(declared) for declared in library.settings]
             except Exception as error:  # it must not fail the user's import
                 warnings.warn(
@@ -63,6 +76,11 @@ class Catalog:
                 )
                 continue
             self.libraries.append(library)
+            for covered in library.covers:
+                if isinstance(covered, ModuleType):
+                    self.covered_packages.add(covered.__name__)
+                else:
+                    self.covered_objects.append(covered)
             reducing.add_library_reducers(library.reducers)
             for setting in settings:
                 self.settings[setting.name] = setting
@@ -73,8 +91,8 @@ class Catalog:
 get = functools.cache(Catalog)
 
 
-def _built_in(file: str) -> Any:
-    return importlib.import_module(f"{libraries.__name__}.{file}").LIBRARY
+def _is_being_imported(module: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False))
 
 
 def _setting(declared: LibrarySetting) -> Setting:

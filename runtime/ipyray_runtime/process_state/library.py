@@ -30,6 +30,9 @@ class Library:
     settings: Sequence[LibrarySetting] = ()
     # For instances of each class and its subclasses: what `__reduce__` should return, or None.
     reducers: Mapping[type, Callable[[Any], tuple[Any, ...] | None]] = field(default_factory=dict)
-    # Called on a worker after each run, to undo what the next must not meet. It may return a note
-    # for the user. If it raises, the worker is retired.
-    after_run: Callable[[], str | None] | None = None
+    # Called on a worker after each run, to undo what the next must not meet. It is told whether the
+    # run's settings go back to the notebook, and may return a note. Raising retires the worker.
+    after_run: Callable[[bool], str | None] | None = None
+    # The library's objects whose contents `settings` carry, and ipyray should not watch. A package
+    # stands for all that its functions change, in itself and in other libraries.
+    covers: Sequence[object] = ()

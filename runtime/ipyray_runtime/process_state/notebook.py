@@ -6,17 +6,20 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import catalog, process, registrations, sources
 from ipyray_runtime.process_state import files as sending
+from ipyray_runtime.process_state.edits.in_kernel import IMPORTS, KernelEdits
 from ipyray_runtime.process_state.generators import is_generator
-from ipyray_runtime.process_state.pieces import piece_of
+from ipyray_runtime.process_state.pieces import Flat, flatten, piece_of
+from ipyray_runtime.process_state.secrets import is_credential, stand_in
 from ipyray_runtime.process_state.setting import Absent, Setting, Values, same
-from ipyray_runtime.shipping import Payload, Piece
+from ipyray_runtime.shipping import Payload, Piece, dumps
 
 
 class ProcessState(NamedTuple):
@@ -37,6 +40,13 @@ class StateChanges(NamedTuple):
     reloaded: list[str]
 
 
+class Credentials(NamedTuple):
+    """What goes beside the process state, since a sweep writes that to disk."""
+
+    settings: dict[str, bytes]  # whole, in place of those without their credentials
+    edits: list[Flat]
+
+
 class _Notebook:
     def __init__(self) -> None:
         import psutil
@@ -53,7 +63,9 @@ class _Notebook:
         self._environment: Values = {}
         self._packed: dict[str, tuple[object, bytes]] = {}
         self._modules: tuple[object, Piece] | None = None
+        self.secret: dict[str, bytes] = {}
         catalog.get().on_added.append(self._catch_up)
+        self.edits = KernelEdits()
 
     def environment(self, pinned: Iterable[str]) -> Values:
         now = process.ENVIRONMENT.read()
@@ -68,7 +80,11 @@ class _Notebook:
     def pack(self, name: str, value: object, namespace: dict[str, Any]) -> bytes:
         last = self._packed.get(name)
         if last is None or registrations.holds_objects(last[1]) or not same(last[0], value):
-            last = self._packed[name] = value, catalog.pack(name, value, namespace)
+            public = _without_credentials(name, value)
+            last = self._packed[name] = value, catalog.pack(name, public, namespace)
+            self.secret.pop(name, None)
+            if public is not value:
+                self.secret[name] = catalog.pack(name, value, namespace)
         return last[1]
 
     def modules(self, table: dict[str, sources.LocalModule]) -> Piece:
@@ -81,12 +97,46 @@ class _Notebook:
             setting.apply(change)
 
 
+def _without_credentials(name: str, value: Any) -> Any:
+    """A sweep's identity has the environment's variables, and it needs them to go on."""
+    if type(value) is not dict or name == process.ENVIRONMENT.name or is_generator(name):
+        return value
+    secret = {key: stand_in(f"`{key}`") for key in value if is_credential(key, value[key])}
+    return value | secret if secret else value
+
+
 _notebook = functools.cache(_Notebook)
 
 
 def remember_start() -> None:
     """Begin to follow the kernel's imports, so that local modules travel as they were loaded."""
     _notebook()
+
+
+def edits_for(source: str) -> dict[str, Any]:
+    """The keywords by which `shipping.pack` sends what the notebook has changed in modules."""
+    edits = _notebook().edits
+    catalog.get().current()
+    edits.words.add_source(source)
+    edits.settle()
+    return {"edits": edits.extras, "with_subclasses": edits.lists_subclasses}
+
+
+def deliberate_edits(packages: Container[str]) -> dict[str, Any]:
+    """What the notebook has set in these packages, but for credentials, under names for people."""
+    return _notebook().edits.deliberate(packages)
+
+
+def credentials(namespace: dict[str, Any]) -> bytes:
+    """What the last `capture` and the cell's edits have left out. Empty if that is nothing."""
+    notebook = _notebook()
+    edits: list[Flat] = []
+    for edit in notebook.edits.credentials():
+        with suppress(NotSerializable):  # the stand-in stays
+            edits.append(flatten(dumps(edit, namespace, label="a credential")))
+    if not edits and not notebook.secret:
+        return b""
+    return pickle.dumps(Credentials(notebook.secret, edits))
 
 
 def capture(
@@ -116,10 +166,12 @@ def capture(
         }
         values[process.ENVIRONMENT.name] = notebook.environment(pinned)
         values |= {k: it for k, it in notebook.pending.items() if random or not is_generator(k)}
+        values[IMPORTS] = imports = notebook.edits.imports()
         settings = {name: notebook.pack(name, value, namespace) for name, value in values.items()}
         table = notebook.sources.snapshot()
         if not shared_disk:
-            table = sources.needed(table, modules | registrations.modules(), source)
+            modules = modules.union(registrations.modules(), *imports.following.values())
+            table = sources.needed(table, modules, source)
         snapshot = ProcessState(settings, process.working_directory(), shared_disk, random, sent)
         return [
             piece_of(pickle.dumps(snapshot), "settings"),
@@ -134,6 +186,11 @@ def local_sources(modules: set[str], source: str) -> dict[str, bytes]:
     with notebook.lock:
         reached = sources.needed(notebook.sources.snapshot(), modules, source)
     return {name: module.compiled or module.source for name, module in reached.items()}
+
+
+def apply_edits(edits: list[Any]) -> list[str]:
+    """Make in the kernel what a cell changed in modules. Returns notes."""
+    return _notebook().edits.apply(edits)
 
 
 def apply_changes(payload: Payload, namespace: dict[str, Any]) -> None:

@@ -121,4 +121,7 @@ RECURSION = KeyedSetting(
     lambda: {"limit": sys.getrecursionlimit()},
     lambda _, limit: sys.setrecursionlimit(limit),
 )
+ARGUMENTS = KeyedSetting(
+    "arguments", lambda: {"argv": list(sys.argv)}, lambda _, it: setattr(sys, "argv", list(it))
+)
 FUTURE = KeyedSetting("future", _read_flags, _future.__setitem__, returns=False)

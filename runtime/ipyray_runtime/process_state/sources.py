@@ -72,7 +72,7 @@ def _read_late(spec: ModuleSpec) -> SourceRecord:
     return record
 
 
-def _spec_of(module: object) -> ModuleSpec | None:
+def spec_of(module: object) -> ModuleSpec | None:
     if not issubclass(type(module), ModuleType):
         return None
     # Plain attribute access would make a lazy module load.
@@ -100,7 +100,7 @@ class Sources:
                 self._record(name)
         autoreloaded = _autoreload_times() if self._records else {}
         for name, record in list(self._records.items()):
-            if _spec_of(sys.modules.get(name)) is not record.spec:
+            if spec_of(sys.modules.get(name)) is not record.spec:
                 self._record(name)
             elif autoreloaded.get(name, 0) > record.modified:
                 # `%autoreload` may patch a module's functions without importing it again.
@@ -120,7 +120,7 @@ class Sources:
         return spec
 
     def _record(self, name: str) -> None:
-        spec = _spec_of(sys.modules.get(name))
+        spec = spec_of(sys.modules.get(name))
         if spec is not None and spec.name == name and is_local(spec):
             with suppress(OSError):
                 self._keep(name, vars(spec).get("_ipyray_record") or _read_late(spec))
@@ -151,13 +151,13 @@ def _parents(name: str) -> Iterator[str]:
 
 def _bare_packages(table: dict[str, LocalModule]) -> Iterator[tuple[str, LocalModule]]:
     for parent in {parent for name in table for parent in _parents(name)} - table.keys():
-        spec = _spec_of(sys.modules.get(parent))
+        spec = spec_of(sys.modules.get(parent))
         if spec is not None and spec.origin is None and spec.submodule_search_locations:
             yield parent, LocalModule(b"", None, (*spec.submodule_search_locations,))
 
 
 @functools.lru_cache(maxsize=1024)
-def _imports_in(source: bytes, package: str) -> frozenset[str]:
+def imports_in(source: bytes, package: str) -> frozenset[str]:
     if (tree := parse(source)) is None:
         return frozenset()
     names: set[str] = set()
@@ -199,7 +199,7 @@ def needed(
     """The local modules that `names` and the cell's `source` lead to, imported yet or not."""
     found: dict[str, LocalModule] = {}
     visited: set[str] = set()
-    waiting = [*names, *_imports_in(source.encode(), "")]
+    waiting = [*names, *imports_in(source.encode(), "")]
     while waiting:
         wanted = waiting.pop()
         for name in (*_parents(wanted), wanted):
@@ -210,5 +210,5 @@ def needed(
             if module is not None:
                 found[name] = module
                 package = name if module.search is not None else name.rpartition(".")[0]
-                waiting.extend(_imports_in(module.source, package))
+                waiting.extend(imports_in(module.source, package))
     return dict(sorted(found.items()))

@@ -66,6 +66,8 @@ class Sender:
     with_bases: bool = False
     # For a stored digest, which must not change: objects are taken apart as in the first release.
     as_released: bool = False
+    # The ids of the objects that stay behind.
+    left: Container[int] = ()
     seals: int = 0
     globals: dict[str, None] = field(default_factory=dict)
     attributes: set[str] = field(default_factory=set)

@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from ipyray_runtime.shipping import reducing
+from ipyray_runtime.shipping import held, reducing
 from ipyray_runtime.shipping.context import Call, KeptHandle, Marker, Sender
 from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
@@ -57,6 +57,11 @@ class Hasher(reducing.ValuePickler):
         if key in self._numbers:
             self.met.append(obj)
             return self._numbers[key]
+        if key in self.sender.left:
+            return "left"
+        is_held = key in held.holdings and not self.sender.as_released
+        if is_held and (place := held.place_of(obj, with_edits=False)):
+            return repr(place)
         if cls is not frozenset and (cls is tuple or reducing.is_immutable(cls)):
             return repr(functions.code_signature(obj)) if cls is types.CodeType else None
         if key in self._seen:
@@ -99,7 +104,7 @@ class Hasher(reducing.ValuePickler):
         return digest_of(gather(memory, window._replace(offset=window.offset - span.low)))
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and travels_by_value(obj):
+        if issubclass(type(obj), type) and travels_by_value(obj):
             body = {k: v for k, v in classes.body_of(obj).items() if k not in _INCIDENTAL}
             body = {k: v for k, v in body.items() if k != "__annotations__" or v}
             return Call, (obj.__qualname__, type(obj), obj.__bases__, sorted(body.items()))

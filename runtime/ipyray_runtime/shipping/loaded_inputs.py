@@ -1,5 +1,6 @@
 """The worker's side of a cell: loads its inputs, and collects what it left."""
 
+import gc
 import importlib
 import types
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -8,7 +9,8 @@ from typing import Any, TypeAlias
 
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION
-from ipyray_runtime.shipping.analysis import inputs
+from ipyray_runtime.shipping import extras
+from ipyray_runtime.shipping.analysis import inputs, subclasses
 from ipyray_runtime.shipping.changes.tracker import InputChanges, Tracker
 from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
@@ -65,6 +67,8 @@ def unpack(
     begin_run(namespace)
     header = read_header(payload)
     names = frozenset(name for name, *_ in header["segments"])
+    if listed := {name for name in names if name.startswith(subclasses.SEGMENT)}:
+        gc.collect()  # or a library's class would still list those of earlier runs
     kept_values = KeptValues(namespace, kept, arriving=names)
     receiver = Receiver(namespace, namespace, refresh_classes=True)
     reader = Reader(
@@ -75,7 +79,8 @@ def unpack(
         with suppress(ImportError):  # the cell meets the error if it uses the module
             importlib.import_module(name)
     hidden = {name: loaded.pop(name) for name in _CALL_NAMES & loaded.keys()}
-    values = {name: value for name, value in loaded.items() if name not in protected}
+    edits = extras.take(loaded)
+    values = {n: value for n, value in loaded.items() if n not in protected and n not in listed}
     if bind is None:
         namespace.update(values)
     variables = bind(values) if bind else namespace.copy
@@ -89,6 +94,7 @@ def unpack(
     result = LoadedInputs(
         hidden, namespace, variables, tracker, kept_values, received, track, reducers
     )
+    result.edits, result.notes = edits, receiver.notes if header.get("optional") else []
     for name in header["resizable"]:
         if name in loaded and name not in protected:
             namespace[name] = loaded[name].copy("K")
@@ -109,6 +115,8 @@ class LoadedInputs:
     _reducers: Reducers
 
     def __post_init__(self) -> None:
+        self.edits: list[Any] = []  # what the notebook has changed in modules
+        self.notes: list[str] = []
         self._before = self._read_variables()
         self._after = self._before
         kept = self._kept.objects.items() if self._tracking else ()
@@ -141,8 +149,12 @@ class LoadedInputs:
         max_fetch: int = 0,
         detached: bool = False,
         reducers: Reducers = NOTHING,
+        edits: extras.FindExtras | None = None,
     ) -> Collected:
-        """Write the reply for a cell whose last expression gave `value`."""
+        """Write the reply for a cell whose last expression gave `value`.
+
+        `edits` finds what the cell has changed in modules.
+        """
         digests = Digests()
         namespace = self._namespace
         after = self._after = self._read_variables()
@@ -162,6 +174,7 @@ class LoadedInputs:
 
         def write(names: list[str], changes: InputChanges | None) -> dict[str, Any]:
             writer = Writer(namespace, reducers, with_bases=variables, digests=digests)
+            writer.with_edits = edits is not None
             self._introduce(writer, changes, detached=detached)
             reply = ReplyWriter(writer, kept_writer, max_fetch)
             values = {name: after[name] for name in names if name in after}
@@ -171,10 +184,12 @@ class LoadedInputs:
                 if found is not (None if name == VALUE else _ABSENT):
                     reply.add(name, found)
             if changes:
-                reply.add_patches(changes, self._name_of)
+                reply.add_patches(changes, self._tracker.nodes, self._name_of)
                 reply.notes += self._change_notes(changes)
+            if edits:
+                extras.add(writer, edits, reply.notes)
             return writer.finish(builder) | {
-                "notes": notes + reply.notes,
+                "notes": notes + kept_writer.notes + reply.notes,
                 "deleted": deleted,
                 "refs": kept_writer.descriptions,
                 "updated": updated,
@@ -209,7 +224,7 @@ class LoadedInputs:
             return bool(changes)
         found = reachable(self._after[name] for name in names if name in self._after)
         shared = found.keys() & self._tracker.numbers.keys()
-        return any(not isinstance(found[key], type) for key in shared)
+        return any(not issubclass(type(found[key]), type) for key in shared)
 
     def _assigned(self) -> list[str]:
         return [
@@ -263,7 +278,9 @@ class LoadedInputs:
         wanted = {id(self._tracker.nodes[number]) for number in numbers}
 
         def holds(value: Any) -> bool:
-            return id(value) in wanted or (isinstance(value, tuple) and any(map(holds, value)))
+            return id(value) in wanted or (
+                issubclass(type(value), tuple) and any(map(holds, value))
+            )
 
         items = self._after.items()
         return [
@@ -306,7 +323,8 @@ class LoadedInputs:
             for number in sorted(changes.replaced)[:3]
         ]
         return notes + [
-            f"The change to {self._name_of(number)} was left behind: it can no longer be pickled."
+            f"The change to {self._name_of(number)} was left behind: it can no longer be pickled. "
+            "Changes to the objects that it holds did come back."
             for number in sorted(changes.unreadable)[:3]
         ]
 

@@ -1,8 +1,10 @@
 """Questions about classes and libraries, answered without importing anything."""
 
 import contextlib
+import gc
 import importlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +12,9 @@ T = TypeVar("T")
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _MAX_CLASSES = 4096
+
+# What a module or class held before the user put something else there, by its id and the key.
+originals: dict[tuple[int, Any], Any] = {}
 
 
 def loaded_type(module: str, name: str) -> Any:
@@ -28,8 +33,22 @@ def is_importable(obj: Any) -> bool:
         with contextlib.suppress(ImportError):  # noqa: TID251 - asked for each object
             found = importlib.import_module(module)
     for part in obj.__qualname__.split("."):
+        if originals and (id(found), part) in originals:
+            return False
         found = getattr(found, part, None)
     return found is obj
+
+
+def contents_of(obj: Any) -> Any:
+    """The very dict of an object's attributes, or a container itself. None of its code runs."""
+    cls = type(obj)
+    if issubclass(cls, (dict, list, set)):
+        return obj
+    if issubclass(cls, type):
+        obj = vars(type)["__dict__"].__get__(obj)
+    if type(obj) is types.MappingProxyType:
+        return gc.get_referents(obj)[0]
+    return {} if obj is None else object.__getattribute__(obj, "__dict__")
 
 
 def is_python_class(cls: type) -> bool:

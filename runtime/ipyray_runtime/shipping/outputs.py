@@ -3,18 +3,20 @@
 import gc
 import os
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import INLINE_BYTES
+from ipyray_runtime.shipping import parts
+from ipyray_runtime.shipping.changes import patches
 from ipyray_runtime.shipping.changes.tracker import InputChanges
 from ipyray_runtime.shipping.paths import Untransportable, reachable, type_name
 from ipyray_runtime.shipping.payload import Payload, read_header, readable_size
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, describe
 from ipyray_runtime.shipping.reducing import ATOMS
-from ipyray_runtime.shipping.types.instances import layout_of
+from ipyray_runtime.shipping.types.instances import MAPPINGS, attributes_of, items_of, layout_of
 from ipyray_runtime.shipping.values import write_value
 from ipyray_runtime.shipping.writer import Segment, Writer
 
@@ -77,12 +79,13 @@ class KeptValueWriter:
         self.keys = {id(value): key for key, value in loaded.items() if has_identity(value)}
         self.by_name: dict[str, str] = {}
         self.descriptions: dict[str, tuple[str, str, int, list[str]]] = {}
+        self.notes: list[str] = []
         self._new_writer = new_writer
 
     def keep(self, name: str, value: Any, key: str = "") -> str:
         """Raises Untransportable."""
         label = "result" if name == VALUE else name
-        payload = write_value(value, self._new_writer(), label)
+        payload = write_value(value, self._new_writer(), label, notes=self.notes)
         key = key or os.urandom(16).hex()
         self.kept.append(KeptValue(key, label, type_name(value), payload))
         size = sum(len(piece.data) for piece in payload)
@@ -109,10 +112,12 @@ class ReplyWriter:
             self._add_handle(name, self._kept_writer.by_name[name])
             return
         try:
-            segment = self.writer.pickle(name, value)
+            segment = parts.pickle_without_parts(self.writer, name, value)
             reason = self._reason_to_keep(segment, value)
             if not reason:
                 self.writer.add(segment)
+                label = "result" if name == VALUE else name
+                self.notes += parts.describe(label, value, segment, "is None here")
                 return
             key = self._kept_writer.by_name[name] = self._kept_writer.keep(name, value)
         except Untransportable as error:
@@ -146,31 +151,67 @@ class ReplyWriter:
         if name == VALUE:
             self.writer.add(self.writer.pickle(name, LeftBehind(_as_shown(value)[:_MAX_REPR])))
 
-    def add_patches(self, changes: InputChanges, name_of: Callable[[int], str]) -> None:
+    def add_patches(
+        self, changes: InputChanges, nodes: Sequence[Any], name_of: Callable[[int], str]
+    ) -> None:
         writes = [(None, number, windows) for number, windows in changes.blocks.items()]
         batches = [
-            [(patch.stage, number, patch.change, patch.arguments) for patch in patches]
-            for number, patches in changes.patches.items()
+            [(patch.stage, number, patch.change, patch.arguments) for patch in found]
+            for number, found in changes.patches.items()
         ]
         if writes:
             self.writer.add(self.writer.pickle(PATCHES, writes))
-        if batches:
-            self._add_batches(batches, name_of)
+        for batch, error in self._add_batches(batches) if batches else ():
+            number = batch[0][1]
+            try:
+                notes = self._add_without_parts(batch, nodes[number], name_of(number).strip("`"))
+            except Untransportable:
+                notes = [
+                    f"The change to {name_of(number)} was left behind, since part of it "
+                    f"cannot travel: {error.reason}"
+                ]
+            self.notes += notes[: max(0, _MAX_NOTES - len(self.notes))]
 
-    def _add_batches(self, batches: list[list[Any]], name_of: Callable[[int], str]) -> None:
-        """Add all the objects' patches at once, or halve them until the faulty ones are alone."""
-        name = f"{PATCHES}{len(self.writer.segments)}"
+    def _add_batches(self, batches: list[list[Any]]) -> list[tuple[list[Any], Untransportable]]:
+        """Add all the objects' patches at once, or halve them. Returns the faulty ones."""
+        name, half = self._patches_name(), len(batches) // 2
         try:
             self.writer.add(self.writer.pickle(name, [p for batch in batches for p in batch]))
         except Untransportable as error:
-            if len(batches) > 1:
-                self._add_batches(batches[: len(batches) // 2], name_of)
-                self._add_batches(batches[len(batches) // 2 :], name_of)
-            elif len(self.notes) < _MAX_NOTES:
-                self.notes.append(
-                    f"The change to {name_of(batches[0][0][1])} was left behind, since part of it "
-                    f"cannot travel: {error.reason}"
-                )
+            if not half:
+                return [(batches[0], error)]
+            return self._add_batches(batches[:half]) + self._add_batches(batches[half:])
+        return []
+
+    def _add_without_parts(self, batch: list[Any], target: Any, label: str) -> list[str]:
+        """Add one object's patches, so that what cannot travel stays as the notebook has it."""
+        left = parts.pickle_without_parts(self.writer, "", batch).left
+        attributes, keys = _holding(target, left)
+        batch = [
+            (stage, number, patches.keeping, (change, arguments, attributes, keys))
+            for stage, number, change, arguments in batch
+        ]
+        segment = self.writer.add(self.writer.pickle(self._patches_name(), batch, left))
+        direct = len(attributes) + len(keys) >= len(left)
+        outcome = "is as the notebook had it" if direct else "is None here, or as it was"
+        return parts.describe(label, target, segment, outcome)
+
+    def _patches_name(self) -> str:
+        return f"{PATCHES}{len(self.writer.segments)}"
+
+
+def _holding(target: Any, left: Container[int]) -> tuple[list[str], list[Any]]:
+    """The attributes and the keys whose values stay. Raises if a list's own items would."""
+    layout = layout_of(type(target))
+    if layout is None:
+        return [], []
+    attributes = [name for name, it in attributes_of(target, layout).items() if id(it) in left]
+    if layout.base in MAPPINGS:
+        return attributes, [key for key, it in dict.items(target) if id(it) in left]
+    for item in items_of(target, layout.base):
+        if id(item) in left:
+            raise Untransportable(target, item, TypeError("cannot pickle"))
+    return attributes, []
 
 
 def left_behind_note(name: str, error: Untransportable) -> str:

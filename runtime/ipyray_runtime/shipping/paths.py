@@ -6,7 +6,7 @@ import inspect
 import reprlib
 import types
 from collections.abc import Container, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipyray_runtime.shipping.context import Refusal
 from ipyray_runtime.shipping.lookup import is_importable, loaded_type, travels_by_value
@@ -72,22 +72,40 @@ def _steps(obj: Any) -> Iterator[tuple[str, Any, Any]]:
     yield from (("", None, held) for held in _held_by(obj))
 
 
-def path_to(culprit: Any, root: Any) -> str:
-    """The shortest way from `root` to an object in it, as in `["guard"].lock`."""
-    ways: dict[int, tuple[Any, Any, str, Any]] = {id(root): (root, None, "", None)}
+class Step(NamedTuple):
+    """From an object to one that it holds. `form` and `key` spell it."""
+
+    holder: Any
+    form: str
+    key: Any
+    held: Any
+
+
+def way_to(culprit: Any, root: Any, avoiding: Container[int] = ()) -> list[Step]:
+    """The shortest way from `root` to an object in it; empty if there is none."""
+    ways = {id(root): Step(None, "", None, root)}
     pending = collections.deque([root])
     while pending and id(culprit) not in ways and len(ways) < _MAX_SEARCHED:
         obj = pending.popleft()
         for form, key, held in _steps(obj):
-            if type(held) not in ATOMS and id(held) not in ways:
-                ways[id(held)] = (held, obj, form, key)
+            if type(held) not in ATOMS and id(held) not in ways and id(held) not in avoiding:
+                ways[id(held)] = Step(obj, form, key, held)
                 pending.append(held)
-    steps = []
+    way = []
     obj = culprit if id(culprit) in ways else root
     while obj is not root:
-        _, obj, form, key = ways[id(obj)]
-        steps.append(form.format(_key_text(key) if form == "[{}]" else key))
-    steps.reverse()
+        way.append(ways[id(obj)])
+        obj = way[-1].holder
+    return way[::-1]
+
+
+def path_to(culprit: Any, root: Any) -> str:
+    return spell(way_to(culprit, root))
+
+
+def spell(way: list[Step]) -> str:
+    """As in `["guard"].lock`."""
+    steps = [it.form.format(_key_text(it.key) if it.form == "[{}]" else it.key) for it in way]
     if len(steps) > _MAX_STEPS_SHOWN:
         steps[_MAX_STEPS_SHOWN // 2 : -_MAX_STEPS_SHOWN // 2] = [" ... "]
     return "".join(steps)
@@ -110,6 +128,7 @@ class Untransportable(Exception):
 
     def __init__(self, root: Any, culprit: Any, error: Exception) -> None:
         self.path = "" if isinstance(error, RecursionError) else path_to(culprit, root)
+        self.culprit = culprit
         self.has_fix = isinstance(error, Refusal | RecursionError)
         if isinstance(error, RecursionError):
             self.reason = (

@@ -19,6 +19,7 @@ from ipyray_runtime.shipping.types import functions, instances
 
 VALUE = "__ipyray_value__"
 PATCHES = "__ipyray_patches__"
+EXTRA = "__ipyray_extra__"  # then a number, a space and a label
 
 _DECODERS: dict[str, Callable[[memoryview], Any]] = {
     "pickle": pickle.loads,
@@ -35,6 +36,8 @@ def describe(name: str) -> str:
         return "The result"
     if name.startswith(PATCHES):
         return "A change made in place"
+    if name.startswith(EXTRA):
+        return name.partition(" ")[2]
     return "An argument" if name.startswith("__ipyray") else f"`{name}`"
 
 
@@ -108,20 +111,29 @@ class Reader:
 
     def load(self, count: int | None = None) -> dict[str, Any]:
         """The values of the first `count` segments, or of all, by name."""
-        for name, locations, places in self._header["segments"][len(self._values) : count]:
+        for name, locations, places in self._header["segments"][len(self.tables) : count]:
             try:
-                unpickler = _SegmentUnpickler(self, locations, places)
-                filled = len(self.receiver.keyed)
-                value = guarded(unpickler.load)
-                instances.rehash(self.receiver.keyed[filled:])
-                self.tables[name] = unpickler.load()
-            except IpyrayError:
-                raise
-            except Exception as error:
-                raise self._failure(name, error) from None
-            self._values[name] = value
+                self._load_segment(name, locations, places)
+            except NotSerializable as error:
+                if name not in self._header.get("optional", ()):
+                    raise
+                self.tables[name] = [None] * self._header["optional"][name]
+                self.receiver.notes.append(f"{error}. The cell ran without it.")
         forget_answers()  # some classes were asked about while they were still empty
         return dict(self._values)
+
+    def _load_segment(self, name: str, locations: list[Location], places: list[Any]) -> None:
+        try:
+            unpickler = _SegmentUnpickler(self, locations, places)
+            filled = len(self.receiver.keyed)
+            value = guarded(unpickler.load)
+            instances.rehash(self.receiver.keyed[filled:])
+            self.tables[name] = unpickler.load()
+        except IpyrayError:
+            raise
+        except Exception as error:
+            raise self._failure(name, error) from None
+        self._values[name] = value
 
     def objects(self) -> LoadedObjects:
         pairs = zip(self.blocks, self._header["regions"], strict=True)

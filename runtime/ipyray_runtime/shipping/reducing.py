@@ -65,7 +65,7 @@ def is_immutable(cls: type) -> bool:
     return cls in ATOMS or (issubclass(cls, enum.Enum) and is_importable(cls))
 
 
-def _in_library(module: str) -> bool:
+def in_library(module: str) -> bool:
     if module == "__main__" or module not in sys.modules:
         return False
     path = getattr(sys.modules[module], "__file__", None) or ""
@@ -80,7 +80,7 @@ def _library_instances(cls: type) -> dict[int, tuple[str, str]]:
     if home in ("builtins", "__main__"):
         return found
     for name in (home, home.partition(".")[0]):
-        if _in_library(name):
+        if in_library(name):
             for key, value in list(vars(sys.modules[name]).items()):
                 if type(value) is cls:
                     found.setdefault(id(value), (name, key))
@@ -136,6 +136,7 @@ _BY_BASE: tuple[tuple[str, str, Reducer | None], ...] = (
     ("enum", "Enum", classes.reduce_member),
     ("builtins", "BaseException", standard.reduce_exception),
     ("decimal", "Context", standard.reduce_decimal_context),
+    ("multiprocessing.connection", "Connection", standard.reduce_pipe),
     ("random", "Random", _note_random_generator),
     ("numpy.ma.core", "MaskedConstant", None),
     ("numpy", "ndarray", arrays.reduce_array),
@@ -185,7 +186,7 @@ def _reducer_for(cls: type) -> Reducer | None:
     if layout is None or is_immutable(cls) or cls in cloudpickle.Pickler.dispatch_table:
         return None
     # ipyray can load a plain instance safely, but `copy` and Ray cannot: tell those who can fix it.
-    if not (layout.plain and _in_library(str(cls.__module__))) and instances.runs_away(cls):
+    if not (layout.plain and in_library(str(cls.__module__))) and instances.runs_away(cls):
         return _refuse_runaway
     return instances.reduce_instance if layout.plain else None
 

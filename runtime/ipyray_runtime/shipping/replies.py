@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import cachetools
 
+from ipyray_runtime.shipping import extras
 from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Receiver
 from ipyray_runtime.shipping.memory import Region, scatter
 from ipyray_runtime.shipping.paths import type_name
 from ipyray_runtime.shipping.payload import Payload, PayloadContents, read_header
-from ipyray_runtime.shipping.reader import PATCHES, VALUE, Reader
+from ipyray_runtime.shipping.reader import EXTRA, PATCHES, VALUE, Reader
 from ipyray_runtime.shipping.types import devices, instances, tensors
 from ipyray_runtime.shipping.values import MakeRef
 
@@ -47,6 +48,7 @@ class Applied:
     value: Any
     notes: list[str]
     bound: list[str]
+    edits: list[Any]  # what the cell changed in modules
 
 
 def _find_ref(refs: dict[str, Any], described: dict[str, Any], make_ref: MakeRef, key: str) -> Any:
@@ -85,7 +87,7 @@ class Reply:
     def load(self) -> dict[str, Any]:
         """Load all of it, and return the variables that `apply` would bind."""
         loaded = self._reader.load().items()
-        return {name: it for name, it in loaded if name != VALUE and not name.startswith(PATCHES)}
+        return {name: it for name, it in loaded if not name.startswith((VALUE, PATCHES, EXTRA))}
 
     @property
     def notes(self) -> list[str]:
@@ -96,7 +98,7 @@ class Reply:
         loaded = self._reader.load()
         value = loaded.pop(VALUE, None)
         batches = [loaded.pop(name) for name in list(loaded) if name.startswith(PATCHES)]
-        notes = self.notes
+        edits, notes = extras.take(loaded), self.notes
         if batches:
             notes += self._patch([patch for batch in batches for patch in batch])
             instances.rehash(self._reader.receiver.keyed)
@@ -106,7 +108,7 @@ class Reply:
         for name in self._header["deleted"]:
             namespace.pop(name, None)
         namespace.update(loaded)
-        return Applied(value, list(dict.fromkeys(notes)), list(loaded))
+        return Applied(value, list(dict.fromkeys(notes)), list(loaded), edits)
 
     def _patch(self, patches: list[tuple[Any, ...]]) -> list[str]:
         notes = []

@@ -12,6 +12,7 @@ from ipyray_runtime.shipping.context import Call, Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
+from ipyray_runtime.shipping.parts import pickle_without_parts
 from ipyray_runtime.shipping.paths import Untransportable
 from ipyray_runtime.shipping.payload import digest_of
 from ipyray_runtime.shipping.recursion import deeply
@@ -74,10 +75,11 @@ def stable_digests(
     def visit(name: str, value: Any) -> Iterable[str]:
         with suppress(Exception):
             return digest(name, value, Sender(namespace, reducers, as_released=True))
+        # If it cannot travel this raises, with the path to the fault.
+        left = pickle_without_parts(Writer(namespace, reducers), name, value, as_input=True).left
         try:
-            return digest(name, value, Sender(namespace, reducers))
+            return digest(name, value, Sender(namespace, reducers, left=left))
         except Exception as error:
-            Writer(namespace, reducers).pickle(name, value)  # raises, with the path to the fault
             raise Untransportable(value, value, error) from None
 
     inputs.visit_inputs(inputs.named_values(names, namespace), namespace, visit, lambda name: False)

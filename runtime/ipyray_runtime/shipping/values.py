@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from ipyray_runtime.errors import NotSerializable, ObjectLost
+from ipyray_runtime.shipping import parts
 from ipyray_runtime.shipping.analysis import inputs
 from ipyray_runtime.shipping.context import Namespace, Receiver, Reducers
 from ipyray_runtime.shipping.paths import Untransportable, type_name
@@ -25,17 +26,33 @@ def dumps(
     label: str,
     reducers: Reducers = NOTHING,
     with_globals: bool = True,
+    notes: list[str] | None = None,
 ) -> Payload:
-    """Pickle one value. `with_globals` adds the variables that its notebook functions use."""
+    """Pickle one value. `with_globals` adds the variables that its notebook functions use.
+
+    Given a list for `notes`, parts of the value that cannot travel are left behind.
+    """
     try:
-        return write_value(value, Writer(namespace, reducers), label, with_globals=with_globals)
+        writer = Writer(namespace, reducers)
+        return write_value(value, writer, label, with_globals=with_globals, notes=notes)
     except Untransportable as error:
         raise inputs.refusal(label, error) from None
 
 
-def write_value(value: Any, writer: Writer, label: str, *, with_globals: bool = True) -> Payload:
+def write_value(
+    value: Any,
+    writer: Writer,
+    label: str,
+    *,
+    with_globals: bool = True,
+    notes: list[str] | None = None,
+) -> Payload:
     namespace = writer.namespace
-    first = writer.add(writer.pickle(label, value))
+    if notes is None:
+        first = writer.add(writer.pickle(label, value))
+    else:
+        first = writer.add(parts.pickle_without_parts(writer, label, value))
+        notes += parts.describe(label, value, first, "is None in what was kept")
     used = inputs.named_values(first.sender.globals if with_globals else (), namespace)
     # The value's own variable needs no second copy.
     itself = label in used and used.pop(label) is value

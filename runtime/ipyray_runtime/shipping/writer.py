@@ -5,13 +5,13 @@ import io
 import pickle
 import sys
 import types
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping import reducing
+from ipyray_runtime.shipping import held, reducing
 from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
@@ -34,6 +34,7 @@ from ipyray_runtime.shipping.payload import (
 from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.reducing import ATOMS, SCALARS
 from ipyray_runtime.shipping.types import arrays, frames, instances
+from ipyray_runtime.shipping.types.missing import Missing
 
 _LONG = 512
 # A string that argparse compares by identity.
@@ -45,6 +46,14 @@ class Bytes(NamedTuple):
 
     data: memoryview
     digest: bytes = b""
+
+
+class LeftPart(NamedTuple):
+    """A part that stays behind. It loads as None, or with a `message` as something that raises."""
+
+    obj: Any
+    reason: str
+    message: str
 
 
 def is_flat(container: Any) -> bool:
@@ -67,14 +76,17 @@ class Segment:
     kept: dict[str, Any] = field(default_factory=dict)
     # The ids of the objects in it that load as handles.
     handles: set[int] = field(default_factory=set)
+    left: dict[int, LeftPart] = field(default_factory=dict)
 
 
 class _SegmentPickler(reducing.ValuePickler):
-    def __init__(self, segment: Segment, known: dict[int, Any]) -> None:
+    def __init__(self, segment: Segment, writer: "Writer", left: Mapping[int, LeftPart]) -> None:
         self._stream = io.BytesIO()
         super().__init__(self._stream, segment.sender)
         self._segment = segment
-        self._known = known
+        self._known = writer.known
+        self._with_edits = writer.with_edits
+        self._left = left
         # The persistent id of each object seen; None for those that are in the stream.
         self._seen: dict[int, Any] = {}
         self._suppress = getattr(sys.modules.get("argparse"), "SUPPRESS", None)
@@ -84,7 +96,7 @@ class _SegmentPickler(reducing.ValuePickler):
         segment = self._segment
         segment.buffers.append(Bytes(memoryview(b"")))
         self.dump(value)
-        if isinstance(value, tuple | frozenset) and value:
+        if issubclass(type(value), tuple | frozenset) and value:
             self._number(value)
         # The memo outlives a dump, so this tells the reader which of its objects has which number.
         self.dump(segment.nodes)
@@ -105,6 +117,10 @@ class _SegmentPickler(reducing.ValuePickler):
             if key in self.sender.handles:
                 self._segment.handles.add(key)
             return self._known[key]
+        if (key in self._left or key in held.holdings or cls is object) and (
+            pid := self._stand_in(obj)
+        ):
+            return pid
         self.last = obj
         if cls is list or cls is dict or cls is set:
             if obj is self.sender.namespace:
@@ -114,6 +130,20 @@ class _SegmentPickler(reducing.ValuePickler):
             flat = len(obj) >= _LONG and is_flat(obj)
             return self._number(obj, self._flat(obj)) if flat else None
         return self._other(obj, cls)
+
+    def _stand_in(self, obj: Any) -> Any:
+        """The persistent id of an object that stays here, or that the reader's modules hold."""
+        if part := self._left.get(id(obj)):
+            self._segment.left[id(obj)] = part
+            if not part.message:
+                return "value", None
+            # Numbered, so that it is the notebook's own object again on the way back.
+            return self._number(obj, ("value", Call(Missing, (part.message,))))
+        if place := held.place_of(obj, with_edits=self._with_edits):
+            self.sender.modules.add(place[0])
+            self._seen[id(obj)] = pid = "value", Call(held.load, (place,))
+            return pid
+        return None
 
     def _private(self, obj: Any, cls: type) -> tuple[Any] | None:
         """The persistent id, in a tuple, of an object that belongs to a sealed one."""
@@ -188,6 +218,8 @@ class Writer:
     namespace: Namespace
     reducers: Reducers
     with_bases: bool = False
+    # Whether what has been changed in modules goes along, so that their objects need not.
+    with_edits: bool = False
     # Persistent ids, by `id`, of objects that the reader has or will have by then.
     known: dict[int, Any] = field(default_factory=dict)
     # The objects among them for which the reader has only a handle.
@@ -200,7 +232,7 @@ class Writer:
     regions: list[Region] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)
 
-    def pickle(self, name: str, value: Any) -> Segment:
+    def pickle(self, name: str, value: Any, left: Mapping[int, LeftPart] = {}) -> Segment:
         """Pickle a value without adding it. Raises Untransportable."""
         last: list[Any] = [value]
 
@@ -209,7 +241,7 @@ class Writer:
                 self.namespace, self.reducers, self.known, self.handles, self.with_bases
             )
             segment = Segment(name, sender)
-            pickler = _SegmentPickler(segment, self.known)
+            pickler = _SegmentPickler(segment, self, left)
             try:
                 pickler.write(value)
             except Exception:

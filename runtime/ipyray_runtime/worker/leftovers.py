@@ -78,12 +78,12 @@ def _works_for_user(innermost: FrameType) -> bool:
     return any(sources.is_users(frame.f_globals) for frame, _ in traceback.walk_stack(innermost))
 
 
-def clean_libraries() -> list[str]:
+def clean_libraries(*, returned: bool) -> list[str]:
     """Let each library's support undo what the run did. Returns notes."""
     notes = []
     for library in list(catalog.get().libraries):
         try:
-            if library.after_run and (note := library.after_run()):
+            if library.after_run and (note := library.after_run(returned)):
                 notes.append(note)
         except Exception:
             logger.exception("retiring, since a library could not be made clean")

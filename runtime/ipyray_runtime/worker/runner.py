@@ -18,6 +18,7 @@ from ipyray_runtime.process_state import AppliedState
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
+from ipyray_runtime.shipping.extras import FindExtras
 from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
@@ -55,6 +56,7 @@ class CellRun:
             cpus=self.assignment.cpus,
             seed=part.seed if part.HasField("seed") else None,
             lasting=lasting,
+            credentials=self.work.credentials,
         )
         return self.applied
 
@@ -74,6 +76,8 @@ class CellRun:
                 bind=bind,
             )
             self._call = loaded.call
+            if self.applied:
+                self.applied.take_edits(loaded.edits)
             if self.work.item_name:
                 item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
                 self.namespace[self.work.item_name] = item
@@ -125,16 +129,21 @@ class CellRun:
             if value is None or self.assignment.define_actor:
                 self._figures.draw()
 
-    def collect(self, loaded: shipping.LoadedInputs, value: object) -> None:
+    def collect(
+        self, loaded: shipping.LoadedInputs, value: object, edits: FindExtras | None = None
+    ) -> None:
         try:
-            self._collect(loaded, value)
+            self._collect(loaded, value, edits)
         finally:
             if self._figures.taken:
                 with suppress(KeyboardInterrupt):
                     self.channel.interrupts.run(self._figures.draw)
 
-    def _collect(self, loaded: shipping.LoadedInputs, value: object) -> None:
+    def _collect(
+        self, loaded: shipping.LoadedInputs, value: object, edits: FindExtras | None
+    ) -> None:
         returns, outgoing = self.work.returns, self.attachments.outgoing
+        self.ending.notes.extend(loaded.notes + (self.applied.take_notes() if self.applied else []))
         if self.work.harness:
             if value is not None:
                 payload = shipping.dumps(value, self.namespace, label="the result")
@@ -151,6 +160,7 @@ class CellRun:
             max_fetch=returns.max_fetch,
             detached=returns.detached,
             reducers=self.attachments.reducers,
+            edits=edits,
         )
         self.ending.result.CopyFrom(outgoing.add(collected.payload))
         for kept in collected.kept:
@@ -171,9 +181,11 @@ class CellRun:
         """A function's result has no variable by which to keep it."""
         name = self.work.returns.keep.pop()
         if self.ending.kind == pb.Ending.DONE:
+            notes: list[str] = []
             payload = shipping.dumps(
-                value, self.namespace, label=name, reducers=self.attachments.reducers
+                value, self.namespace, label=name, reducers=self.attachments.reducers, notes=notes
             )
+            self.ending.notes.extend(notes)
             self._add_kept(KeptValue(uuid.uuid4().hex, name, type(value).__name__, payload))
 
     def _add_kept(self, kept: KeptValue) -> None:
@@ -232,16 +244,18 @@ def _cell(run: CellRun) -> None:
     shell.reset_namespace()
     leftovers.follow_threads()
     returns, notes = run.work.returns, run.ending.notes
+    waited = returns.variables and not returns.detached
     with calls.serving(), run.enter_process_state(lasting=False) as applied:
         try:
             loaded = run.unpack(track=returns.variables)
             value = run.attempt(run.run_cell)
             notes.extend(leftovers.check_threads())
-            run.collect(loaded, value)
-            if returns.variables and not returns.detached:
+            run.collect(loaded, value, applied.edits_to_return() if waited else None)
+            if waited:
                 run.ending.process_state.CopyFrom(run.attachments.outgoing.add(applied.changes()))
         finally:
-            notes.extend(leftovers.clean_libraries())
+            applied.undo_edits()
+            notes.extend(leftovers.clean_libraries(returned=waited))
 
 
 def _fault(error: Exception) -> pb.Fault:

@@ -242,5 +242,5 @@ def test_a_generator_that_is_left_part_of_the_way_never_repeats_its_items_remote
 
 
 def test_a_result_that_is_left_behind_shows_as_it_would_in_the_notebook():
-    source = "import threading\nclass Guard:\n    def __init__(self): self.lock = threading.Lock()"
+    source = "class Guard:\n    def __reduce__(self): raise TypeError('cannot pickle')"
     assert repr(Notebook(source).remote("Guard()")).startswith("<__main__.Guard at 0x")

@@ -31,4 +31,6 @@ def _write(name: str, fields: dict[str, Any]) -> None:
     registry[name] = spec
 
 
-LIBRARY = Library([LibrarySetting(registrations.GYMNASIUM, _read, _write, registry.pop)])
+LIBRARY = Library(
+    [LibrarySetting(registrations.GYMNASIUM, _read, _write, registry.pop)], covers=[registry]
+)

@@ -49,5 +49,6 @@ LIBRARY = Library(
         LibrarySetting(
             "matplotlib.backend", _read_backend, _use_backend, _use_backend, returns=False
         ),
-    ]
+    ],
+    covers=[matplotlib.rcParams],
 )

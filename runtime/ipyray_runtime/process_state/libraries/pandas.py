@@ -27,4 +27,4 @@ def _write(key: str, value: Any) -> None:
         pandas.set_option(key, value)
 
 
-LIBRARY = Library([LibrarySetting("pandas", _read, _write)])
+LIBRARY = Library([LibrarySetting("pandas", _read, _write)], covers=[config._global_config])

@@ -3,7 +3,8 @@
 import ast
 import re
 import string
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection
 
 from ipyray_runtime.log import suppress
 
@@ -11,6 +12,13 @@ _WORD = re.compile(r"[^\W\d]\w*")
 _MAX_TEXT = 10_000
 # Functions that look up the names in a string among their caller's variables.
 _EVALUATORS = frozenset({"eval", "exec", "globals", "evaluate", "bmat", "from_formula"})
+# DuckDB and polars look for a query's tables there too.
+SQL_RUNNERS = frozenset({"sql", "query", "execute", "from_query", "table", "SQLContext"})
+_TABLES = re.compile(
+    r"""\b(?:from|join|using|describe|summarize|(?:un)?pivot)[\s(]+
+    ((?:"?\w+"?(?:\s+(?:as\s+)?\w+)?\s*,\s*){0,50}"?\w+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _RUN_PYTHON = frozenset({"time", "timeit", "prun", "capture", "debug", "remote", "memit", "lprun"})
 # The others run their code in a scope of its own, or may not run it.
 _RUN_IN_PLACE = frozenset({"time", "capture"})
@@ -22,13 +30,28 @@ def words_in(text: str) -> set[str]:
     return set(_WORD.findall(text)) if len(text) <= _MAX_TEXT else set()
 
 
-def names_in_strings(strings: Iterable[str], called: Collection[str]) -> set[str]:
+def tables_in(sql: str) -> set[str]:
+    """The names that a query may take from the variables."""
+    lists = (match[1] for match in _TABLES.finditer(re.sub(r"--.*", "", sql)))
+    found = {_WORD.search(table) for tables in lists for table in tables.split(",")}
+    return {word[0] for word in found if word} | ({sql} if sql.isidentifier() else set())
+
+
+def runs_sql(called: Collection[str]) -> bool:
+    """sqlite3 and SQLAlchemy have an `execute` too, and look up no variables."""
+    if "duckdb" in sys.modules or "duckdb" in called:
+        return not SQL_RUNNERS.isdisjoint(called)
+    return "sql" in called or "SQLContext" in called
+
+
+def names_in_strings(strings: Collection[str], called: Collection[str]) -> set[str]:
     """The variables that string constants may name, in code that mentions the `called` names."""
     if not _EVALUATORS.isdisjoint(called):
         return set().union(*map(words_in, strings))
+    found = set().union(*map(tables_in, strings)) if runs_sql(called) else set()
     if "query" in called:  # pandas: df.query("size > @limit")
-        return {word for text in strings for word in re.findall(r"@(\w+)", text)}
-    return set()
+        found |= {word for text in strings for word in re.findall(r"@(\w+)", text)}
+    return found
 
 
 def parse(source: str | bytes) -> ast.Module | None:

@@ -30,6 +30,8 @@ class CellNames:
     resized: frozenset[str]
     # The function, such as "eval", through which it may use variables that it does not name.
     looks_up: str
+    # Whether it may run a query that is in a variable.
+    runs_sql: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,6 +53,7 @@ def analyse(source: str) -> CellNames:
                 called.add(getattr(node.func, "id", None) or getattr(node.func, "attr", ""))
     if flow.looks_up:
         called.add("eval")
+    called |= {"duckdb"} & (flow.reads | flow.assigns)
     return CellNames(
         reads=frozenset(flow.reads | flow.deletes),
         assigns=frozenset(flow.assigns),
@@ -59,6 +62,7 @@ def analyse(source: str) -> CellNames:
         attributes=frozenset(attributes),
         resized=frozenset(resized),
         looks_up=flow.looks_up,
+        runs_sql=embedded.runs_sql(called),
     )
 
 

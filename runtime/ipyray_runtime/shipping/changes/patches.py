@@ -82,6 +82,34 @@ def become(obj: Any, rebuilt: Any) -> None:
         instances.set_items(obj, layout.base, instances.items_of(rebuilt, layout.base))
 
 
+def keeping(
+    obj: Any, change: Any, arguments: tuple[Any, ...], attributes: list[str], keys: list[Any]
+) -> None:
+    """Make a change, except to these attributes and keys."""
+    layout = instances.layout_of(type(obj))
+    own = instances.attributes_of(obj, layout) if layout else {}
+    items = {key: dict.__getitem__(obj, key) for key in keys if dict.__contains__(obj, key)}
+    change(obj, *arguments)
+    kept = {name: own[name] for name in attributes if name in own}
+    instances.set_attributes(obj, kept, [name for name in attributes if name not in own])
+    for key in keys:
+        assert layout
+        if key in items:
+            layout.base.__setitem__(obj, key, items[key])
+        else:
+            layout.base.pop(obj, key, None)
+
+
+def keeping_axes(frame: Any, change: Any, arguments: tuple[Any, ...], kept: list[bool]) -> None:
+    """Change a pandas object. The axes that are `kept` only take their new names."""
+    before = frame.axes
+    change(frame, *arguments)
+    for number, (old, new) in enumerate(zip(before, frame.axes, strict=True)):
+        if kept[number] and old.equals(new):
+            old.names = new.names
+            frame._mgr.axes[frame._get_block_manager_axis(number)] = old
+
+
 def set_array_layout(array: Any, dtype: Any, shape: Any, strides: Any) -> None:
     import numpy
 

@@ -13,10 +13,12 @@ from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
 from ipyray_runtime.shipping.memory import BlockIndex, Digests, gather
+from ipyray_runtime.shipping.parts import pickle_without_parts
+from ipyray_runtime.shipping.paths import Untransportable
 from ipyray_runtime.shipping.reader import LoadedObjects
 from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.types import arrays, devices, tensors
-from ipyray_runtime.shipping.writer import Bytes
+from ipyray_runtime.shipping.writer import Bytes, LeftPart, Writer
 
 _ABSENT = object()
 
@@ -50,6 +52,7 @@ class Tracker:
         self.nodes, self.blocks = self.loaded.nodes, self.loaded.blocks
         self.numbers = {id(obj): n for n, obj in enumerate(self.nodes) if obj is not None}
         self._opaque = {id(obj): -1 - n for n, obj in enumerate(self.opaque)}
+        self._left: dict[int, LeftPart] = {}
         self._watched: dict[int, tuple[Watcher, Snapshot]] = {}
 
     def start(self, reducers: Reducers) -> None:
@@ -77,7 +80,10 @@ class Tracker:
             obj = self.nodes[number]
             if type(obj) in reducers:
                 continue
-            if snapshot := _snapshot(watcher, obj, hasher):
+            snapshot = _snapshot(watcher, obj, hasher)
+            if snapshot is None and self._leave_parts(obj, reducers):
+                snapshot = _snapshot(watcher, obj, hasher)
+            if snapshot:
                 current[number] = snapshot
             else:
                 found.unreadable.add(number)
@@ -89,6 +95,15 @@ class Tracker:
             if len(stale) == len(found.replaced):
                 return found
             stale = {id(self.nodes[number]) for number in found.replaced}
+
+    def _leave_parts(self, obj: Any, reducers: Reducers) -> bool:
+        """From now on, hash without the object's new parts that cannot travel."""
+        others = {key: number for key, number in self.numbers.items() if key != id(obj)}
+        with suppress(Untransportable):
+            writer = Writer(self.namespace, reducers, known=others)
+            self._left |= pickle_without_parts(writer, "", obj).left
+            return True
+        return False
 
     def _compare(
         self, number: int, after: Snapshot, stale: set[int], hasher: Hasher, found: InputChanges
@@ -141,7 +156,7 @@ class Tracker:
 
     def _hasher(self, digests: Digests, reducers: Reducers) -> Hasher:
         numbers = {**self.numbers, **self._opaque} if self._opaque else self.numbers
-        return Hasher(Sender(self.namespace, reducers), digests, numbers)
+        return Hasher(Sender(self.namespace, reducers, left=self._left), digests, numbers)
 
 
 def _snapshot(watcher: Watcher, obj: Any, hasher: Hasher) -> Snapshot | None:
@@ -174,6 +189,6 @@ def _difference(before: Snapshot, after: Snapshot, stale: set[int]) -> Change | 
 
 def _holds(items: Iterable[Any], stale: set[int]) -> bool:
     return any(
-        id(item) in stale or (isinstance(item, tuple | frozenset) and _holds(item, stale))
+        id(item) in stale or (issubclass(type(item), tuple | frozenset) and _holds(item, stale))
         for item in items
     )

@@ -2,10 +2,12 @@
 
 import array
 import mmap
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.shipping.context import Reduction, Sender
 from ipyray_runtime.shipping.memory import Place, Span, Window, address_of
 
@@ -59,7 +61,20 @@ def _is_mapped_file(obj: Any) -> bool:
     """Whether an array is a whole `np.memmap` that another process can map by its path."""
     if not isinstance(obj, sys.modules["numpy"].memmap) or not isinstance(obj.base, mmap.mmap):
         return False
-    return obj.mode != "c" and obj.filename is not None and Path(obj.filename).is_file()
+    if obj.mode == "c" or obj.filename is None or not Path(obj.filename).is_file():
+        return False
+    return not _was_replaced(obj.base, Path(obj.filename).stat())
+
+
+def _was_replaced(mapping: mmap.mmap, named: os.stat_result) -> bool:
+    """A map keeps its file open but does not tell which, so all open files are looked at."""
+    opened = []
+    for descriptor in Path("/dev/fd").iterdir():
+        with suppress(OSError):  # the one that listed them
+            opened.append(os.fstat(int(descriptor.name)))
+    alike = [status for status in opened if status.st_size == mapping.size()]
+    is_open = any(os.path.samestat(status, named) for status in alike)
+    return not is_open or any(status.st_nlink == 0 for status in alike)
 
 
 def _base(obj: Any, data: Any, sender: Sender) -> tuple[Any, int] | None:

@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ipyray_runtime.shipping.analysis.embedded import names_in_strings
+from ipyray_runtime.shipping.analysis.embedded import SQL_RUNNERS, names_in_strings
 from ipyray_runtime.shipping.context import READER, Call, Namespace, Receiver, Reduction, Sender
 from ipyray_runtime.shipping.lookup import is_importable
 
@@ -59,7 +59,7 @@ def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     for part in nested_code(code):
         mentioned.update(part.co_names)
         reads.update((op.argval, None) for op in dis.get_instructions(part) if op.opname in _READS)
-        if {"eval", "exec", "globals", "query"}.intersection(part.co_names):
+        if {"eval", "exec", "globals", *SQL_RUNNERS}.intersection(part.co_names):
             strings = [text for text in part.co_consts if isinstance(text, str)]
             reads.update(dict.fromkeys(sorted(names_in_strings(strings, part.co_names))))
     return tuple(reads), frozenset(mentioned)
@@ -158,8 +158,27 @@ def reduce_cached(wrapper: Any, sender: Sender) -> Reduction | None:
     """A function under `functools.lru_cache`, which arrives with an empty cache."""
     if is_importable(wrapper):
         return None
-    state = {key: value for key, value in vars(wrapper).items() if key != "cache_parameters"}
+    state = {
+        key: value
+        for key, value in vars(wrapper).items()
+        if key != "cache_parameters" and type(value) is not CountedClear
+    }
     return _make_cached, (wrapper.__wrapped__, wrapper.cache_parameters()), state
+
+
+class CountedClear:
+    """Stands for a cached function's `cache_clear` on a worker. `last` is new after each call."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self.last: object = None
+        self._wrapper = wrapper
+
+    def __call__(self) -> None:
+        self.last = object()
+        type(self._wrapper).cache_clear(self._wrapper)
+
+    def __reduce__(self) -> Reduction:
+        return getattr, (self._wrapper, "cache_clear")
 
 
 def _make_cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """NumPy's objects other than arrays, most of which its own pickling refuses."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -71,4 +72,6 @@ def reduce_archive(archive: Any, sender: Sender) -> Reduction | None:
     name = archive.zip and archive.zip.filename
     if not isinstance(name, str) or not Path(name).is_file():
         return None
+    if not os.path.samestat(os.fstat(archive.zip.fp.fileno()), Path(name).stat()):
+        raise Refusal(f"its file {name} has been replaced. Use dict() of it, or load it again.")
     return sys.modules["numpy"].load, (str(Path(name).absolute()), None, archive.allow_pickle)

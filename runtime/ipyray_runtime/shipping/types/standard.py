@@ -90,6 +90,18 @@ def _weak_reference(reference: Any, sender: Sender) -> Reduction:
     return weakref.ref, (Call(set, ()) if target is None else target,)
 
 
+def _weak_proxy(proxy: Any, sender: Sender) -> Reduction | None:
+    if sender.as_released:
+        return None
+    try:
+        # A proxy passes on every lookup, and a method is bound to what it was found on.
+        method: Any = proxy.mro if isinstance(proxy, type) else proxy.__reduce_ex__
+        target = method.__self__
+    except ReferenceError:
+        target = Call(set, ())
+    return weakref.proxy, (target,)
+
+
 def _weak_mapping(mapping: Any, sender: Sender) -> Reduction:
     return type(mapping), (), None, None, iter(list(mapping.items()))
 
@@ -183,6 +195,12 @@ def reduce_decimal_context(context: Any, sender: Sender) -> Reduction | None:
     return (current, ()) if sender.with_bases and context is current() else None
 
 
+def reduce_pipe(pipe: Any, sender: Sender) -> Reduction:
+    if not pipe.closed:  # its number would be that of some other file, which it would close
+        raise Refusal("it is an open pipe. Make it in the cell that uses it.")
+    return instances.reduce_instance(pipe, sender)
+
+
 def reduce_module(module: Any, sender: Sender) -> Reduction | None:
     name = module.__name__
     if sys.modules.get(name) is not module:
@@ -214,6 +232,7 @@ REDUCERS: dict[type, Reducer] = {
     functools.cached_property: _cached_property,
     memoryview: _memoryview,
     weakref.ref: _weak_reference,
+    **dict.fromkeys(weakref.ProxyTypes, _weak_proxy),
     weakref.WeakKeyDictionary: _weak_mapping,
     weakref.WeakValueDictionary: _weak_mapping,
     re.Match: _match,

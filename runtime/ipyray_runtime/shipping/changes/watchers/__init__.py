@@ -2,14 +2,17 @@
 
 import array
 import enum
+import functools
 import io
 import operator
 import types
+import weakref
 
-from ipyray_runtime.shipping.changes.watchers import direct, iterators, reduced
+from ipyray_runtime.shipping.changes.watchers import direct, iterators, libraries, reduced
 from ipyray_runtime.shipping.lookup import loaded_type, per_class
 from ipyray_runtime.shipping.reducing import is_immutable, is_plain
 from ipyray_runtime.shipping.types import instances, tensors
+from ipyray_runtime.shipping.types.missing import Missing
 
 _PLAIN, _REDUCED = direct.Watcher(), reduced.ReducedWatcher()
 _BY_TYPE: dict[type, direct.Watcher | None] = {
@@ -20,6 +23,9 @@ _BY_TYPE: dict[type, direct.Watcher | None] = {
     array.array: direct.BytesWatcher(),
     io.StringIO: reduced.MemoryFileWatcher(),
     io.BytesIO: reduced.MemoryFileWatcher(),
+    type(functools.cache(len)): libraries.CacheWatcher(),
+    **dict.fromkeys(weakref.ProxyTypes),
+    Missing: None,
     object: None,
     types.MethodType: None,
     memoryview: None,
@@ -30,6 +36,7 @@ _BY_BASE = (
     ("numpy", "flatiter", iterators.IteratorWatcher(operator.attrgetter("index"))),
     ("numpy", "broadcast", iterators.BroadcastWatcher(operator.attrgetter("index"))),
     ("matplotlib.figure", "Figure", reduced.FigureWatcher()),
+    ("pandas.core.generic", "NDFrame", libraries.FrameWatcher()),
     ("decimal", "Context", reduced.DecimalContextWatcher()),
 )
 

@@ -59,6 +59,7 @@ class _Facts:
     state: Any
     contents: bytes | None
     names: list[str] = field(compare=False)
+    parts: list[Any] = field(default_factory=list, compare=False)  # for a subclass
 
 
 def _removed(change: Change) -> list[str]:
