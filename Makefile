@@ -13,7 +13,7 @@ install: $(VENV)/.dev
 test: compiled test-views
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long" $(PYTEST_ARGS)
 
-test-all: compiled test-views $(VENV)/ray-oldest
+test-all: compiled test-views $(VENV)/ray-oldest $(VENV)/.test-all
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 test-gpu: export IPYRAY_TEST_DEVICE = cuda
@@ -55,6 +55,10 @@ $(BIN)/python:
 
 $(VENV)/.lab: pyproject.toml $(VIEWS) | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[lab]'
+	touch $@
+
+$(VENV)/.test-all: $(VENV)/.dev
+	$(BIN)/pip install --quiet -e '.[test-all]'
 	touch $@
 
 $(VENV)/ray-oldest: | $(BIN)/python

@@ -67,6 +67,10 @@ class Code:
             raise error.with_traceback(None) from None
         return cls(source, filename, also=also)
 
+    @property
+    def is_method_call(self) -> bool:
+        return bool(self.call and (self.call.attribute or self.call.operation))
+
     def pack(self, without: Collection[str] = ()) -> shipping.SentInputs:
         namespace = session.current().namespace
         if missing := [name for name in self.also if name not in namespace]:
@@ -79,6 +83,7 @@ class Code:
             extra=self.hidden,
             reducers=plain_ray.reducers(),
             cell=cell,
+            **({} if self.is_method_call else process_state.edits_for(self.source)),
         )
 
 
@@ -148,7 +153,7 @@ class Request:
             self.output.note(note)
         payload = process_state.capture(
             self.namespace,
-            modules=self.modules,
+            modules=self.modules | self.sent.other_modules,
             source=self.spec.work.source,
             random=random,
             shared_disk=nodes.shared_disk,
@@ -156,6 +161,7 @@ class Request:
             pinned=self._run_options.env,
         )
         self.spec.work.process_state.CopyFrom(self.outgoing.add(payload))
+        self.spec.work.credentials = process_state.credentials(self.namespace)
 
     def add_items(self, name: str, items: Iterable[object]) -> list[object]:
         listed = list(itertools.islice(items, MAX_ITEMS + 1))

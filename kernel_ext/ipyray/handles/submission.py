@@ -96,8 +96,7 @@ class Submission:
             spec.parts.add(seed=derive_seed() if seeded else None)
         if target.many:
             request.note_shared_generators()
-        is_method_call = code.call and (code.call.attribute or code.call.operation)
-        if not is_method_call:
+        if not code.is_method_call:
             request.add_process_state(random=alone and not background)
         returns = spec.work.returns
         returns.variables = alone or bool(only)
@@ -178,7 +177,7 @@ class Submission:
         with self._applying.uninterrupted():
             applied = reply.apply()
             process_state.apply_changes(state, results.namespace)
-            results.show_notes(applied.notes)
+            results.show_notes(applied.notes + process_state.apply_edits(applied.edits))
             if ending.kind == pb.Ending.DONE:
                 results.show_notes(ending.notes)
                 if name:

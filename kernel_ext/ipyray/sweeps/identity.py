@@ -14,12 +14,15 @@ from ipyray.handles.actor import Actor, ActorGroup
 from ipyray.session import plain_ray
 from ipyray.sweeps.options import Options
 from ipyray_runtime import process_state, shipping
+from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import process
+from ipyray_runtime.process_state.sources import imports_in
 from ipyray_runtime.sweeps.trial_spec import FUNCTION, SPACE
 
 _SEARCH = "__ipyray_search__"
 _SCHEDULER = "__ipyray_scheduler__"
+_EDIT = "__ipyray_edit__"
 _LOOKUP = re.compile(r"\b(?:environ\[|environ\.get\(|getenv\()'(\w+)'")
 _TITLES = {
     SPACE: "--space",
@@ -53,10 +56,12 @@ def identify(
             identity[_TITLES[name]] = choice
         else:
             hidden[name] = choice
-    for name, digest in _inputs(request, hidden).items():
+    for name, digest in _digests(request, request.sent.sizes, hidden).items():
         if name not in given:
             identity[_TITLES.get(name, f"`{name}`")] = digest
-    for name, source in process_state.local_sources(request.modules, code.source).items():
+    sources = process_state.local_sources(request.modules, code.source)
+    identity |= _edits(request, code.source, sources)
+    for name, source in sources.items():
         if not name.startswith("ipyray"):  # local in an editable install
             identity[f"the module `{name}`"] = _digest(source)
     return identity
@@ -89,7 +94,7 @@ def read_by_imports(code: Code, request: Request) -> list[str]:
     return names
 
 
-def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
+def _digests(request: Request, inputs: Iterable[str], hidden: dict[str, Any]) -> dict[str, str]:
     namespace = request.namespace
     # An actor is the same input after a restart, although its handle names another cluster.
     by_name: dict[type, Any] = dict.fromkeys(
@@ -98,13 +103,25 @@ def _inputs(request: Request, hidden: dict[str, Any]) -> dict[str, str]:
     # Functions are recognised as the notebook's by this very dict, so a copy would not do.
     namespace.update(hidden)
     try:
-        names = [*request.sent.sizes, *hidden]
+        names = [*inputs, *hidden]
         return shipping.stable_digests(
             names, namespace, reducers={**plain_ray.reducers(), **by_name}
         )
     finally:
         for name in hidden:
             del namespace[name]
+
+
+def _edits(request: Request, source: str, local_modules: Iterable[str]) -> dict[str, str]:
+    """What the notebook has set in the packages that the cell reaches."""
+    modules = (*request.modules, *local_modules, *imports_in(source.encode(), ""))
+    edits = process_state.deliberate_edits({module.partition(".")[0] for module in modules})
+    digests = {}
+    for label, value in edits.items():
+        with suppress(NotSerializable):  # it does not reach the trials either
+            found = _digests(request, [], {_EDIT: value})
+            digests[label] = _digest(repr(sorted(found.items())).encode())
+    return digests
 
 
 def _text(value: object) -> str:

@@ -106,6 +106,7 @@ def _pack(
         "score": options.score,
         "grace": options.grace,
         "identity": identity.identify(code, request, options, given),
+        "knows_edits": True,
         "search": options.search if isinstance(options.search, str) else "object",
         "scheduler": options.scheduler if isinstance(options.scheduler, str) else "object",
         "seed": secrets.randbits(32) if options.seed is None else options.seed,

@@ -477,11 +477,14 @@ class Work(google.protobuf.message.Message):
     HARNESS_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
     ITEM_NAME_FIELD_NUMBER: builtins.int
+    CREDENTIALS_FIELD_NUMBER: builtins.int
     source: builtins.str
     filename: builtins.str
     harness: builtins.str
     """a module whose run(context) runs the cell: see worker/context.py"""
     item_name: builtins.str
+    credentials: builtins.bytes
+    """the part of the process state that is never written to disk"""
     @property
     def inputs(self) -> global___Payload: ...
     @property
@@ -508,9 +511,10 @@ class Work(google.protobuf.message.Message):
         harness: builtins.str = ...,
         call: global___Call | None = ...,
         item_name: builtins.str = ...,
+        credentials: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["call", b"call", "inputs", b"inputs", "process_state", b"process_state", "returns", b"returns"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "filename", b"filename", "harness", b"harness", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "process_state", b"process_state", "returns", b"returns", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "credentials", b"credentials", "filename", b"filename", "harness", b"harness", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "process_state", b"process_state", "returns", b"returns", "source", b"source"]) -> None: ...
 
 global___Work = Work
 

@@ -183,6 +183,7 @@ class SweepCommand(google.protobuf.message.Message):
     CONFIG_FIELD_NUMBER: builtins.int
     TRIAL_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
+    CREDENTIALS_FIELD_NUMBER: builtins.int
     request: builtins.str
     run: builtins.str
     kind: global___SweepCommand.Kind.ValueType
@@ -198,6 +199,8 @@ class SweepCommand(google.protobuf.message.Message):
     """ENQUEUE: JSON, entries by dimension"""
     trial: builtins.int
     """STOP_TRIAL"""
+    credentials: builtins.bytes
+    """from the gateway: those of the run's last Work"""
     @property
     def job(self) -> ipyray_runtime.protocol.gateway_pb2.JobSpec:
         """START: its large pieces have been uploaded"""
@@ -220,9 +223,10 @@ class SweepCommand(google.protobuf.message.Message):
         config: builtins.str = ...,
         trial: builtins.int = ...,
         environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        credentials: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "count", b"count", "detail", b"detail", "environment", b"environment", "job", b"job", "kind", b"kind", "request", b"request", "run", b"run", "search", b"search", "settings", b"settings", "trial", b"trial"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "count", b"count", "credentials", b"credentials", "detail", b"detail", "environment", b"environment", "job", b"job", "kind", b"kind", "request", b"request", "run", b"run", "search", b"search", "settings", b"settings", "trial", b"trial"]) -> None: ...
 
 global___SweepCommand = SweepCommand
 

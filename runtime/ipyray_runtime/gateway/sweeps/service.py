@@ -37,6 +37,7 @@ class SweepService:
         self._requests = Requests()
         self._planning = asyncio.Lock()
         self._last_status: FIFOCache[str, spb.SweepStatus] = FIFOCache(_REMEMBERED)
+        self._credentials: FIFOCache[str, bytes] = FIFOCache(_REMEMBERED)  # a loop stores none
         self.tables = SweepTables(tables, self._home, lambda run: run in self._loops.busy)
         self._loops: Loops = Loops(cluster, self.tables.take_rows, self._released)
         press = self._press
@@ -100,6 +101,9 @@ class SweepService:
         pinned = self._blobs.claim(command.job.id)
         if command.run not in self._loops.busy:
             await asyncio.to_thread(runs.find, self._home, command.run)
+        if command.job.HasField("work"):
+            self._credentials[command.run] = command.job.work.credentials
+        command.credentials = self._credentials.get(command.run, b"")
         loop = self._loops.of(command.run)
         answer = loop.send(command)
         self._last_status.pop(command.run, None)

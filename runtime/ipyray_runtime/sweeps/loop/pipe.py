@@ -22,6 +22,7 @@ class GatewayPipe:
         self.identity = identity
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.reusable = True  # until the process has run code of the user's
+        self.credentials = b""  # of the open run, which its stored job lacks
         self.answers: list[spb.LoopMessage] = []  # unsent: one for each command that was taken
         self._channel = channel
         threading.Thread(target=self._listen, daemon=True).start()

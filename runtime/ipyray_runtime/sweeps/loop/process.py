@@ -52,6 +52,7 @@ def _drive(cluster: registry.ClusterRecord, pipe: GatewayPipe, command: spb.Swee
     """Open a run, and take commands and events until it no longer runs."""
     try:
         run = runs.find(Path(cluster.home), command.run)
+        pipe.credentials = command.credentials
         with contextlib.closing(JournalWriter(run)) as writer:
             if command.job.HasField("work"):
                 inputs.save(pipe.client, run, command.job, command.search)

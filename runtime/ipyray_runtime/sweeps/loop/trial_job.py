@@ -45,6 +45,7 @@ class TrialJob:
         self._forgotten = 0
         if not uploaded:
             self.spec.id, self.spec.gateway = uuid.uuid4().hex, ""
+            self.spec.work.credentials = pipe.credentials
         # What the gateway holds for the job must not go with the kernel that began it.
         self.spec.origin.kernel = pipe.identity
 

@@ -38,7 +38,10 @@ def save(client: Client, run: SweepRun, job: pb.JobSpec, search: bytes) -> None:
             path.hardlink_to(twin)
     if search:
         write_atomically(run.inputs / _SEARCH, [search], durable=True)
-    write_atomically(run.inputs / _JOB, [job.SerializeToString()], durable=True)
+    stored = pb.JobSpec()
+    stored.CopyFrom(job)
+    stored.work.ClearField("credentials")
+    write_atomically(run.inputs / _JOB, [stored.SerializeToString()], durable=True)
     for path in run.inputs.iterdir():
         if path.name not in wanted:
             path.unlink()

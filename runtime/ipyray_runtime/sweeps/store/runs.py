@@ -51,6 +51,7 @@ class Manifest:
     others: dict[str, Mode] = field(default_factory=dict)  # the objectives after `metric`
     score: Literal["last", "best"] = "last"
     grace: int = 0
+    knows_edits: bool = False  # whether `identity` has what the notebook had set in modules
     id: str = ""
     created: float = 0.0
 

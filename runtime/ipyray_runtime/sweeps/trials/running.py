@@ -150,7 +150,8 @@ class RunningTrial:
         for names in linked_groups(values, self.namespace):
             file = f"kept-{spec.number}-{secrets.token_hex(4)}"
             value = {name: values[name] for name in names} if names[1:] else values[names[0]]
-            if why := self._send_value(file, value, ", ".join(names)):
+            notes = self._end_message.setdefault("notes", [])
+            if why := self._send_value(file, value, ", ".join(names), notes):
                 self._not_kept(names, why)
             else:
                 self._end_message.setdefault("kept", {}).update(dict.fromkeys(names, file))
@@ -180,10 +181,10 @@ class RunningTrial:
         ):
             self.score = new
 
-    def _send_value(self, file: str, value: Any, label: str) -> str:
-        """Returns why it cannot be stored, if so."""
+    def _send_value(self, file: str, value: Any, label: str, notes: list[str] | None = None) -> str:
+        """Returns why it cannot be stored, if so. With `notes`, it may lose parts."""
         try:
-            payload = shipping.dumps(value, self.namespace, label=label)
+            payload = shipping.dumps(value, self.namespace, label=label, notes=notes)
         except NotSerializable as error:
             return str(error)
         self._loop.put(file, functools.partial(payload_files.write, payload))

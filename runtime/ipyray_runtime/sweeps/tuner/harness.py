@@ -80,7 +80,7 @@ def _inputs(context: RunContext) -> ControllerInputs:
     given = {k: v for k, v in context.namespace.items() if k[:2] != "__" and k != "get_ipython"}
     return ControllerInputs(
         connection=tuner_job.connection(),
-        process_state=flatten(context.process_state.payload),
+        process_state=context.process_state.for_another_process(random=True),
         inputs=flatten(shipping.dumps(given, context.namespace, label="the inputs")),
         source=context.source,
         filename=context.filename,
