@@ -45,6 +45,22 @@ def centre(locator):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+def test_a_job_stays_under_the_pointer_and_is_the_only_one_cancelled(lab, gateway):
+    now = time.time()
+    gateway.put("jobs", [job("old", now - 9), job("new", now, "/work/b.ipynb")])
+    rows = lab.section("Jobs").get_by_role("row")
+    expect(rows).to_contain_text(["b.ipynb, cell", "a.ipynb, cell"])
+
+    lab.page.mouse.move(*centre(rows.first.get_by_label("Cancel job fit")))
+    lab.page.mouse.down()
+    lab.page.mouse.up()
+    gateway.put("jobs", [job("new", now, "/work/b.ipynb", state="cancelled")])
+    expect(rows).to_contain_text(["cancelled", "running"])
+    lab.page.mouse.move(700, 5)
+    expect(rows).to_contain_text(["running", "cancelled"])
+    assert gateway.actions == [("job.cancel", {"job": "new"})]
+
+
 @pytest.mark.parametrize("gesture", ["double-click", "Enter", "Space"])
 def test_a_repeated_press_does_not_pass_the_warning_of_a_groups_end(lab, gateway, gesture):
     gateway.put("actors", [replica(rank) for rank in range(3)])
