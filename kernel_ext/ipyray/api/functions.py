@@ -213,6 +213,7 @@ def sweep(
     retries: int | None = None,
     stop: Mapping[str, float] | None = None,
     keep: Sequence[str] = (),
+    track: str | Sequence[str] | Mapping[str, str] | None = None,
     cpus: float | None = None,
     gpus: float = 0,
     gpu_type: str = "",

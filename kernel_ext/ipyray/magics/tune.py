@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from humanfriendly import format_size
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from ipyray import session
 from ipyray.flags import Flag
 from ipyray.flags.run import INPUTS, RunOptions
-from ipyray.flags.values import identifier, nearest
+from ipyray.flags.values import POSITIVE, identifier, nearest
 from ipyray.magics.grammar import Grammar, described
 from ipyray.sweeps import tuner_cells
 from ipyray.sweeps.options import Options
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _BACKGROUND = Flag("--bg --noblock", "Return at once.")
 CELL = Grammar("%%tune", [*Options.flags("tune"), _BACKGROUND, *RunOptions.flags("tune"), INPUTS])
-LINE = Grammar("%tune", [])
+LINE = Grammar("%tune", [Flag("--run", "With delete: only this run.", POSITIVE)], words=2)
 
 
 @magics_class
@@ -35,10 +36,11 @@ class TuneMagics(Magics):
     @line_cell_magic
     @described(CELL)
     def tune(self, line: str, cell: str | None = None) -> Any:
-        """Run a cell once for each config of a search, or list the sweeps that have run.
+        """Run a cell once for each config of a search, or list or delete the runs.
 
             %%tune NAME --mode min|max [flags]
             %tune [NAME]
+            %tune delete NAME [--run N]
 
         Each `tune.*` range in the cell is a dimension, and NAME becomes the Sweep. For example:
 
@@ -50,7 +52,7 @@ class TuneMagics(Magics):
         """
         namespace = session.current().namespace
         if cell is None:
-            return _list_runs(line, namespace)
+            return _list_or_delete(line, namespace)
         from ipyray.cells.request import Code
 
         words, given, _ = CELL.parse(line, namespace)
@@ -59,12 +61,19 @@ class TuneMagics(Magics):
         return None
 
 
-def _list_runs(line: str, namespace: dict[str, Any]) -> Any:
-    from ipyray.sweeps.stored import listing
+def _list_or_delete(line: str, namespace: dict[str, Any]) -> Any:
+    from ipyray.sweeps.stored import delete_sweep, listing
 
-    if "--" in line:
+    if "--" in line and line.split()[0] != "delete":
         LINE.refuse("it lists the runs. A sweep is a cell whose first line is %%tune NAME ...")
-    words = LINE.parse(line, namespace).words
+    words, given, _ = LINE.parse(line, namespace)
+    if words[1:] or given:
+        if words[0] != "delete" or not words[1:]:
+            LINE.refuse("it takes a NAME to list, or `delete NAME`")
+        freed = delete_sweep(words[1], given.get("run"))
+        which = f"run {given['run']}" if given else "every run"
+        print(f"Deleted {which} of `{words[1]}`: {format_size(freed)}.")
+        return None
     runs = listing(*words)
     if runs.empty:
         print("This notebook has no sweep" + (f" called `{words[0]}`." if words else "s yet."))

@@ -29,6 +29,8 @@ def trials(run_state: RunState, live: bool) -> pd.DataFrame:
     for name in dict.fromkeys([*manifest.objectives, *run_state.metric_names]):
         column = f"metrics/{name}" if name in columns else name
         columns[column] = [t.metrics.get(name, math.nan) for t in records]
+    for key in dict.fromkeys(key for t in records for key in t.user_attrs):
+        columns[f"user_attrs/{key}"] = [t.user_attrs.get(key) for t in records]
     if manifest.score == "best":
         columns[manifest.metric] = [math.nan if t.score is None else t.score for t in records]
     # What the user has named comes first: ours give way.

@@ -4,10 +4,10 @@ import operator
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ipyray.handles.job import seconds_of
-from ipyray.sweeps import remote, waiting
+from ipyray.sweeps import remote, trackers, waiting
 from ipyray.sweeps.source import Source
 from ipyray.sweeps.trial import Trial
 from ipyray.text import quantities
@@ -62,6 +62,8 @@ class Sweep:
         counts = tables.sweep_row(run_state, self._source.live)["counts"]
         states = ", ".join(f"{count} {state}" for state, count in counts.items())
         lack = "no config is done with every seed" if run_state.size > 1 else "none is done"
+        if not all(trial.feasible for trial in run_state.trials):
+            lack += " that keeps its constraints"
         raise IpyrayError(
             f"sweep `{self.name}` has no best trial: {lack} ({states or 'no trials'})"
         )
@@ -156,6 +158,34 @@ class Sweep:
         if not isinstance(config, Mapping):
             raise TypeError(f"enqueue takes a dict of values by dimension, not {config!r}")
         return Trial(self, self._command("enqueue", config=self._entries(config)))
+
+    def retry(self) -> list[Trial]:
+        """Run the failed trials again, under their own numbers, and return them.
+
+        They have the code and the inputs that they had. This does not wait.
+        """
+        failed = [
+            Trial(self, t.number) for t in self._source.run_state().trials if t.state == "failed"
+        ]
+        if failed:
+            self._command("retry")
+        return failed
+
+    def export(
+        self,
+        tracker: Literal["mlflow", "tensorboard", "wandb"],
+        to: str | Path | None = None,
+        *,
+        timeout: quantities.Duration | None = "10m",
+    ) -> None:
+        """Make each trial that has ended a run of this tracker, and wait until all are there.
+
+        `to` is MLflow's tracking URI, TensorBoard's log directory or W&B's project. Trials that
+        are there already are not sent again.
+        """
+        [(tool, place)] = trackers.places({tracker: to}).items()
+        self._source.run_state(changed=True)
+        trackers.export(self._source.run, tool, place, seconds_of(timeout))
 
     def __len__(self) -> int:
         return len(self._source.run_state().trials)

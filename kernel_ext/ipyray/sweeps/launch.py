@@ -29,6 +29,7 @@ from ipyray_runtime.sweeps.store.runs import Manifest
 from ipyray_runtime.sweeps.trial_spec import SPACE, derived_seed
 
 _HARNESS = "ipyray_runtime.sweeps.trials.worker_harness"
+_FOR_REPLAY = ("cpus", "gpus", "memory", "resources", "pip", "files")
 _OPTUNAS_TRIAL = re.compile(r"\btune\.trial\(")
 
 
@@ -70,6 +71,9 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
             waiting.halt(source, "pause")  # A job's resources cannot change.
         if request:
             request.upload()
+            # The journal holds no values of environment variables.
+            reserved = {key: getattr(run_options, key) for key in _FOR_REPLAY}
+            settings["run_options"] = reserved | {"inputs": list(code.also)}
             settings["variables_read"] = identity.read_by_imports(code, request)
         arguments = {"settings": settings, "environment": environment}
         remote.command(
@@ -170,6 +174,7 @@ def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> d
         "unlimited": unlimited if options.samples else None,
         "unique": options.unique or None,
         "patience": options.patience,
+        "track": options.track,
         "concurrency": options.concurrency,
         "budget": options.budget,
         "retries": options.retries,
@@ -179,5 +184,5 @@ def _settings(options: Options, run_options: RunOptions, origin: pb.Origin) -> d
     }
     if options.resume:
         return {key: value for key, value in settings.items() if value is not None}
-    defaults = {"samples": 1, "unlimited": False, "unique": False, "keep": []}
+    defaults = {"samples": 1, "unlimited": False, "unique": False, "keep": [], "track": {}}
     return settings | {key: settings[key] or default for key, default in defaults.items()}

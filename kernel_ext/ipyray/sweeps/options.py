@@ -81,6 +81,12 @@ def _stop(value: object) -> dict[str, float]:
     return limits
 
 
+def _track(value: object) -> dict[str, str]:
+    from ipyray.sweeps import trackers
+
+    return trackers.places(value)
+
+
 def _of_optuna(value: object, module: str, base: str) -> object:
     # Whoever has made one has imported Optuna.
     if isinstance(value, getattr(sys.modules.get(f"optuna.{module}"), base, ())):
@@ -99,6 +105,7 @@ _SEEDS = ValueType(quantities.at_most(MOST_SEEDS), "N")
 _SPACE = ValueType(_space, "DICT", "variable", "variables")
 _SEARCH = ValueType(_search, "random|tpe")
 _SCHEDULER = ValueType(_scheduler, "asha|hyperband|median")
+_TRACK = ValueType(_track, "mlflow|tensorboard|wandb", "list")
 _STOP = ValueType(_stop, "key=value", "list")
 # A function keeps keys of the dict that it returns, which need not be identifiers.
 _KEPT = dataclasses.replace(
@@ -160,6 +167,9 @@ class Options(FlagOptions):
     )
     keep: Sequence[str] | None = declare(
         None, "--keep", "Variables to store from the best trials.", _KEPT
+    )
+    track: Mapping[str, str] | None = declare(
+        None, "--track", "Make each trial a run there; tool=PLACE says where.", _TRACK
     )
     tuner: bool = declare(
         False, "--tuner", "The cell ends in a ray.tune.Tuner, which Ray Tune itself runs."

@@ -1,63 +1,80 @@
-"""Runs one trial again, in the kernel."""
+"""Runs one trial again: in the kernel, or on the cluster as a `%%remote` cell."""
 
 import ast
 import contextlib
-import os
+import dataclasses
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ipyray import session
 from ipyray.cells.raised import register_cell
+from ipyray.cells.request import Code
+from ipyray.flags.run import RunOptions
+from ipyray.handles.submission import RunTarget, Submission
 from ipyray.sweeps.source import Source
-from ipyray_runtime.errors import IpyrayError, ObjectLost
+from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import catalog
 from ipyray_runtime.process_state.generators import Generator
-from ipyray_runtime.sweeps.store.files import Write
-from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES
-from ipyray_runtime.sweeps.trials import harness
+from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.sweeps.search_space import entries
+from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE, TrialSpec
+from ipyray_runtime.sweeps.trials import replay as replaying
+from ipyray_runtime.sweeps.trials.harness import Execute
 
 
-class _NoLoop:
-    """Reports go nowhere, and the run's files are read where they are."""
+class Replay:
+    """What a cell needs to run as a trial. `holder` is the run that has the trial's objects."""
 
-    def __init__(self, source: Source, number: int) -> None:
-        self._source = source
-        self._number = number
-
-    def tell(self, topic: str, body: dict[str, Any]) -> None:
-        pass
-
-    def ask(self, topic: str, body: dict[str, Any]) -> dict[str, Any]:
-        if topic == "ask":
-            raise ObjectLost(
-                f"trial {self._number} never reached `{body['name']}`, so it has no value"
+    def __init__(self, source: Source, number: int, holder: Source) -> None:
+        run_state = source.run_state()
+        if run_state.manifest.engine == "tuner":
+            raise IpyrayError(
+                "Ray Tune cannot replay a trial in the notebook. Call the trainable yourself, with "
+                f"{source.name}[{number}].config."
             )
-        return {"go": True}
+        self._source, self._holder = source, holder
+        self._spec: TrialSpec = run_state.trial_spec(number)
+        self._spec.fixed = run_state.trials[number].config
+        self._spec.stored = [file.name for file in source.run.files.iterdir()]
+        self._hidden = {
+            name: source.load(file)
+            for name, file in HIDDEN_FILES.items()
+            if file in self._spec.stored
+        }
 
-    def put(self, file: str, write: Write) -> None:
-        with Path(os.devnull).open("wb") as nowhere:
-            write(nowhere)  # It checks what it is given.
+    def here(self) -> Any:
+        current, cell = session.current(), self._source.run.manifest.source
+        filename = register_cell(current.shell, cell, cell)
+        execute = _executor(filename, current.namespace, self._spec.run_seed)
+        current.namespace.update(self._hidden)
+        return replaying.replay(self._spec, self._read, cell, current.namespace, execute)
 
-    def get(self, file: str, into: IO[bytes]) -> None:
-        with suppress(FileNotFoundError):
-            into.write((self._source.run.files / file).read_bytes())
+    def on_cluster(self) -> Any:
+        """With what the sweep's trials reserved and installed."""
+        current, cell = session.current(), self._source.run.manifest.source
+        stored = dict(self._source.run_state().status.run_options)
+        code = Code(cell, register_cell(current.shell, cell, cell), also=stored.pop("inputs", ()))
+        code, target = self.as_remote(code)
+        return Submission(current.connection(), code, RunOptions(**stored), target).wait().unwrap()
 
-
-def replay(source: Source, number: int) -> Any:
-    run_state, manifest, current = source.run_state(), source.run.manifest, session.current()
-    if manifest.engine == "tuner":
-        raise IpyrayError(
-            "Ray Tune cannot replay a trial in the notebook. Call the trainable yourself, with "
-            f"{manifest.name}[{number}].config."
+    def as_remote(self, code: Code) -> tuple[Code, RunTarget]:
+        spec = self._spec
+        names = [it["file"] for it in spec.fixed.values() if entries.is_opaque(it) and "file" in it]
+        files = {name: self._read(name) for name in names}
+        code = dataclasses.replace(
+            code, hidden={**code.hidden, **self._hidden, replaying.FILES: files}
         )
-    spec = run_state.trial_spec(number)
-    spec.fixed = run_state.trials[number].config
-    spec.stored = [file.name for file in source.run.files.iterdir()]
-    namespace = current.namespace
-    filename = register_cell(current.shell, manifest.source, manifest.source)
+        given = ["seed"] * (spec.seed is not None) + ["config"] * (SPACE in self._hidden)
+        part = pb.Part(seed=spec.run_seed, trial_spec=spec.encoded())
+        return code, RunTarget(owned=given, harness=replaying.__name__, part=part)
 
+    def _read(self, file: str) -> bytes | None:
+        path = self._holder.run.files / file
+        return path.read_bytes() if path.exists() else None
+
+
+def _executor(filename: str, namespace: dict[str, Any], seed: int) -> Execute:
     def execute(tree: ast.Module) -> object:
         statements = list(tree.body)
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
@@ -65,22 +82,13 @@ def replay(source: Source, number: int) -> Any:
         imports = [each for each in statements if isinstance(each, ast.Import)]
         with suppress(ImportError):
             exec(compile(ast.Module([*imports], []), filename, "exec"), {})
-        with _seeded(spec.run_seed):
+        with _seeded(seed):
             exec(compile(ast.Module(statements, []), filename, "exec"), namespace)
             if isinstance(last, ast.Expr):
                 return eval(compile(ast.Expression(last.value), filename, "eval"), namespace)
         return None
 
-    own_tune = {"tune": namespace["tune"]} if "tune" in namespace else {}
-    try:
-        for name, file in HIDDEN_FILES.items():
-            if file in spec.stored:
-                namespace[name] = source.load(file)
-        return harness.run_trial(spec, _NoLoop(source, number), manifest.source, namespace, execute)
-    finally:
-        for name in HIDDEN_FILES:
-            namespace.pop(name, None)
-        namespace.update(own_tune)
+    return execute
 
 
 @contextlib.contextmanager

@@ -2,9 +2,10 @@
 
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
-from ipyray.sweeps import remote
+from ipyray.sweeps import remote, trackers
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError, ObjectLost
@@ -43,6 +44,8 @@ class Source:
 
     def run_state(self, *, changed: bool = False) -> RunState:
         """As it is now; this also sets `live`. `changed`: a copy is known to be behind."""
+        if not self.run.folder.exists():
+            raise ObjectLost(f"this run of sweep `{self.name}` has been deleted")
         if not self.is_copy:
             self.live = self.run.has_writer()
         elif changed or time.monotonic() >= self._next_pull:
@@ -51,12 +54,21 @@ class Source:
             return self._reader.catch_up()
 
     def follow(self) -> None:
-        """Keep a copy up to date while the run goes on, so that it can be read offline."""
+        """While the run goes on, keep its trackers up to date, and a copy for reading offline."""
+        trackers.follow(self.run, self.run_state().status.track)
         if self.is_copy and not (self._follower and self._follower.is_alive()):
             self._follower = threading.Thread(
                 target=self._follow, name="ipyray-mirror", daemon=True
             )
             self._follower.start()
+
+    def directory_of(self, trial: int) -> Path:
+        if self.is_copy and (client := remote.existing_client()):
+            mirror.pull_directory(client, self.run, trial)
+        elif self.is_copy and not self.run.directory_of(trial).exists():
+            raise ObjectLost(f"the folder of trial {trial} is on the cluster: attach to it first")
+        self.run.directory_of(trial).mkdir(parents=True, exist_ok=True)
+        return self.run.directory_of(trial)
 
     def load(self, file: str) -> Any:
         try:

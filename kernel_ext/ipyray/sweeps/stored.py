@@ -4,7 +4,10 @@ import datetime
 import difflib
 from typing import TYPE_CHECKING
 
+from humanfriendly import format_size
+
 from ipyray import session
+from ipyray.sweeps import remote
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.source import Source
 from ipyray_runtime.client.gateway import Client
@@ -23,8 +26,33 @@ def load_sweep(name: str, run: int | None = None, *, notebook: str | None = None
     `run` counts the runs of that name from 1, as `%tune` lists them; by default it is the one
     whose cell ran last. The sweep is this notebook's, or else the only other one's of that name.
     """
+    found = _runs_called(name, notebook, elsewhere=notebook is None)
+    return Sweep(Source(found[-1] if run is None else _numbered(found, run)))
+
+
+def delete_sweep(name: str, run: int | None = None) -> int:
+    """Remove this notebook's runs of a sweep, or one of them, and return the bytes freed.
+
+    Runs that came from another machine are removed there too, if its cluster is attached.
+    """
+    found = _runs_called(name, session.current().notebook, elsewhere=False)
+    doomed, client = found if run is None else [_numbered(found, run)], remote.existing_client()
+    for each in doomed:
+        each.check_idle()
+    freed = sum(each.size() for each in doomed)
+    for each in doomed:
+        if client:
+            remote.command(client, each.manifest.id, "delete", {})
+        elif each.mirror_mark.exists():
+            print(f"With no cluster attached, only this machine's copy of `{name}` is deleted.")
+        if each.folder.exists():
+            each.delete()
+    return freed
+
+
+def _runs_called(name: str, notebook: str | None, *, elsewhere: bool) -> list[runs.SweepRun]:
     found = runs.listed(home(), notebook or session.current().notebook, name)
-    if not found and notebook is None:
+    if not found and elsewhere:
         found = runs.listed(home(), None, name)
         owners = sorted({each.manifest.notebook for each in found})
         if len(owners) > 1:
@@ -37,11 +65,14 @@ def load_sweep(name: str, run: int | None = None, *, notebook: str | None = None
         near = difflib.get_close_matches(str(name), names, 1)
         hint = f"did you mean `{near[0]}`?" if near else f"there are: {', '.join(names) or 'none'}"
         raise IpyrayError(f"there is no sweep called `{name}` under {home()}; {hint}")
-    if run is None:
-        return Sweep(Source(found[-1]))
+    return found
+
+
+def _numbered(found: list[runs.SweepRun], run: int) -> runs.SweepRun:
     if run not in range(1, len(found) + 1):
+        name = found[0].manifest.name
         raise IpyrayError(f"sweep `{name}` has runs 1 to {len(found)}, and no run {run!r}")
-    return Sweep(Source(sorted(found, key=lambda each: each.manifest.created)[run - 1]))
+    return sorted(found, key=lambda each: each.manifest.created)[run - 1]
 
 
 def held(client: Client, run_id: str) -> Sweep:
@@ -75,7 +106,8 @@ def listing(name: str | None = None) -> "pd.DataFrame":
                 ", ".join(f"{mode} {key}" for key, mode in run_state.manifest.objectives.items()),
                 run_state.mean(ranking[0]) if run_state.best() else None,
                 datetime.datetime.fromtimestamp(int(manifest.created)),
+                format_size(run.size()),
             )
         )
-    columns = ["name", "run", "state", "trials", "goal", "best", "started"]
+    columns = ["name", "run", "state", "trials", "goal", "best", "started", "size"]
     return pd.DataFrame(rows, columns=columns)

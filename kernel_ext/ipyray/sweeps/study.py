@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.sweeps.store import journal, seeds
 from ipyray_runtime.sweeps.store.runs import SweepRun
-from ipyray_runtime.sweeps.store.study_storage import RunStorage
+from ipyray_runtime.sweeps.store.study_storage import Retries, RunStorage
 
 
 class _ReadOnly(BaseJournalBackend):
@@ -21,15 +21,18 @@ class _ReadOnly(BaseJournalBackend):
         self.reader = journal.JournalReader(run)
         self._offset = 0
         self._count = 0
+        self._retries = Retries(self.reader.catch_up())
 
     def read_logs(self, log_number_from: int) -> Iterator[dict[str, Any]]:
         if log_number_from != self._count:  # A copy of the storage starts over.
             self._offset = self._count = 0
+            self._retries = Retries(self.reader.catch_up())
         for line in journal.lines_from(self._run, self._offset):
             self._offset += len(line)
             self._count += 1
+            log = self._retries.applied(journal.parse(self._run, line))
             if self._count > log_number_from:
-                yield self._at_one_step(journal.parse(self._run, line))
+                yield self._at_one_step(log)
 
     def _at_one_step(self, log: dict[str, Any]) -> dict[str, Any]:
         """A pruned config's value is the mean of its seeds at the last step that all reached."""

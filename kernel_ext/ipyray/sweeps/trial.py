@@ -1,6 +1,7 @@
 """One trial of a sweep."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from ipyray_runtime.sweeps.trial_spec import HIDDEN_FILES, SPACE
 
 if TYPE_CHECKING:
     from ipyray.sweeps.handle import Sweep
+    from ipyray.sweeps.replay import Replay
     from ipyray.sweeps.rollout import Episode, Policy
 
 
@@ -71,6 +73,21 @@ class Trial:
     def metrics(self) -> dict[str, Any]:
         """The last value reported under each key."""
         return dict(self._record().metrics)
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        """What it set with `tune.trial().set_user_attr`."""
+        source, number = self._holder()
+        return copy.deepcopy(source.run_state().trials[number].user_attrs)
+
+    @property
+    def directory(self) -> Path:
+        """The folder that it had as `tune.get_context().get_trial_dir()`.
+
+        From a cluster on another machine, it is copied here first.
+        """
+        source, number = self._holder()
+        return source.directory_of(number)
 
     @property
     def output(self) -> str:
@@ -128,14 +145,13 @@ class Trial:
                 output.note(note)
         return values[name] if isinstance(name, str) else [values[each] for each in names]
 
-    def replay(self) -> Any:
-        """Run the cell here with this trial's values, and return its last expression.
+    def replay(self, *, remote: bool = False) -> Any:
+        """Run the cell with this trial's values, and return its last expression.
 
-        It is a local cell: it reads and sets the notebook's variables, and `%debug` works.
+        It reads and sets the notebook's variables. It is a local cell, in which `%debug` works;
+        with `remote`, a `%%remote` cell with the sweep's resources.
         """
-        from ipyray.sweeps.replay import replay
-
-        return replay(self._source, self._number)
+        return self._replay().on_cluster() if remote else self._replay().here()
 
     def policy(self, *, explore: bool = False) -> "Policy":
         """An RLlib trial's agent, as a function from an observation to an action.
@@ -186,6 +202,11 @@ class Trial:
         facts |= {n: entries.shown(e) for n, e in nested.drawn_entries(record.config).items()}
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in facts.items())
         return f"<Trial {self._number} of {self._source.name}: {', '.join([self.state, *shown])}>"
+
+    def _replay(self) -> "Replay":
+        from ipyray.sweeps.replay import Replay
+
+        return Replay(self._source, self._number, self._holder()[0])
 
     def _not_kept(self, name: str, record: TrialRecord) -> ObjectLost:
         mention = re.compile(rf"`{re.escape(str(name))}\b")

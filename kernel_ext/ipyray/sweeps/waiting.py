@@ -9,7 +9,7 @@ from ipyray import session
 from ipyray.cells import raised
 from ipyray.cells.link_status import LinkStatus
 from ipyray.cells.output import CellOutput
-from ipyray.sweeps import remote
+from ipyray.sweeps import remote, trackers
 from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import ClusterLost, IpyrayError, RemoteTimeout
 from ipyray_runtime.log import suppress
@@ -88,6 +88,7 @@ def _while_running(
 ) -> spb.SweepStatus:
     began = time.monotonic()
     told: set[str] = set()
+    behind: set[str] = set()
     run_state = source.run_state(changed=True)
     client = remote.client() if source.live or as_cell else remote.existing_client()
     while True:
@@ -100,6 +101,10 @@ def _while_running(
         told = set(status.notices)
         run_state = source.run_state(changed=True)
         state = run_state.status
+        for tool, problem in trackers.problems(source.run, state.track):
+            if tool not in behind:
+                behind.add(tool)
+                output.note(problem)
         held = as_cell and state.state == "paused" and not (state.fault or state.detail)
         if not (status.live or source.live or (held and not status.fault.error)):
             return status

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol.sweeps_pb2 import SweepCommand
 
-Name = Literal["start", "resume", "recover", "pause", "stop", "add", "enqueue", "stop_trial"]
+Name = Literal[
+    "start", "resume", "recover", "pause", "stop", "add", "enqueue", "stop_trial", "retry", "delete"
+]
 MOST_SAMPLES = 1_000_000
 
 

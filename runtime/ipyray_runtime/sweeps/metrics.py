@@ -1,5 +1,6 @@
 """Turns what a trial reports into flat JSON."""
 
+import json
 import math
 import numbers
 import reprlib
@@ -10,6 +11,7 @@ from typing import Any
 _LONGEST_TEXT = 10_000
 _MOST_KEYS = 2_000
 _DEEPEST = 16
+_LONGEST_ATTRIBUTE = 100_000
 
 
 def flatten(reported: Mapping[Any, Any], *objectives: str) -> dict[str, Any]:
@@ -45,6 +47,16 @@ def number(value: Any) -> float | None:
     if isinstance(value, numbers.Number) and not isinstance(value, complex):
         return float(value)  # type: ignore[arg-type]
     return None
+
+
+def attribute(value: Any) -> Any:
+    """A user attribute as JSON has it. An object, or a large value, becomes a short text."""
+
+    def plain(inner: Any) -> Any:
+        return inner.tolist() if hasattr(inner, "tolist") else reprlib.repr(inner)
+
+    text = json.dumps(value, default=plain, skipkeys=True)
+    return json.loads(text) if len(text) <= _LONGEST_ATTRIBUTE else reprlib.repr(value)
 
 
 def _leaves(node: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

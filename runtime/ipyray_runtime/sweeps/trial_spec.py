@@ -2,7 +2,8 @@
 
 ask     {name, domain, certain}        answered with {raw, entry} or {error}
 chose   {name, entry, domain?, raw?}   the trial's value, where the loop could not know it
-report  {metrics, checkpoint?, wait, final}   with `wait`, answered with {go}
+report  {metrics, checkpoint?, step?, wait, final}   with `wait`, answered with {go}
+optuna  {method, arguments}            answered with {value}: see loop/optuna_calls.py
 used    {read?, wrote?}                environment variables and files, by name
 end     {kept?, unkept?, notes?, pruned?, bundles?}   what it leaves, or needs before it can run
 put     no JSON, but a chunk: see store/files.py

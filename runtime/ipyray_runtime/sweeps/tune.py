@@ -6,12 +6,16 @@ range, for the dict given to `--space`.
 
 import importlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ipyray_runtime import errors as _errors
 from ipyray_runtime.engine.private_tune_session import current as _current_session
 from ipyray_runtime.sweeps import current as _current
 from ipyray_runtime.sweeps.checkpoint import Checkpoint
 from ipyray_runtime.sweeps.search_space import domains as _domains
+
+if TYPE_CHECKING:
+    import optuna
 
 __all__ = [
     "Checkpoint",
@@ -30,6 +34,7 @@ __all__ = [
     "randn",
     "report",
     "sample_from",
+    "trial",
     "uniform",
 ]
 
@@ -121,6 +126,17 @@ def get_checkpoint() -> Checkpoint | None:
 def get_context() -> _current.Context:
     """The trial's name, id, resources and a folder of its own to write in."""
     return _current.Context()
+
+
+def trial() -> "optuna.Trial":
+    """The running trial as Optuna's own, so that a cell can be `objective(tune.trial())`."""
+    if not hasattr(type(session := _current_session()), "optuna_trial"):
+        raise _errors.IpyrayError(
+            "tune.trial() works in a trial of %%tune or ipyray.sweep, without --tuner. To try an "
+            "objective in the notebook, give it an optuna.trial.FixedTrial."
+        )
+    running: optuna.Trial = session.optuna_trial
+    return running
 
 
 def _in_order(values: Iterable[Any]) -> tuple[Any, ...]:

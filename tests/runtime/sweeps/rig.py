@@ -135,6 +135,8 @@ class _Channel:
         scheduler, body = self.rig.scheduler, json.loads(json.dumps(body))
         if topic == "report":
             answer = {"go": scheduler.reported(self.number, body, self.rig.now)}
+        elif topic == "optuna":
+            answer = scheduler.call_optuna(self.number, body)
         else:
             suggester = scheduler.suggester
             listener = {"ask": suggester.ask, "chose": suggester.chose, "end": scheduler.ending}[

@@ -121,6 +121,8 @@ class LoopDriver(abc.ABC, Generic[Recorder]):
                 recorder.halt("stopped")
             case command.ADD:
                 recorder.add(command.count)
+            case command.RETRY:
+                recorder.retry()
             case command.ENQUEUE:
                 answer.trial = recorder.enqueue(json.loads(command.config))
             case command.STOP_TRIAL if 0 <= command.trial < len(trials):

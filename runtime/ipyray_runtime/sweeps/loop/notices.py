@@ -4,7 +4,7 @@ import json
 
 from cachetools import LRUCache
 
-from ipyray_runtime.sweeps.search_space.entries import Entry
+from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 
 _FILES_REMEMBERED = 10_000
 _MOST_FILES_TOLD = 3
@@ -36,12 +36,17 @@ class Notices:
         )
         return self.unsent[-1]
 
-    def ran(self, number: int, config: dict[str, Entry]) -> None:
-        """A config that was drawn at random has ended, and this is its first trial."""
+    def ended(self, trial: TrialRecord, run_state: RunState) -> None:
+        """Tells of the first config that chance has drawn twice. A grid repeats on request."""
+        number, (config, seed) = trial.number, divmod(trial.number, run_state.size)
         if self._configs is None or len(self._configs) >= _CONFIGS_REMEMBERED:
             return
-        first = self._configs.setdefault(json.dumps(config, sort_keys=True), number)
-        if first != number:
+        by_chance = any(it.domain.kind != "grid" for it in run_state.dimensions.values())
+        whole = trial.state in ("done", "pruned")  # Another may not have reached all its ranges.
+        if seed or run_state.configs[config].draw is None or not (by_chance and whole):
+            return
+        first = self._configs.setdefault(json.dumps(trial.config, sort_keys=True), number)
+        if first != number and not run_state.status.unique:
             self._configs = None
             self.unsent.append(
                 f"Trials {min(first, number)} and {max(first, number)} have the same config. "

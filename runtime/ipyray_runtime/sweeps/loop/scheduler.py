@@ -7,13 +7,14 @@ from typing import Any
 
 from ipyray_runtime.errors import IpyrayError, Unschedulable
 from ipyray_runtime.protocol.rows import TrialState
-from ipyray_runtime.sweeps.commands import MOST_SAMPLES
 from ipyray_runtime.sweeps.loop import failures
 from ipyray_runtime.sweeps.loop.failures import TrialOutcome
 from ipyray_runtime.sweeps.loop.notices import Notices
+from ipyray_runtime.sweeps.loop.optuna_calls import OptunaCalls
 from ipyray_runtime.sweeps.loop.recorder import RunRecorder
 from ipyray_runtime.sweeps.loop.search import Search, is_judged_at
 from ipyray_runtime.sweeps.loop.suggester import ParamSuggester
+from ipyray_runtime.sweeps.store import retention
 from ipyray_runtime.sweeps.store.journal import JournalWriter
 from ipyray_runtime.sweeps.store.run_state import Saved, SweepState, TrialRecord
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
@@ -37,6 +38,7 @@ class SweepScheduler(RunRecorder):
         self.suggester = ParamSuggester(writer, search)
         self.suggester.configure()
         self.notices = Notices()
+        self._optuna = OptunaCalls(writer, search)
         self.slots = 1  # how many trials the cluster can run at once
         self.launched: set[int] = set()  # and not yet ended
         self.typical_seconds: float | None = None
@@ -93,7 +95,7 @@ class SweepScheduler(RunRecorder):
         extra = wanted - status.samples * math.prod(run_state.grid().values())
         self._note("sweep", {"extra": extra, "unlimited": status.unlimited and going})
         if count:
-            self._note("sweep", {"unimproved": 0})
+            self._note("sweep", {"unimproved": 0, "stop_asked": False})
         if self.goal != "paused":
             self.resume()
 
@@ -103,6 +105,23 @@ class SweepScheduler(RunRecorder):
         if self.goal != "paused":
             self.add(0)
         return numbers[0]
+
+    def retry(self) -> None:
+        """The failed trials run again, under their numbers, from any checkpoint that they have."""
+        for trial in [trial for trial in self.run_state.trials if trial.state == "failed"]:
+            config = trial.number // self.run_state.size
+            if all(sibling.finished for sibling in self.run_state.trials_of(config)):
+                self._note("retry", config)
+                self._retention.forget(config)
+            notes = [*trial.notes[-9:], f"Retried by hand after {trial.error}"]
+            self._set(trial, state="pending", notes=notes, fate=None, failures=0, feasible=True)
+            self._set(trial, error="", traceback="", cause="")
+            self._waiting.append(trial.number)
+        self.search.reload()
+        if self.goal == "failed":
+            self.resume()
+        elif self.goal != "paused":
+            self.add(0)
 
     def stop_trial(self, trial: TrialRecord) -> None:
         self._end_as(trial, "stopped")
@@ -124,11 +143,19 @@ class SweepScheduler(RunRecorder):
         scores = len(trial.values)
         self._note("report", number, report["metrics"])
         if file := report.get("checkpoint"):
-            self._save(trial, Saved(file=file, reports=trial.reports, values=len(trial.values)))
-        if len(trial.values) > scores and self._is_pruned(trial, final=report["final"]):
+            saved = Saved(file=file, reports=trial.reports, values=len(trial.values))
+            before = trial.checkpoint_files
+            best = retention.best_checkpoint(self.run_state, trial, saved)
+            self._set(trial, checkpoint=saved, best_checkpoint=best)
+            self.to_discard.extend(before - trial.checkpoint_files)
+        if len(trial.values) > scores and self._is_pruned(trial, report):
             self._prune(trial)
             self._deadlines[number] = now + GRACE_SECONDS
         return trial.fate is None
+
+    def call_optuna(self, number: int, call: dict[str, Any]) -> dict[str, Any]:
+        method = getattr(self._optuna, call["method"])
+        return {"value": method(self.run_state.trials[number], *call["arguments"])}
 
     def used(self, number: int, usage: dict[str, list[str]]) -> None:
         self.note_variables(usage.get("read", []))
@@ -194,7 +221,7 @@ class SweepScheduler(RunRecorder):
             self._launch()
             if not (self.launched or self.has_more()):
                 self.goal = "done"
-                if self._has_undrawn() and (why := self._why_not_draw()):
+                if self.suggester.has_undrawn() and (why := self.suggester.why_not_draw()):
                     self._note("sweep", {"detail": why})
                     self.notices.unsent.append(
                         f"`{self.run_state.manifest.name}` has ended: {why}."
@@ -218,32 +245,8 @@ class SweepScheduler(RunRecorder):
 
     # ------------------------------------------------------------ inside
 
-    def _has_undrawn(self) -> bool:
-        run_state = self.run_state
-        unlimited = run_state.status.unlimited and run_state.drawn < MOST_SAMPLES
-        return bool(run_state.undrawn or unlimited) and not self.search.exhausted
-
-    def _why_not_draw(self) -> str:
-        """A trial that is still running can change the answer."""
-        status = self.run_state.status
-        if status.patience and status.unimproved >= status.patience:
-            what = "trials" if self.run_state.size == 1 else "configs"
-            return f"it has not improved for {status.unimproved} {what}"
-        return "it has tried every config" if self.suggester.used_up() else ""
-
     def _can_draw(self) -> bool:
-        return self._has_undrawn() and not self._why_not_draw()
-
-    def _save(self, trial: TrialRecord, saved: Saved) -> None:
-        """The latest checkpoint is the one to go on from. --score best keeps another beside it."""
-        before, best = trial.checkpoint_files, trial.best_checkpoint
-        self._set(trial, checkpoint=saved)
-        if self.run_state.manifest.score == "best" and trial.values:
-            old, new = trial.values[(best or saved)["values"] - 1], trial.values[-1]
-            badness = self.run_state.badness
-            if math.isfinite(new) and not (best and badness(old) <= badness(new)):
-                self._set(trial, best_checkpoint=saved)
-        self.to_discard.extend(before - trial.checkpoint_files)
+        return self.suggester.has_undrawn() and not self.suggester.why_not_draw()
 
     def _retries(self, outcome: TrialOutcome) -> int:
         asked = self.run_state.status.retries
@@ -251,20 +254,20 @@ class SweepScheduler(RunRecorder):
             return RETRIES_AFTER_DEATH if asked is None else asked
         return (asked or 0) if outcome.kind == "raised" else 0
 
-    def _is_pruned(self, trial: TrialRecord, *, final: bool) -> bool:
-        step = len(trial.values)
-        if not is_judged_at(step):
+    def _is_pruned(self, trial: TrialRecord, report: dict[str, Any]) -> bool:
+        """A report with a `step` is Optuna's, and only recorded: its trial asks for the verdict."""
+        count, config = len(trial.values), trial.number // self.run_state.size
+        if (step := report.get("step", count if is_judged_at(count) else None)) is None:
             return False
-        config = trial.number // self.run_state.size
         siblings = [t for t in self.run_state.trials_of(config) if t.state != "failed"]
-        values = [t.values[step - 1] for t in siblings if len(t.values) >= step]
+        values = [t.values[count - 1] for t in siblings if len(t.values) >= count]
         # Never on one seed's luck; but seeds that cannot run side by side are not waited for.
         side_by_side = min(self.slots, self.run_state.status.concurrency or self.slots)
         if len(values) < min(len(siblings), max(2, side_by_side)):
             return False
         mean = statistics.fmean(values) if all(map(math.isfinite, values)) else math.nan
-        in_grace = step < self.run_state.manifest.grace
-        return self.search.judge(config, step, mean, may_prune=not (final or in_grace))
+        spared = report["final"] or "step" in report or count < self.run_state.manifest.grace
+        return self.search.judge(config, step, mean, may_prune=not spared)
 
     def _prune(self, trial: TrialRecord) -> None:
         """The trial ends by itself, and the config's other seeds are ended."""
@@ -292,12 +295,7 @@ class SweepScheduler(RunRecorder):
             if best["values"] != trial.scored_at + 1:
                 self.notices.best_not_saved(trial.number)
         super()._finish(trial, state, **fields)
-        config, seed = divmod(trial.number, self.run_state.size)
-        dimensions = self.run_state.dimensions.values()
-        drawn = self.run_state.configs[config].draw is not None and not self.run_state.status.unique
-        whole = state in ("done", "pruned")  # Any other may not have reached all its dimensions.
-        if drawn and whole and not seed and any(it.domain.kind != "grid" for it in dimensions):
-            self.notices.ran(trial.number, trial.config)
+        self.notices.ended(trial, self.run_state)
 
     def _charge_budget(self, now: float) -> None:
         status = self.run_state.status

@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 from ipyray_runtime.sweeps.search_space import distributions, entries
 from ipyray_runtime.sweeps.search_space.domains import Domain
 from ipyray_runtime.sweeps.store.journal import JournalWriter, Log
-from ipyray_runtime.sweeps.store.study_storage import RunStorage
+from ipyray_runtime.sweeps.store.study_storage import Retries, RunStorage
 from ipyray_runtime.sweeps.trial_spec import DIRECTIONS, config_seed, derived_seed
 
 # Optuna copies a trial's whole curve for each new point, so a long one is thinned.
@@ -44,7 +44,7 @@ class _Backend(BaseJournalBackend):
 
     def __init__(self, writer: JournalWriter) -> None:
         self._writer = writer
-        self._unread: Iterable[Log] = writer.logs()
+        self._unread: Iterable[Log] = map(Retries(writer.run_state).applied, writer.logs())
 
     def read_logs(self, log_number_from: int) -> Iterable[Log]:
         logs, self._unread = self._unread, ()
@@ -67,26 +67,38 @@ class Search:
         elif sampler and writer.run_state.configs:
             with _in_sampler_or_pruner():
                 sampler.reseed_rng()  # A seeded one would draw its first configs over again.
-        self._storage = RunStorage(_Backend(writer), writer.run_state, for_sampler=True)
-        self.study = optuna.create_study(
-            storage=self._storage,
-            sampler=sampler or optuna.samplers.RandomSampler(),
-            pruner=pruner or _pruner(manifest.scheduler, manifest.grace),
-            study_name=manifest.name,
-            directions=[DIRECTIONS[mode] for mode in manifest.objectives.values()],
-            load_if_exists=True,
+        self._writer = writer
+        self._load(
+            sampler or optuna.samplers.RandomSampler(),
+            pruner or _pruner(manifest.scheduler, manifest.grace),
         )
         if manifest.others and not self.study.metric_names:
             with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental.
                 self.study.set_metric_names(list(manifest.objectives))
         self.exhausted = False
-        self._open: dict[int, optuna.Trial] = {}
         self._categories: dict[str, BaseDistribution] = {
             name: distribution
             for trial in self.study.get_trials(deepcopy=False)
             for name, distribution in trial.distributions.items()
             if isinstance(distribution, CategoricalDistribution)
         }
+
+    def _load(self, sampler: Any, pruner: Any) -> None:
+        manifest = self._manifest
+        self._open: dict[int, optuna.Trial] = {}
+        self.storage = RunStorage(_Backend(self._writer), self._run_state, for_sampler=True)
+        self.study = optuna.create_study(
+            storage=self.storage,
+            sampler=sampler,
+            pruner=pruner,
+            study_name=manifest.name,
+            directions=[DIRECTIONS[mode] for mode in manifest.objectives.values()],
+            load_if_exists=True,
+        )
+
+    def reload(self) -> None:
+        """Configs that had failed are to run again."""
+        self._load(self.study.sampler, self.study.pruner)
 
     @property
     def learns(self) -> bool:
@@ -96,7 +108,7 @@ class Search:
     def begin(self, config: int, given: dict[str, float], wanted: dict[str, Domain]) -> None:
         """Open a config with the raw values `given`, and draw the rest of `wanted`."""
         if not self._random:
-            self._storage.create_new_trial(0)
+            self.storage.create_new_trial(0)
             with _in_sampler_or_pruner():
                 opened = optuna.Trial(self.study, config)
             # A sampler would take the ranges known so far for all that inherited trials share.
@@ -112,7 +124,7 @@ class Search:
             param, ranges[param] = self._param(name, domain)
             params[param] = ranges[param].to_external_repr(_recorded(domain, raw))
         template = _template(config, TrialState.RUNNING, params=params, distributions=ranges)
-        self._storage.create_new_trial(0, template)
+        self.storage.create_new_trial(0, template)
 
     def inherit(self, config: int) -> None:
         """Add a config that the run's state has whole. `RunStorage` gives it its parameters."""
@@ -126,7 +138,7 @@ class Search:
             user_attrs={"inherited": {n: entries.shown(e) for n, e in trials[0].config.items()}},
             intermediate_values={} if done else {step: means[0]},
         )
-        self._storage.create_new_trial(0, template)
+        self.storage.create_new_trial(0, template)
 
     def value(
         self,
@@ -138,7 +150,7 @@ class Search:
     ) -> float:
         """A config's raw value for a dimension; drawn unless `given`, and amended, only once."""
         param, distribution = self._param(name, domain)
-        trial = self._storage.get_trial(config)
+        trial = self.storage.get_trial(config)
         if trial.distributions.get(param) == distribution:
             return distribution.to_internal_repr(trial.params[param])
         if given is not None:
@@ -149,35 +161,36 @@ class Search:
             raw = self._sample(trial, param, distribution)
         raw = _recorded(domain, amend(raw))
         if not trial.state.is_finished():
-            self._storage.set_trial_param(config, param, raw, distribution)
+            self.storage.set_trial_param(config, param, raw, distribution)
         return raw
 
     def judge(self, config: int, step: int, value: float, *, may_prune: bool) -> bool:
         """Record a step, once, and say whether the config is to be pruned."""
-        if step in self._storage.get_trial(config).intermediate_values:
+        if step in self.storage.get_trial(config).intermediate_values:
             return False
         # An infinite value would set a bar that no other trial can reach.
         value = value if math.isfinite(value) else math.nan
-        self._storage.set_trial_intermediate_value(config, step, value)
-        if not (may_prune and self._manifest.scheduler):
-            return False
-        self._storage.for_pruner = True
+        self.storage.set_trial_intermediate_value(config, step, value)
+        return may_prune and bool(self._manifest.scheduler) and self.should_prune(config)
+
+    def should_prune(self, config: int) -> bool:
+        self.storage.for_pruner = True
         try:
             with _in_sampler_or_pruner():
-                return bool(self.study.pruner.prune(self.study, self._storage.get_trial(config)))
+                return bool(self.study.pruner.prune(self.study, self.storage.get_trial(config)))
         finally:
-            self._storage.for_pruner = False
+            self.storage.for_pruner = False
 
     def finish(self, config: int, state: str, means: list[float]) -> None:
         self._open.pop(config, None)
-        if self._storage.get_trial(config).state.is_finished():
+        if self.storage.get_trial(config).state.is_finished():
             return
         ending = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED}.get(state)
-        if ending is None:
-            self._storage.set_trial_user_attr(config, "state", state)
+        if ending is None or self._run_state.configs[config].retries:
+            self.storage.set_trial_user_attr(config, "state", state)
         if self._random:
             values = means if ending and all(map(math.isfinite, means)) else None
-            self._storage.set_trial_state_values(config, ending or TrialState.FAIL, values)
+            self.storage.set_trial_state_values(config, ending or TrialState.FAIL, values)
             return
         scores = means if state == "done" else None
         with _in_sampler_or_pruner():
@@ -250,4 +263,5 @@ def _pruner(name: str, grace: int) -> optuna.pruners.BasePruner:
         return optuna.pruners.SuccessiveHalvingPruner(min_resource=max(1, grace))
     if name == "hyperband":
         return optuna.pruners.HyperbandPruner(min_resource=max(1, grace))
-    return optuna.pruners.MedianPruner() if name == "median" else optuna.pruners.NopPruner()
+    # With no --scheduler, only `should_prune` asks it, and gets what `create_study` defaults to.
+    return optuna.pruners.MedianPruner()

@@ -12,6 +12,7 @@ import re
 from typing import Any
 
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.sweeps.commands import MOST_SAMPLES
 from ipyray_runtime.sweeps.loop.search import Search
 from ipyray_runtime.sweeps.loop.unique import UniqueConfigs
 from ipyray_runtime.sweeps.search_space import entries
@@ -34,8 +35,20 @@ class ParamSuggester:
         wanted = self._run_state.status.unique
         self._unique = UniqueConfigs(self._run_state, self._search) if wanted else None
 
-    def used_up(self) -> bool:
-        return bool(self._unique and self._unique.used_up())
+    def has_undrawn(self) -> bool:
+        run_state = self._run_state
+        unlimited = run_state.status.unlimited and run_state.drawn < MOST_SAMPLES
+        return bool(run_state.undrawn or unlimited) and not self._search.exhausted
+
+    def why_not_draw(self) -> str:
+        """A trial that is still running can change the answer."""
+        status = self._run_state.status
+        if status.stop_asked:
+            return "a trial called study.stop()"
+        if status.patience and status.unimproved >= status.patience:
+            what = "trials" if self._run_state.size == 1 else "configs"
+            return f"it has not improved for {status.unimproved} {what}"
+        return "it has tried every config" if self._unique and self._unique.used_up() else ""
 
     def inherit(self, configs: list[dict[str, Any]]) -> None:
         """Each has the fields of its `trials`, and how many `seeds` it had where it ran."""

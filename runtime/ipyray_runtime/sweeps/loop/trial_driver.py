@@ -109,6 +109,8 @@ class _TrialDriver(LoopDriver[SweepScheduler]):
                     job.tell(part, json.dumps({"go": go}).encode())
             case "ask":
                 job.tell(part, json.dumps(scheduler.suggester.ask(number, body)).encode())
+            case "optuna":
+                job.tell(part, json.dumps(scheduler.call_optuna(number, body)).encode())
             case "chose":
                 scheduler.suggester.chose(number, body)
             case "get":

@@ -27,7 +27,8 @@ class TunerRecorder(RunRecorder):
         self._resume_later = False  # It was resumed while it was pausing.
 
     def configure(self, settings: dict[str, Any]) -> None:
-        self._note("sweep", {key: settings[key] for key in {"owner", "placement"} & {*settings}})
+        taken = {"owner", "placement", "track"} & settings.keys()
+        self._note("sweep", {key: settings[key] for key in taken})
         # Tune's trials run in processes of its own, where nothing watches what they read.
         self.note_variables(variables_named(self.run_state.manifest.source))
 
@@ -42,6 +43,9 @@ class TunerRecorder(RunRecorder):
             "enqueue trials: its searcher chooses every config. "
             "Give the searcher points_to_evaluate=[...]"
         )
+
+    def retry(self) -> None:
+        self._refuse("retry trials afterwards. Set FailureConfig(max_failures=...) for a new run")
 
     def stop_trial(self, trial: TrialRecord) -> None:
         if not trial.finished:

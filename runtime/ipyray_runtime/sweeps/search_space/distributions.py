@@ -8,7 +8,7 @@ from optuna.distributions import (
 )
 
 from ipyray_runtime.sweeps.search_space import entries
-from ipyray_runtime.sweeps.search_space.domains import Domain
+from ipyray_runtime.sweeps.search_space.domains import Domain, Kind
 
 
 def param_name(name: str, domain: Domain, first: Domain) -> str:
@@ -29,6 +29,15 @@ def span(domain: Domain, *, exact: bool = False) -> BaseDistribution:
     if whole:
         return IntDistribution(int(low), int(high), log, int(step or 1))
     return FloatDistribution(low, high, log, step)
+
+
+def domain_of(distribution: BaseDistribution) -> Domain:
+    if isinstance(distribution, CategoricalDistribution):
+        return Domain("choice", choices=tuple(distribution.choices))
+    assert isinstance(distribution, IntDistribution | FloatDistribution)
+    low, high, step = map(entries.unwrap, (distribution.low, distribution.high, distribution.step))
+    kind: Kind = "int" if isinstance(distribution, IntDistribution) else "float"
+    return Domain(kind, low, high, step, bool(distribution.log), optuna=True)
 
 
 def _kind(domain: Domain) -> str:

@@ -29,7 +29,10 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Domain:
-    """For a normal domain, `lower` is the mean and `upper` the standard deviation."""
+    """For a normal domain, `lower` is the mean and `upper` the standard deviation.
+
+    With `optuna`, the range is one of Optuna's: it has both ends, and its steps begin at `lower`.
+    """
 
     kind: Kind
     lower: float = 0
@@ -38,11 +41,12 @@ class Domain:
     log: bool = False
     choices: tuple[Any, ...] = ()
     function: Callable[..., Any] | None = None
+    optuna: bool = False
 
     def __post_init__(self) -> None:
         if self.listed and not self.choices:
             raise ValueError(f"{self!r} has nothing to choose from")
-        if self.kind in ("float", "int", "normal") and (fault := self._fault()):
+        if self.kind in ("float", "int", "normal") and not self.optuna and (fault := self._fault()):
             raise ValueError(f"{self!r}: {fault}")
 
     @property
@@ -54,17 +58,18 @@ class Domain:
         """Equal for two domains exactly when a raw number means the same in both."""
         if self.listed:
             return f"{self.kind} {len(self.choices)}"
-        return f"{self.kind} {self.lower!r} {self.upper!r} {self.q!r} {self.log}"
+        kind = f"Optuna's {self.kind}" if self.optuna else self.kind
+        return f"{kind} {self.lower!r} {self.upper!r} {self.q!r} {self.log}"
 
     @property
     def count(self) -> float:
         """How many values it has, which may be infinite."""
         if self.listed:
             return len(self.choices)
-        if self.kind == "int":
+        if self.kind == "int" and not self.optuna:
             first, last = self._multiples()
             return last - first + 1
-        if self.kind == "float" and (self.q or self.lower == self.upper):
+        if self.kind in ("float", "int") and (self.q or self.lower == self.upper):
             return round((self.upper - self.lower) / (self.q or 1)) + 1
         return math.inf
 
@@ -75,6 +80,8 @@ class Domain:
 
     def span(self, *, exact: bool = False) -> Bounds:
         """With `exact`, uniform draws from it decode to Ray Tune's own probabilities."""
+        if self.optuna:
+            return Bounds(self.kind == "int", self.lower, self.upper, self.log, self.q)
         if self.kind == "normal":
             return Bounds(False, _TAIL, 1 - _TAIL)
         if self.kind == "float":
@@ -92,6 +99,8 @@ class Domain:
     def decode(self, raw: float) -> Any:
         if self.listed:
             return self.choices[int(raw)]
+        if self.optuna:
+            return int(raw - (raw - self.lower) % (self.q or 1)) if self.kind == "int" else raw
         if self.kind == "int":
             first, last = self._multiples()
             q = int(self.q or 1)
@@ -120,7 +129,8 @@ class Domain:
         """As JSON. `Domain.from_description` of it has entries for choices."""
         if self.listed:
             return {"kind": self.kind, "choices": [entries.entry_of(c) for c in self.choices]}
-        return {key: getattr(self, key) for key in ("kind", "lower", "upper", "q", "log")}
+        keys = ("kind", "lower", "upper", "q", "log", *["optuna"] * self.optuna)
+        return {key: getattr(self, key) for key in keys}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Domain":
@@ -163,6 +173,8 @@ class Domain:
         if self.listed:
             name = "choice" if self.kind == "choice" else "grid_search"
             return f"tune.{name}({entries.label_of(list(self.choices))})"
+        if self.optuna:
+            return f"suggest_{self.kind}({self.lower}, {self.upper})"
         return "tune.{}{}".format(*self.as_call())
 
     def _refuse(self, *_: object) -> NoReturn:

@@ -6,6 +6,7 @@ that a crash left unsealed, so the study and the run state always agree.
 """
 
 import fcntl
+import itertools
 import json
 import os
 import time
@@ -91,8 +92,8 @@ class JournalWriter:
         self.changed: set[int] = set()  # trials, until whoever publishes them clears it
 
     def logs(self) -> Iterator[Log]:
-        """Optuna's part of what is on disk."""
-        lines = lines_from(self.run, 0)
+        """Optuna's part of what is on disk, and of what is about to be."""
+        lines = itertools.chain(lines_from(self.run, 0), [line.encode() for line in self._lines])
         return (parse(self.run, line) for line in lines if not line.startswith(_SEAL))
 
     def log(self, log: Log) -> None:

@@ -22,8 +22,11 @@ _CHUNK_SECONDS = 60.0
 _OVERLAP = 256
 
 
-def listing(run: SweepRun) -> spb.SweepFiles:
-    """The journal's size is taken first, so every file that it names is listed or since dropped."""
+def listing(run: SweepRun, trial: int | None = None) -> spb.SweepFiles:
+    """The journal's size is taken first, so every file that it names is listed or since dropped.
+
+    With `trial`, it lists that one's own folder instead.
+    """
     answer = spb.SweepFiles(notebook=run.manifest.notebook)
 
     def add(path: str) -> None:
@@ -31,6 +34,11 @@ def listing(run: SweepRun) -> spb.SweepFiles:
             found = (run.folder / path).stat()
             answer.files.add(path=path, size=found.st_size, modified=found.st_mtime_ns)
 
+    if trial is not None:
+        for file in run.directory_of(trial).rglob("*"):
+            if file.is_file() and not file.is_symlink():
+                add(str(file.relative_to(run.folder)))
+        return answer
     for path in _TOP:
         add(path)
     for file in run.files.iterdir():
@@ -70,7 +78,19 @@ def pull(client: Client, home: Path, run_id: str) -> tuple[SweepRun, bool]:
     return SweepRun(folder), found.live
 
 
+def pull_directory(client: Client, copy: SweepRun, trial: int) -> None:
+    """A trial's own folder may be large, so it is copied only on request."""
+    query = spb.SweepQuery(run=copy.manifest.id, trial=trial)
+    for file in client.call("Sweeps/List", query, spb.SweepFiles).files:
+        file.run, path = query.run, _within(copy.folder, file.path)
+        if not _is_current(path, file):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _copy(client, file, path)
+
+
 def _within(folder: Path, path: str) -> Path:
+    if (folder / path).resolve().is_relative_to(folder.resolve() / "trials"):
+        return folder / path
     if path not in _TOP and not (path.startswith("files/") and NAME.fullmatch(path[6:])):
         raise IpyrayError(f"{path!r} is not a file of a sweep")
     return folder / path

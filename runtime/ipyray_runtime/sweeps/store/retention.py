@@ -4,7 +4,7 @@ import itertools
 import math
 
 from ipyray_runtime.sweeps.store import pareto
-from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
+from ipyray_runtime.sweeps.store.run_state import RunState, Saved, TrialRecord
 
 # So many of the best configs do, and as many of those that were cut short: a sweep that its
 # budget stopped may have no others.
@@ -18,6 +18,16 @@ def bar(run_state: RunState) -> float | None:
     best = _best(run_state)
     comparable = run_state.size == 1 and not run_state.manifest.others
     return run_state.mean(best[-1]) if len(best) == CONFIGS_KEPT and comparable else None
+
+
+def best_checkpoint(run_state: RunState, trial: TrialRecord, new: Saved) -> Saved | None:
+    """Under --score best, the one to keep beside the latest, which is the one to go on from."""
+    best = trial.best_checkpoint
+    if run_state.manifest.score != "best" or not (trial.values and math.isfinite(trial.values[-1])):
+        return best
+    badness = run_state.badness
+    better = not best or badness(trial.values[-1]) < badness(trial.values[best["values"] - 1])
+    return new if better else best
 
 
 def _best(run_state: RunState) -> list[int]:
@@ -46,6 +56,10 @@ class FileRetention:
         losers = self._configs - {*self._winners(), *cut_short[:CONFIGS_KEPT]}
         self._configs -= losers
         return [trial for c in losers for trial in trials_of(c) if trial.files]
+
+    def forget(self, config: int) -> None:
+        """It is no longer finished."""
+        self._configs.discard(config)
 
     def _winners(self) -> list[int]:
         if not self._run_state.manifest.others:

@@ -4,7 +4,8 @@ A record is a JSON list that starts with its kind:
 
     ["sweep", fields]               ["dimension", name, fields]     ["config", number, fields]
     ["trial", number, fields]       ["report", number, metrics]     ["rewind", number]
-    ["range", config, name, domain]
+    ["range", config, name, domain]   ["attribute", number, key, value]
+    ["retry", config]
 
 With `--seeds N` a config has N trials, and otherwise one, with the config's own number.
 Inherited configs come first.
@@ -63,6 +64,9 @@ class TrialRecord:
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest of each
     history: list[dict[str, Any]] = field(default_factory=list)
     scored_at: int = -1  # the score's place in `values`
+    rewinds: list[int] = field(default_factory=list)  # how many reports each one left
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+    feasible: bool = True  # It has broken no constraint.
     inherited: bool = False
     origin: tuple[str, int] | None = None  # the run and the trial, if a sweep ran it
 
@@ -98,6 +102,7 @@ class ConfigRecord:
     draw: int | None  # its place in the search; None if it was given by hand, or inherited
     fixed: dict[str, Entry] = field(default_factory=dict)
     inherited_seeds: int = 0  # how many scores stand behind an inherited config
+    retries: int = 0  # how often it was taken up again after it had ended
     ranges: dict[str, Domain] = field(default_factory=dict)  # unlike their dimensions' first
 
 
@@ -118,6 +123,7 @@ class Status:
     extra: int = 0
     unlimited: bool = False
     unique: bool = False
+    stop_asked: bool = False  # by a trial, with `study.stop()`
     patience: int | None = None
     unimproved: int = 0  # configs that have ended since the last that was better than all before
     concurrency: int | None = None
@@ -125,6 +131,8 @@ class Status:
     spent: float = 0.0
     retries: int | None = None
     keep: list[str] = field(default_factory=list)
+    track: dict[str, str] = field(default_factory=dict)  # each tracker's place, or ""
+    run_options: dict[str, Any] = field(default_factory=dict)  # for a replay on the cluster
     placement: str = ""  # a digest of the options that only a new job can change
     bundles: list[dict[str, float]] = field(default_factory=list)
     refusal: str = ""  # why bundles that a trial asked for do not fit, in its own words
@@ -174,6 +182,10 @@ class RunState:
                 self.dimensions[name] = DimensionRecord(domain, fields["certain"])
             case ["range", config, name, domain]:
                 self.configs[config].ranges[name] = Domain.from_description(domain)
+            case ["attribute", number, key, value]:
+                self.trials[number].user_attrs[key] = value
+            case ["retry", config]:
+                self.configs[config].retries += 1
             case ["goal", fields]:  # A Tuner's metric and mode are known once its cell has run.
                 self.manifest = replace(self.manifest, **fields)
             case ["sweep", fields]:
@@ -237,7 +249,7 @@ class RunState:
         return [trial.score, *map(trial.metrics.get, self.manifest.others)]
 
     def ranking(self, most: int | None = None) -> list[int]:
-        """The configs whose every trial is done, best mean first."""
+        """The configs whose every trial is done and feasible, best mean first."""
         return [config for _, config in self._ranked[:most]]
 
     def mean(self, config: int) -> float:
@@ -290,7 +302,7 @@ class RunState:
 
     def _rank(self, config: int) -> bool:
         """Returns whether a config that has ended is better than all before it."""
-        if any(trial.state != "done" for trial in self.trials_of(config)):
+        if any(trial.state != "done" or not trial.feasible for trial in self.trials_of(config)):
             return False
         means = zip(self.means(config), self.manifest.objectives.values(), strict=True)
         point = tuple(mean if mode == "min" else -mean for mean, mode in means)
@@ -307,6 +319,7 @@ class RunState:
         """Forget what a trial reported after its checkpoint: it is about to do so again."""
         saved = trial.checkpoint or Saved(file="", reports=0, values=0)
         trial.reports = saved["reports"]
+        trial.rewinds.append(trial.reports)
         del trial.values[saved["values"] :], trial.history[saved["reports"] :]
         self._score(trial, range(len(trial.values)))
         if self._history or not trial.reports:

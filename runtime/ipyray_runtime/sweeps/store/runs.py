@@ -7,6 +7,7 @@ IPYRAY_HOME/sweeps/<digest of the notebook>/<name>-<12 hex digits>/
     files/        kept values, checkpoints, chosen objects and trials' output
     inputs/       the job as it was submitted
     trials/       what trials wrote in `get_trial_dir()`
+    tracked/      what has been sent to trackers: see sweeps/tracking
     tune/, controller.log   under --tuner: Ray Tune's files, and our log of its controller
 """
 
@@ -16,6 +17,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -23,7 +25,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.log import ignored
+from ipyray_runtime.log import ignored, suppress
 
 FORMAT_VERSION = 2
 Mode = Literal["min", "max"]
@@ -89,6 +91,27 @@ class SweepRun:
 
     def mark_opened(self) -> None:
         write_atomically(self.folder / "opened", [repr(time.time()).encode()])
+
+    def directory_of(self, trial: int) -> Path:
+        return self.folder / "trials" / str(trial)
+
+    def size(self) -> int:
+        """In bytes. Inputs that several runs share count in each."""
+        total = 0
+        for folder, _, names in os.walk(self.folder):
+            for name in names:
+                with suppress(FileNotFoundError):  # A running sweep replaces files.
+                    total += Path(folder, name).lstat().st_size
+        return total
+
+    def check_idle(self) -> None:
+        if self.has_writer():
+            raise IpyrayError(f"sweep `{self.manifest.name}` is running: stop() it first")
+
+    def delete(self) -> None:
+        self.check_idle()
+        (self.folder / "run.json").unlink()  # If the rest is cut short, no damaged run is left.
+        shutil.rmtree(self.folder)
 
     def has_writer(self) -> bool:
         try:

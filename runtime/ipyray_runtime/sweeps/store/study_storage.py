@@ -6,12 +6,30 @@ journal has an inherited trial without parameters, and it is given them here as 
 
 import copy
 from collections.abc import Container
+from typing import Any
 
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from ipyray_runtime.sweeps.search_space import distributions
 from ipyray_runtime.sweeps.store.run_state import RunState
+
+_SET_STATE = 6  # an operation of Optuna's journal
+
+
+class Retries:
+    """Optuna cannot reopen a trial, so the endings that `retry()` has undone are not read."""
+
+    def __init__(self, run_state: RunState) -> None:
+        configs = enumerate(run_state.configs)
+        self._left = {number: config.retries for number, config in configs if config.retries}
+
+    def applied(self, log: dict[str, Any]) -> dict[str, Any]:
+        """Give it each line of the journal in turn."""
+        if log["op_code"] != _SET_STATE or not self._left.get(log["trial_id"]):
+            return log
+        self._left[log["trial_id"]] -= 1
+        return log | {"state": TrialState.RUNNING}
 
 
 class RunStorage(JournalStorage):

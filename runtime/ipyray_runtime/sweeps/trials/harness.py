@@ -4,7 +4,7 @@ import ast
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -57,14 +57,14 @@ def _conclude(trial: RunningTrial, value: object) -> None:
         # Ray Tune takes the dict that a function returns as one more report.
         if trial.score is None or objectives.keys() & value.keys():
             trial.report(value, final=True)
-    elif trial.score is None and trial.spec.others and isinstance(value, list | tuple):
+    elif trial.score is None and trial.spec.others and isinstance(value, Sequence):
         if len(value) != len(objectives):
             raise ValueError(
                 f"the cell ended in {len(value)} values, and the sweep has {len(objectives)} "
                 f"objectives: {', '.join(objectives)}"
             )
         trial.report(dict(zip(objectives, value, strict=True)), final=True)
-    elif trial.score is None and metrics.number(value) is not None:
+    elif trial.awaits_score and metrics.number(value) is not None:
         trial.report({metric: value}, final=True)
 
 

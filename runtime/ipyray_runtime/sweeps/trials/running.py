@@ -50,6 +50,8 @@ class RunningTrial:
         self.score = spec.score
         self._end_message: dict[str, Any] = {}
         self.returned: dict[str, Any] = {}  # what the cell's last dict holds of --keep
+        self._uses_optuna = False
+        self._last_is_step = False  # the score so far is only one of Optuna's intermediate values
         self._loop = loop
         self._ended = False
         self._pruned = False
@@ -59,9 +61,16 @@ class RunningTrial:
         self._checkpoint_file = spec.checkpoint
 
     def report(
-        self, reported: Mapping[str, Any], checkpoint: Any = None, final: bool = False
+        self,
+        reported: Mapping[str, Any],
+        checkpoint: Any = None,
+        final: bool = False,
+        step: int | None = None,
     ) -> None:
-        """`final`: the trial has no work left, so there is nothing to prune."""
+        """`final`: the trial has no work left, so there is nothing to prune.
+
+        `step`: of Optuna's `trial.report`, after which the trial asks for the verdict itself.
+        """
         spec = self.spec
         with self._reporting:
             if self._ended:
@@ -70,12 +79,15 @@ class RunningTrial:
             self.reports += 1
             if spec.metric in flat:
                 self._take_score(flat[spec.metric])
+                self._last_is_step = step is not None
             if not final and self._has_reached_stop(flat):
                 self._stopped_by = "done=True" if flat.get("done") is True else "--stop"
                 final = True
-            judged = spec.pruning and spec.metric in flat and not final
+            judged = spec.pruning and spec.metric in flat and not final and step is None
             wait = judged or checkpoint is not None or self.reports % _REPORTS_AHEAD == 0
             message = {"metrics": flat, "wait": wait, "final": final}
+            if step is not None or (final and self._uses_optuna):
+                message["step"] = step
             if checkpoint is not None:
                 message["checkpoint"] = self._send_checkpoint(checkpoint)
             if wait:
@@ -85,6 +97,23 @@ class RunningTrial:
             if final or self._pruned:
                 self._ended = True
                 raise EndTrial
+
+    @property
+    def awaits_score(self) -> bool:
+        """Whether what the cell ends in is its score, as what an Optuna objective returns is."""
+        resumed = self._uses_optuna and self.reports == self.spec.reports
+        return self.score is None or self._last_is_step or resumed
+
+    @functools.cached_property
+    def optuna_trial(self) -> Any:
+        from ipyray_runtime.sweeps.trials import optuna_trial
+
+        self._uses_optuna = True
+        return optuna_trial.make(self.spec)
+
+    def call_optuna(self, method: str, *arguments: Any) -> Any:
+        """A method of loop/optuna_calls.py. In a replay, each gives None."""
+        return self._loop.ask("optuna", {"method": method, "arguments": arguments}).get("value")
 
     def prune(self) -> NoReturn:
         """The trial's own code has decided so."""
