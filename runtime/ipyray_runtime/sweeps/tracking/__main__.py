@@ -45,6 +45,8 @@ def main(folder: str, tool: str, place: str, how: str) -> int:
                 tracking.write_progress(run, tool, through=reader.sealed)
                 if not live:
                     return 0
+            elif how == "once" and tracking.progress(run, tool)["problem"]:
+                return 1  # The process that is copying has failed again since this one began.
         except Exception as error:
             log.logger.exception("%s did not take the trials of %s", tool, run.manifest.id)
             tracking.write_progress(run, tool, problem=f"{type(error).__name__}: {error}"[:1000])
