@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ipyray.handles.job import Job
     from ipyray.handles.ref import Ref
     from ipyray.sweeps.handle import Sweep
-    from ipyray.sweeps.stored import load_sweep
+    from ipyray.sweeps.stored import delete_sweep, load_sweep
     from ipyray.sweeps.trial import Trial
 
 __version__ = "0.1.0"
@@ -43,6 +43,7 @@ __all__ = [
     "attach",
     "cluster",
     "clusters",
+    "delete_sweep",
     "detach",
     "errors",
     "get",
@@ -71,7 +72,7 @@ _HOMES = {
     "handles.job": ("Job",),
     "handles.ref": ("Ref",),
     "sweeps.handle": ("Sweep",),
-    "sweeps.stored": ("load_sweep",),
+    "sweeps.stored": ("delete_sweep", "load_sweep"),
     "sweeps.trial": ("Trial",),
 }
 

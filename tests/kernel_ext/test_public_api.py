@@ -33,20 +33,20 @@ RESOURCES = "--cpus|--num-cpus= --gpus|--num-gpus= --memory= --resources="
 SHARED = f"{RESOURCES} -i|--inputs|--input= --timeout= --pip= --env= --files="
 SHARED += " --gpu-type|--accelerator-type="
 REMOTE = f"""{SHARED} -o|--outputs|--output= --keep= --bg|--noblock --map= --each-node --on=
-    --ranks= --node= --retries|--max-retries= --isolate --dry-run"""
+    --ranks= --node= --retries|--max-retries= --isolate --trial= --dry-run"""
 ACTOR = f"""{SHARED} --replicas|--num-replicas= --restarts|--max-restarts= --keep-state --node=
     --concurrency|--max-concurrency= --torchrun"""
 TUNE = f"""{SHARED} --metric= --mode= --samples|--num-samples= --space|--param-space= --seed=
     --search|--search-alg= --scheduler= --concurrency|--max-concurrent-trials= --seeds= --stop=
     --budget|--time-budget-s= --retries|--max-failures= --keep= --tuner --bg|--noblock --resume
-    --fresh --isolate --score= --grace|--grace-period= --patience= --unique --from="""
+    --fresh --isolate --score= --grace|--grace-period= --patience= --unique --from= --track="""
 MAGICS = [
     (remote.CELL, "remote.md", REMOTE),
     (remote.LINE, "remote.md", REMOTE),
     (actor.CELL, "actor.md", ACTOR),
     (actor.LINE, "actor.md", ""),
     (tune_magic.CELL, "tune.md", TUNE),
-    (tune_magic.LINE, "tune.md", ""),
+    (tune_magic.LINE, "tune.md", "--run="),
     (why.LINE, "why.md", "--report="),
 ]
 

@@ -35,6 +35,8 @@ class RunTarget:
     defines: pb.ActorSpec | None = None
     group: bool = False  # the actor is several replicas
     owned: Sequence[str] = ()  # the actor's own names, which the notebook's do not replace
+    harness: str = ""  # runs the cell as a sweep's trial, whose values and seed are in `part`
+    part: pb.Part | None = None
 
     @property
     def many(self) -> bool:
@@ -91,13 +93,16 @@ class Submission:
             spec.define_actor.CopyFrom(target.defines)
         if target.item_name:
             self._items = request.add_items(target.item_name, target.items)
+        elif target.part:
+            spec.work.harness = target.harness
+            spec.parts.append(target.part)
         else:
             seeded = not target.on and (background or not alone)
             spec.parts.add(seed=derive_seed() if seeded else None)
         if target.many:
             request.note_shared_generators()
         if not code.is_method_call:
-            request.add_process_state(random=alone and not background)
+            request.add_process_state(random=alone and not (background or target.part))
         returns = spec.work.returns
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.

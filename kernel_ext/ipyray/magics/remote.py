@@ -39,8 +39,17 @@ def _ranks(value: object) -> list[int]:
     return list(dict.fromkeys(quantities.count(word) for word in quantities.words(value)))
 
 
+def _trial(value: object) -> object:
+    from ipyray.sweeps.trial import Trial
+
+    if not isinstance(value, Trial):
+        raise ValueError(f"it takes a trial, as in $sweep.best, not a {type(value).__name__}")
+    return value
+
+
 _MAPPING = ValueType(_mapping, "x=EXPR", "expression")
 _ACTOR = ValueType(lambda value: value, "ACTOR", completes="actors")
+_TRIAL = ValueType(_trial, "$TRIAL", "variable", "variables")
 _FLAGS = [
     *RunOptions.flags("remote"),
     INPUTS,
@@ -51,6 +60,7 @@ _FLAGS = [
     Flag("--each-node", "Run once on every node; NAME is the list of values."),
     Flag("--on", "Run in this actor's namespace.", _ACTOR),
     Flag("--ranks", "With --on a group: only these replicas.", ValueType(_ranks, "0,1", "list")),
+    Flag("--trial", "Give the cell's tune.* calls the values of this trial.", _TRIAL),
     Flag("--dry-run", "List the inputs and their sizes, and run nothing."),
 ]
 CELL = Grammar("%%remote", _FLAGS)
@@ -98,6 +108,7 @@ def _check(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
     placed = [flag.key for flag in RunOptions.flags("remote") if flag.key not in IN_AN_ACTOR]
     grammar.exclude(given, "on", (*placed, "map", "each_node"), "the actor's process runs the cell")
     grammar.exclude(given, "each_node", ("map", "node"), "it runs once on every node")
+    grammar.exclude(given, "trial", ("on", "map", "each_node"), "it runs once, as that trial did")
     if "ranks" in given and "on" not in given:
         grammar.refuse("--ranks needs --on")
     for word in words:
@@ -108,7 +119,7 @@ def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: b
     from ipyray.cells.request import Code
     from ipyray_runtime.shipping import analyse
 
-    automagic = not given.keys() & {"on", "map"}
+    automagic = not given.keys() & {"on", "map", "trial"}
     code = Code.of_cell(text, given.get("inputs", ()), below_magic=is_cell, automagic=automagic)
     if not is_cell and (used := sorted(analyse(code.source).reads & local.keys())):
         # `%remote` inside a function: its locals are no variables of the notebook's.
@@ -159,6 +170,8 @@ def _run(
         items = _items(grammar, expression, scope) if item_name else ()
         target = RunTarget(item_name, items, each_node="each_node" in given)
         connection = current.connection()
+    if "trial" in given:
+        code, target = given["trial"]._replay().as_remote(code)
     background = "bg" in given
     if background and not name and grammar is CELL:
         name = f"job_{current.origin(connection).cell_number}"

@@ -144,6 +144,9 @@ class SweepCommand(google.protobuf.message.Message):
         ADD: SweepCommand._Kind.ValueType  # 5
         ENQUEUE: SweepCommand._Kind.ValueType  # 6
         STOP_TRIAL: SweepCommand._Kind.ValueType  # 7
+        RETRY: SweepCommand._Kind.ValueType  # 8
+        DELETE: SweepCommand._Kind.ValueType  # 9
+        """the gateway does this itself"""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     RECOVER: SweepCommand.Kind.ValueType  # 0
@@ -155,6 +158,9 @@ class SweepCommand(google.protobuf.message.Message):
     ADD: SweepCommand.Kind.ValueType  # 5
     ENQUEUE: SweepCommand.Kind.ValueType  # 6
     STOP_TRIAL: SweepCommand.Kind.ValueType  # 7
+    RETRY: SweepCommand.Kind.ValueType  # 8
+    DELETE: SweepCommand.Kind.ValueType  # 9
+    """the gateway does this itself"""
 
     @typing.final
     class EnvironmentEntry(google.protobuf.message.Message):
@@ -299,15 +305,21 @@ class SweepQuery(google.protobuf.message.Message):
 
     RUN_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
     run: builtins.str
     wait: builtins.float
+    trial: builtins.int
+    """List: the files in this trial's own folder"""
     def __init__(
         self,
         *,
         run: builtins.str = ...,
         wait: builtins.float = ...,
+        trial: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["run", b"run", "wait", b"wait"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_trial", b"_trial", "trial", b"trial"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_trial", b"_trial", "run", b"run", "trial", b"trial", "wait", b"wait"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_trial", b"_trial"]) -> typing.Literal["trial"] | None: ...
 
 global___SweepQuery = SweepQuery
 

@@ -144,7 +144,7 @@ class CellRun:
     ) -> None:
         returns, outgoing = self.work.returns, self.attachments.outgoing
         self.ending.notes.extend(loaded.notes + (self.applied.take_notes() if self.applied else []))
-        if self.work.harness:
+        if self.work.harness and not returns.variables:
             if value is not None:
                 payload = shipping.dumps(value, self.namespace, label="the result")
                 self.ending.result.CopyFrom(outgoing.add(payload))

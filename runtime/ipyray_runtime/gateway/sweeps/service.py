@@ -89,7 +89,9 @@ class SweepService:
 
     async def list(self, query: spb.SweepQuery) -> spb.SweepFiles:
         live = query.run in self._loops.busy
-        files = await asyncio.to_thread(lambda: mirror.listing(runs.find(self._home, query.run)))
+        trial = query.trial if query.HasField("trial") else None
+        run = await asyncio.to_thread(runs.find, self._home, query.run)
+        files = await asyncio.to_thread(mirror.listing, run, trial)
         files.live = live
         return files
 
@@ -97,6 +99,11 @@ class SweepService:
         return await asyncio.to_thread(lambda: mirror.read(runs.find(self._home, file.run), file))
 
     async def _deliver(self, command: spb.SweepCommand) -> spb.SweepAnswer:
+        if command.kind == command.DELETE:
+            if run := await asyncio.to_thread(runs.by_id, self._home, command.run):
+                await asyncio.to_thread(run.delete)
+            self.tables.drop(command.run)
+            return spb.SweepAnswer()
         # The kernel's upload stays pinned until the loop has saved and submitted it.
         pinned = self._blobs.claim(command.job.id)
         if command.run not in self._loops.busy:

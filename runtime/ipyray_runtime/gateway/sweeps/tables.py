@@ -40,8 +40,11 @@ class SweepTables:
         if is_new:
             for old in list(self._tables.rows("sweeps"))[:-SWEEPS_SHOWN]:
                 if not self._is_live(old):
-                    self._tables.drop("sweeps", old)
-                    self._tables.replace(f"trials/{old}", {})
+                    self.drop(old)
+
+    def drop(self, run: str) -> None:
+        self._tables.drop("sweeps", run)
+        self._tables.replace(f"trials/{run}", {})
 
     async def redraw(self, run_id: str, detail: str) -> None:
         """From the disk, for a run whose loop could not publish its last rows."""
