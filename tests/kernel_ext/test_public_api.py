@@ -30,7 +30,7 @@ PROTOCOLS = {"__await__", "__call__", "__getitem__", "__iter__", "__len__"}
 
 # A flag's spellings are joined by "|", and "=" marks one that takes a value.
 RESOURCES = "--cpus|--num-cpus= --gpus|--num-gpus= --memory= --resources="
-SHARED = f"{RESOURCES} -i|--inputs|--input= --timeout= --pip= --env= --files="
+SHARED = f"{RESOURCES} -i|--inputs|--input= --timeout= --pip= --env= --files= --force"
 SHARED += " --gpu-type|--accelerator-type="
 REMOTE = f"""{SHARED} -o|--outputs|--output= --keep= --bg|--noblock --map= --each-node --on=
     --ranks= --node= --retries|--max-retries= --isolate --trial= --dry-run"""
@@ -52,7 +52,7 @@ MAGICS = [
 
 PER_NODE = f"{RESOURCES} --object-store|--object-store-memory="
 START = f"--name= --nodes|--num-nodes= {PER_NODE} --idle-timeout="
-SSH = "--ssh= --python= --allow-public"
+SSH = "--ssh= --python= --allow-public --workdir="
 CLUSTER_VERBS = {
     "start": f"{START} {SSH}",
     "attach": "--name= --fingerprint= --token-file= --no-tls --idle-timeout=",
@@ -67,6 +67,8 @@ CLUSTER_VERBS = {
     "detach": "",
     "add-node": PER_NODE,
     "kill-node": "",
+    "put": "-f|--force",
+    "get": "-f|--force",
 }
 COMMANDS = {
     **{verb: f"--name= {flags}" for verb, flags in CLUSTER_VERBS.items()},

@@ -50,7 +50,7 @@ class LinkStatus(observer.Observer):
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
-        self.grace = self._settings.grace_seconds
+        self.grace, self.user = self._settings.grace_seconds, PresentUser()
         try:
             with observer.observed_by(self):
                 yield

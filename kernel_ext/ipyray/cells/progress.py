@@ -1,14 +1,29 @@
 """Following a job: showing its output and status, and collecting its endings."""
 
 import contextlib
+import contextvars
 import time
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from ipyray import session
+from ipyray.cells import written_files
 from ipyray.cells.link_status import LinkStatus, as_clock
 from ipyray.cells.output import CellOutput
 from ipyray.session import lifetime
 from ipyray_runtime.protocol import gateway_pb2 as pb
+
+_larger = contextvars.ContextVar[Callable[[int], None] | None]("larger", default=None)
+
+
+@contextlib.contextmanager
+def part_of_a_larger_transfer(show: Callable[[int], None]) -> Iterator[None]:
+    """Meanwhile a transfer has no status line, and tells `show` its bytes so far."""
+    token = _larger.set(show)
+    try:
+        yield
+    finally:
+        _larger.reset(token)
 
 
 class Transfer:
@@ -26,7 +41,10 @@ class Transfer:
         self._scope.close()
 
     def __call__(self, label: str, done: int, total: int) -> None:
-        self._link.show_transfer(f"{self._verb} `{label}`", done, total)
+        if show := _larger.get():
+            show(done)
+        else:
+            self._link.show_transfer(f"{self._verb} `{label}`", done, total)
 
 
 class Progress:
@@ -46,6 +64,9 @@ class Progress:
         self._cancelled: set[int] = set()
         self.doing = "queued"
         self._waiting = True
+        self._notices: set[str] = set()
+        self._nodes: dict[int, str] = {}
+        self._written: dict[str, str] = {}
         self._began = time.monotonic()
         self._status_after = session.current().settings.status_after
 
@@ -56,21 +77,27 @@ class Progress:
             match event.WhichOneof("what"):
                 case "output":
                     self.output.show(event.output, self.label(event.part))
-                case "notice":
+                case "notice" if event.notice not in self._notices:  # each part may give it
+                    self._notices.add(event.notice)
                     self.output.note(event.notice)
                 case "waiting":
                     self.doing, self._waiting = event.waiting, True
                 case "started":
                     self.started, self._waiting = True, False
+                    self._nodes[event.part] = event.started.node_name
                     self.doing = f"running on {event.started.node_name}"
                 case "ending":
                     self.endings[event.part] = event.ending
+                    node = self._nodes.get(event.part, "") if self.items is None else ""
+                    self._written |= dict.fromkeys(event.ending.written, node)
                     lifetime.note_references(self.job, event.ending)
                     if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
                         self.failed.add(event.part)
                     if event.ending.kind == pb.Ending.CANCELLED:
                         self._cancelled.add(event.part)
                 case "finished":
+                    if note := written_files.note(self._written):
+                        self.output.note(note)
                     self.finished = event.finished
 
     @property

@@ -11,8 +11,13 @@ from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.ssh import tunnel
 
 _CANCEL_SECONDS = 1.5
+_UNANSWERED = (
+    "The cluster did not answer, so the work may still be running. It is cancelled within 30 s of "
+    "the {}'s return."
+)
 
 
 class _Interrupt:
@@ -52,6 +57,8 @@ class _Interrupt:
     def _on_signal(self, _number: int, _frame: object) -> None:
         if self._events.is_uploading:
             raise KeyboardInterrupt
+        if tunnel.outage(self._client.cluster) and not self._client.is_heard():
+            raise KeyboardInterrupt(_UNANSWERED.format("link"))  # also from a password's prompt
         if self.pressed:
             raise KeyboardInterrupt("Stopped waiting. None of the cell's changes came back.")
         self.pressed = True
@@ -75,8 +82,5 @@ def wait_for(client: Client, events: Events, progress: Progress) -> None:
         if not progress.items:
             progress.output.clear_status()
     if progress.finished is None:
-        raise KeyboardInterrupt(
-            "The cluster did not answer, so the work may still be running. It is cancelled "
-            "within 30 s of the cluster's return."
-        )
+        raise KeyboardInterrupt(_UNANSWERED.format("cluster"))
     progress.interrupted = interrupt.pressed

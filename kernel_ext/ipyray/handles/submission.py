@@ -50,6 +50,7 @@ class JobResult:
     value: Any
     error: BaseException | None
     endings: Sequence[pb.Ending]
+    labels: Sequence[str] = ()  # of ranks or nodes
 
     def unwrap(self) -> Any:
         if self.error:
@@ -157,7 +158,7 @@ class Submission:
                 apart = any(is_apart(piece) for payload in payloads for piece in payload.pieces)
                 if apart or any(ending.ray_references for ending in endings):
                     lifetime.release_job(request.connection, spec.id)
-            return JobResult(value, error, endings)
+            return JobResult(value, error, endings, progress.labels)
 
     def _upload(self) -> Progress:
         self.request.upload()

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from humanfriendly import format_timespan
 
@@ -12,6 +13,8 @@ from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.client.presence import Presence
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
+from ipyray_runtime.process_state.process import working_directory
+from ipyray_runtime.process_state.workdir import Workdir
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record.redaction import keep_secret
@@ -55,6 +58,7 @@ class Connection:
     def __init__(self, cluster: ClusterRecord, hello: pb.Hello, grace: float) -> None:
         self.cluster = cluster
         self.asked_for, self._kernel = hello.notebook, hello.kernel
+        self._first_folder = working_directory() or "/"
         keep_secret(cluster.token)
         self.client = Client(cluster)
         try:
@@ -69,6 +73,16 @@ class Connection:
     @property
     def notebook(self) -> str:
         return self.presence.heartbeat.notebook
+
+    def workdir(self, *, force: bool) -> Workdir | None:
+        """None where cells run in the notebook's own folder, or in a worker's private one."""
+        if not (launch := self.cluster.launch):
+            return None
+        if not launch.options.workdir:
+            return None if self.node_survey.shared_disk else Workdir(force=force)
+        here = Path(working_directory() or self._first_folder)
+        base = self._first_folder if here.is_relative_to(self._first_folder) else str(here)
+        return Workdir(launch.options.workdir, base, force)
 
     def await_link(self, grace: float) -> None:
         if self.client.tunnelled and not self.presence.is_fresh():
