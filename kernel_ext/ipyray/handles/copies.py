@@ -23,7 +23,7 @@ from ipyray.handles.submission import RunTarget, Submission
 from ipyray.session.connection import Connection
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.process_state import copying
-from ipyray_runtime.process_state.copying import FileEntry, Span
+from ipyray_runtime.process_state.copying import FileEntry, FileSpan
 from ipyray_runtime.process_state.workdir import Workdir, as_text, kept_notes, listed
 from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -186,7 +186,7 @@ class _Copy:
     @contextlib.contextmanager
     def _showing(
         self, verb: str, wanted: dict[FileEntry, int]
-    ) -> Iterator[Callable[[dict[FileEntry, int]], Iterator[list[Span]]]]:
+    ) -> Iterator[Callable[[dict[FileEntry, int]], Iterator[list[FileSpan]]]]:
         """One status line for all the batches, which the yielded function makes."""
         link, before, doing = LinkStatus(self._output), 0, ""
         total = sum(entry.size - offset for entry, offset in wanted.items()) or 1
@@ -194,7 +194,7 @@ class _Copy:
         def show(done: int) -> None:
             link.show_transfer(doing, min(before + done, total), total)
 
-        def in_batches(some: dict[FileEntry, int]) -> Iterator[list[Span]]:
+        def in_batches(some: dict[FileEntry, int]) -> Iterator[list[FileSpan]]:
             nonlocal before, doing
             for spans in copying.batches(some.items(), _BATCH_BYTES):
                 doing = f"{verb} `{as_text(self._shown(spans[0].entry.path))}`"

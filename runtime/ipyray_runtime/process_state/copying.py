@@ -37,7 +37,7 @@ class FileEntry(NamedTuple):
     modified: float = 0
 
 
-class Span(NamedTuple):
+class FileSpan(NamedTuple):
     entry: FileEntry
     offset: int
     size: int
@@ -94,15 +94,15 @@ def _below(top: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
-def batches(wanted: Iterable[tuple[FileEntry, int]], limit: int) -> Iterator[list[Span]]:
+def batches(wanted: Iterable[tuple[FileEntry, int]], limit: int) -> Iterator[list[FileSpan]]:
     """Each file from its offset on, in lists of at most `limit` bytes."""
-    batch: list[Span] = []
+    batch: list[FileSpan] = []
     room = limit
     for entry, start in wanted:
         offset = start
         while True:
             size = min(entry.size - offset, room)
-            batch.append(Span(entry, offset, size))
+            batch.append(FileSpan(entry, offset, size))
             offset, room = offset + size, room - size
             if not room:
                 yield batch
@@ -113,7 +113,7 @@ def batches(wanted: Iterable[tuple[FileEntry, int]], limit: int) -> Iterator[lis
         yield batch
 
 
-def read_spans(root: Path, spans: Sequence[Span]) -> bytes:
+def read_spans(root: Path, spans: Sequence[FileSpan]) -> bytes:
     parts = []
     for entry, offset, size in spans:
         if size:
@@ -141,7 +141,7 @@ class Destination:
         draft = self._draft(entry)
         return min(draft.stat().st_size, entry.size) if draft.exists() else 0
 
-    def write_spans(self, spans: Sequence[Span], data: bytes) -> dict[str, str]:
+    def write_spans(self, spans: Sequence[FileSpan], data: bytes) -> dict[str, str]:
         """Returns why each file was kept, of those that were."""
         kept, rest = {}, memoryview(data)
         for entry, offset, size in spans:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ipyray_runtime.process_state import copying
-from ipyray_runtime.process_state.copying import FileEntry, Span
+from ipyray_runtime.process_state.copying import FileEntry, FileSpan
 from ipyray_runtime.process_state.workdir import Workdir
 
 
@@ -16,9 +16,9 @@ def judge(workdir: Workdir, entries: Sequence[FileEntry]) -> list[str | int]:
     return [destination.judge(entry) for entry in entries]
 
 
-def read(workdir: Workdir, spans: Sequence[Span]) -> bytes:
+def read(workdir: Workdir, spans: Sequence[FileSpan]) -> bytes:
     return copying.read_spans(workdir.root(), spans)
 
 
-def write(workdir: Workdir, spans: Sequence[Span], data: bytes) -> dict[str, str]:
+def write(workdir: Workdir, spans: Sequence[FileSpan], data: bytes) -> dict[str, str]:
     return copying.Destination(workdir.root(), force=workdir.force).write_spans(spans, data)
