@@ -134,6 +134,7 @@ def remote(
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
+    force: bool = False,
 ) -> RemoteFunction[Parameters, Result]:
     """The counterpart of `%%remote`. Changes to arguments and globals come back, as from a cell.
 
@@ -170,6 +171,7 @@ def actor(
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
+    force: bool = False,
 ) -> Callable[Parameters, Actor]:
     """The counterpart of `%%actor`: a class or function, made to build its object in an actor.
 
@@ -223,6 +225,7 @@ def sweep(
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
+    force: bool = False,
     resume: bool = False,
     fresh: bool = False,
     wait: bool = True,

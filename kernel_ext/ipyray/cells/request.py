@@ -145,18 +145,22 @@ class Request:
 
     def add_process_state(self, *, random: bool) -> None:
         """With `random`, the global generators go along."""
+        if self._run_options.force and not self._run_options.files:
+            raise IpyrayError("--force goes with --files, which it lets replace a file")
         nodes = self.connection.node_survey
         notes = nodes.refresh(self.connection.presence.heartbeat, self.output.status)
         if not self._run_options.pip:
             notes += nodes.warnings(self.modules, self.spec.work.source)
         for note in notes:
             self.output.note(note)
+        workdir = self.connection.workdir(force=self._run_options.force)
         payload = process_state.capture(
             self.namespace,
             modules=self.modules | self.sent.other_modules,
             source=self.spec.work.source,
             random=random,
-            shared_disk=nodes.shared_disk,
+            shared_disk=nodes.shared_disk and not workdir,
+            workdir=workdir,
             files=self._run_options.files,
             pinned=self._run_options.env,
         )

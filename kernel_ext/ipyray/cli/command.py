@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipyray
+from ipyray import session
 from ipyray.flags import Flag, ValueType
 from ipyray.flags import cluster as cluster_flags
 from ipyray.session import attaching, log_file, on_hosts
@@ -25,7 +26,7 @@ from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 from ipyray_runtime.registry.launch import SshOptions
 
 _NODE_SECONDS = 60
-_REQUIRED = ("ID", "ADDRESS")
+_HOW_MANY = {"ID": None, "ADDRESS": None, "PATH": "+"}
 _CLUSTER = Flag(
     "--name --cluster", "By default, the cluster that was active last.", ValueType(str, "CLUSTER")
 )
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         command.set_defaults(run=run, verb=verb)
         if word:
-            command.add_argument("word", metavar=word, nargs=None if word in _REQUIRED else "?")
+            command.add_argument("word", metavar=word, nargs=_HOW_MANY.get(word, "?"))
         for flag in dict.fromkeys(_FLAGS[verb]):
             _add_flag(command, flag)
     arguments = parser.parse_args(argv)
@@ -220,6 +221,14 @@ def _kill_node(arguments: argparse.Namespace) -> None:
         print(f"Killed node {client.act(actions.kill_node(node=arguments.word), _NODE_SECONDS)}.")
 
 
+def _copy(arguments: argparse.Namespace) -> int:
+    from ipyray.handles.copies import copy
+
+    with control.connect(_name(arguments)) as client:
+        joined = session.current().connection_to(client.cluster.id, "it")
+    return int(not copy(joined, arguments.verb, arguments.word, force=arguments.force).complete)
+
+
 def _why(arguments: argparse.Namespace) -> None:
     folder, subject = last_record(arguments.name or ""), arguments.word or ""
     if folder is None:
@@ -256,6 +265,8 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]
     "detach": (_stop, "forget a served gateway and its token; nothing is stopped", "NAME"),
     "add-node": (_add_node, "add a node, on the head's machine or on a host", "HOST"),
     "kill-node": (_kill_node, "kill a node of a local cluster", "ID"),
+    "put": (_copy, "copy files and folders to a cluster's hosts", "PATH"),
+    "get": (_copy, "copy files and folders from them", "PATH"),
     "why": (_why, "explain the last failure, also after its cluster has gone", "NAME"),
     "doctor": (_doctor, "check versions, limits, shared memory, stale clusters and the panel", ""),
 }

@@ -34,6 +34,7 @@ def _text(value: object) -> str:
 
 NAME = Flag("--name", "The cluster's name.", ValueType(str, "NAME"))
 FORCE = Flag("-f --force", "Even while other notebooks have work there.")
+REPLACE = Flag("-f --force", "Also replace a differing file that ipyray did not put there.")
 PER_NODE = [
     Flag("--cpus --num-cpus", "CPUs of each node.", COUNT),
     Flag("--gpus --num-gpus", "GPUs of each node.", COUNT),
@@ -54,6 +55,7 @@ SSH = [
         "--python", "An environment on the hosts, in place of a new one.", ValueType(_text, "PATH")
     ),
     Flag("--allow-public", "Let the hosts talk, unencrypted, over public addresses."),
+    Flag("--workdir", "The directory on the hosts that cells run in.", ValueType(_text, "PATH")),
 ]
 
 FINGERPRINT = Flag(
@@ -86,6 +88,8 @@ VERBS: dict[str, tuple[list[Flag], int]] = {
     "detach": ([], 0),
     "add-node": (PER_NODE, 1),
     "kill-node": ([], 1),
+    "put": ([REPLACE], 1000),
+    "get": ([REPLACE], 1000),
     "nodes": ([], 0),
     "actors": ([], 0),
     "memory": ([], 0),

@@ -96,16 +96,18 @@ class RunOptions(FlagOptions):
     files: Sequence[str] = declare(
         [], "--files", "Files, folders or patterns to send where no disk is shared.", _PATHS
     )
+    force: bool = declare(False, "--force", "Let --files replace what ipyray did not put there.")
 
     def __post_init__(self) -> None:
-        if not self.gpu_type:
-            del vars(self)["gpu_type"]  # stored sweeps' digests are of options without it
+        for name in ("gpu_type", "force"):
+            if not getattr(self, name):
+                del vars(self)[name]  # stored sweeps' digests are of options without it
 
 
 # Its name in stored sweeps, whose inputs may hold a RemoteFunction.
 RunOptions.__module__, RunOptions.__qualname__ = "ipyray.cells.request", "Placing"
 # The options that still apply when an actor's process runs the code.
-IN_AN_ACTOR = ("timeout", "files")
+IN_AN_ACTOR = ("timeout", "files", "force")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A running cluster, as tables."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from ipyray.cells.cell_user import cell_user
 from ipyray.flags import check_keywords
 from ipyray.flags.cluster import LINES, cluster_options
 from ipyray.handles import starting
+from ipyray.handles.copies import copy
 from ipyray.session import lifetime, on_hosts
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
@@ -73,6 +75,17 @@ class Cluster:
             actions.cluster_logs(name=name, lines=lines, notebook=joined.notebook)
         )
         return str(text)
+
+    def put(self, *paths: str | os.PathLike[str], force: bool = False) -> list[str]:
+        """Copy files, folders or patterns to the hosts; return the files that differed.
+
+        A file there that ipyray did not put there is named and kept, unless `force` is given.
+        """
+        return copy(self._connection(), "put", paths, force=force).files
+
+    def get(self, *paths: str | os.PathLike[str], force: bool = False) -> list[str]:
+        """Copy files, folders or patterns from the hosts, by the rules of `put`."""
+        return copy(self._connection(), "get", paths, force=force).files
 
     def add_node(
         self,

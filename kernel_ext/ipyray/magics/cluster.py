@@ -17,6 +17,11 @@ VERBS = {
     verb: Grammar(f"%cluster {verb}", flags, words=words)
     for verb, (flags, words) in cluster_flags.VERBS.items()
 }
+_NEEDS = {
+    "attach": "an address: HOST:PORT, auto, or ipyray://HOST:PORT",
+    "kill-node": "a node's name or id, as `%cluster nodes` shows them",
+    **dict.fromkeys(("put", "get"), "a file, a folder or a pattern"),
+}
 
 
 @magics_class
@@ -38,6 +43,7 @@ class ClusterMagics(Magics):
             %cluster stop [-f]           stop what ipyray started
             %cluster restart [flags]     stop it, and start it with these options
             %cluster detach              leave it running
+            %cluster put|get PATH [-f]   copy files and folders to the hosts, or from them
             %cluster add-node [HOST]     add a host, or rehearse growth
             %cluster kill-node ID        rehearse a failure
 
@@ -53,6 +59,8 @@ class ClusterMagics(Magics):
                 hint = f"; did you mean `%cluster start {line.strip()}`?"
             raise UsageError(f"%cluster: unknown verb `{verb}`{hint}")
         words, given, _ = VERBS[verb].parse("".join(rest), session.current().namespace)
+        if verb in _NEEDS and not words:
+            VERBS[verb].refuse(f"it needs {_NEEDS[verb]}")
         with forced_by("-f"):
             _perform(verb, words, given)
 
@@ -65,8 +73,6 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
             VERBS[verb].refuse("it is given two names")
         getattr(clusters, verb)(**given)
     elif verb == "attach":
-        if not words:
-            VERBS[verb].refuse("it needs an address: HOST:PORT, auto, or ipyray://HOST:PORT")
         clusters.attach(words[0], tls=not given.pop("no_tls", False), **given)
     elif verb == "detach":
         clusters.detach()
@@ -77,9 +83,9 @@ def _perform(verb: str, words: list[str], given: dict[str, Any]) -> None:
         print(_logs(words, given).rstrip("\n"))
     elif verb == "add-node":
         print(f"Added node {clusters.cluster().add_node(*words, **given)}.")
+    elif verb in ("put", "get"):
+        getattr(clusters.cluster(), verb)(*words, **given)
     elif verb == "kill-node":
-        if not words:
-            VERBS[verb].refuse("it needs a node's name or id, as `%cluster nodes` shows them")
         print(f"Killed node {clusters.cluster().kill_node(words[0])}.")
     else:
         _show(verb)

@@ -115,7 +115,7 @@ def _options(
 
 
 def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[str, Any]) -> None:
-    from ipyray.sweeps import waiting
+    from ipyray.sweeps import remote, waiting
     from ipyray.sweeps.inheriting import CannotInherit
     from ipyray.sweeps.launch import launch
     from ipyray.widgets import LiveSweep, sweep_view
@@ -132,6 +132,7 @@ def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[
             view.show()
         if "bg" not in given:
             waiting.wait(sweep._source, as_cell=True)
+            saved = None if remote.existing_client() else sweep._saved()
     except ClusterLost:
         saved = sweep._saved(cut_off=True)
         raise

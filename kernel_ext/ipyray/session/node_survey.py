@@ -54,10 +54,11 @@ class NodeSurvey:
         enough = 2 if answer["may_grow"] else 1
         self.shared_disk = not self._some_lack_folder and len(answer["seeing"]) >= enough
         notes = [f"Node {name} could not start a worker: see `%why`." for name in answer["silent"]]
-        if not self.shared_disk and (first or was_shared):
+        launch = cluster.launch
+        if not (self.shared_disk or (launch and launch.options.workdir)) and (first or was_shared):
             notes.append(
                 "The cluster does not share this folder: local modules travel with each cell, "
-                "and --files sends data."
+                f"and {'`%cluster put`' if launch else '--files'} sends data."
             )
         return notes
 

@@ -21,7 +21,7 @@ def complete(name: str | None, default: str, ssh: SshOptions) -> tuple[str, SshO
     if (record := registry.find(name)) and record.launch:
         return name, replace(ssh, ssh=record.launch.options.ssh)
     if ssh != SshOptions():
-        raise IpyrayError("--python and --allow-public go with --ssh")
+        raise IpyrayError("--python, --workdir and --allow-public go with --ssh")
     return name, ssh
 
 

@@ -5,12 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ipyray.sweeps import remote, trackers
+from ipyray.sweeps import fetching, remote, trackers
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import IpyrayError, ObjectLost
 from ipyray_runtime.log import ignored
 from ipyray_runtime.registry import home
+from ipyray_runtime.ssh import tunnel
 from ipyray_runtime.sweeps.store import mirror, payload_files, runs
 from ipyray_runtime.sweeps.store.journal import JournalReader
 from ipyray_runtime.sweeps.store.run_state import RunState
@@ -39,7 +40,7 @@ class Source:
         """A gateway's run, which is copied here unless both use the same IPYRAY_HOME."""
         run = runs.by_id(home(), run_id)
         if run is None or run.mirror_mark.exists():
-            run, _ = mirror.pull(client, home(), run_id)
+            run, _ = fetching.pull(client, run_id)
         return cls(run)
 
     def run_state(self, *, changed: bool = False) -> RunState:
@@ -50,6 +51,9 @@ class Source:
             self.live = self.run.has_writer()
         elif changed or time.monotonic() >= self._next_pull:
             self._pull()
+            if fetching.is_behind(self.run, remote.existing_client()):
+                self.live = fetching.from_host(self.run)
+                self._next_pull = time.monotonic() + _FOLLOW_SECONDS
         with self._reading:
             return self._reader.catch_up()
 
@@ -81,7 +85,7 @@ class Source:
     def _pull(self) -> bool:
         client = remote.existing_client()
         try:
-            self.live = client is not None and mirror.pull(client, home(), self.id)[1]
+            self.live = client is not None and fetching.pull(client, self.id)[1]
         except IpyrayError:
             ignored()
             self.live, self._next_pull = False, time.monotonic() + _OFFLINE_SECONDS
@@ -92,7 +96,9 @@ class Source:
     def _follow(self) -> None:
         failures = 0
         while failures < 100:
-            failures = 0 if self._pull() else failures + 1
+            client = remote.existing_client()
+            away = client and tunnel.outage(client.cluster)  # which may last for any time
+            failures = 0 if self._pull() else 1 if away else failures + 1
             if not (self.live or failures):
                 return
             time.sleep(_FOLLOW_SECONDS)

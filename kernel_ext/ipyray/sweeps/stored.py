@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from humanfriendly import format_size
 
 from ipyray import session
-from ipyray.sweeps import remote
+from ipyray.sweeps import fetching, remote
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.source import Source
 from ipyray_runtime.client.gateway import Client
@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 
 
 def load_sweep(name: str, run: int | None = None, *, notebook: str | None = None) -> Sweep:
-    """Open a sweep from disk. It needs no cluster.
+    """Open a sweep from disk, and fetch what it has done since on a host. It needs no cluster.
 
     `run` counts the runs of that name from 1, as `%tune` lists them; by default it is the one
     whose cell ran last. The sweep is this notebook's, or else the only other one's of that name.
     """
+    fetching.try_again()
     found = _runs_called(name, notebook, elsewhere=notebook is None)
     return Sweep(Source(found[-1] if run is None else _numbered(found, run)))
 

@@ -27,6 +27,12 @@ def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False)
     try:
         with pausing_on_interrupt(source), LinkStatus(output).shown():
             status = _while_running(source, output, timeout, as_cell)
+    except ClusterLost:
+        # While this machine was away, the sweep may have finished, and its cluster then stopped.
+        away = source.is_copy and remote.existing_client() is None
+        if not (away and source.run_state(changed=True).status.state == "done"):
+            raise
+        status = spb.SweepStatus()
     finally:
         output.clear_status()
         output.close()

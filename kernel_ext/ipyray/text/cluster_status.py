@@ -41,8 +41,9 @@ def differences(
     """How the running cluster differs from the options that were given; empty if it does not."""
     has = {"nodes": 1, "gpus": None} | record.options.given()
     asked = wanted.given()
-    if ssh and ssh.python and record.launch:
-        has["python"], asked["python"] = record.launch.options.python or None, ssh.python
+    for key in ("python", "workdir"):
+        if record.launch and (value := getattr(ssh, key, "")):
+            has[key], asked[key] = getattr(record.launch.options, key) or None, value
     different = [
         f"--{name.replace('_', '-')} is {_show(name, has.get(name))}, not {_show(name, value)}"
         for name, value in asked.items()

@@ -205,6 +205,8 @@ def _launch(
     name: str, options: ClusterOptions, ssh: SshOptions, logins: Logins, user: User, again: bool
 ) -> tuple[ClusterRecord, bool]:
     hosts, digest = prepare(ssh.ssh, ssh.python, logins, user, again=again)
+    for host in hosts if ssh.workdir else ():
+        logins[host.name].ask(host, PROGRAM, "check_workdir", path=ssh.workdir)
     if len(hosts) > 1:
         hosts = _with_addresses(hosts, ssh, logins, user)
     head = hosts[0]

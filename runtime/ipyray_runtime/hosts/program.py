@@ -42,6 +42,12 @@ def start(name: str, options: dict[str, Any], address: str, variables: dict[str,
     }
 
 
+def check_workdir(path: str) -> None:
+    from ipyray_runtime.process_state.workdir import Workdir
+
+    Workdir(path).root()
+
+
 def invitation(name: str) -> object:
     """What `join` needs of the head."""
     if not (record := registry.find(name)):
@@ -110,4 +116,16 @@ def main(*verbs: Callable[..., object]) -> None:
 
 
 if __name__ == "__main__":
-    main(start, invitation, join, leave, stop, look, watch, logs, reaching.listen, reaching.reach)
+    main(
+        start,
+        check_workdir,
+        invitation,
+        join,
+        leave,
+        stop,
+        look,
+        watch,
+        logs,
+        reaching.listen,
+        reaching.reach,
+    )

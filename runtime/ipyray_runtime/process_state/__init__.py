@@ -3,7 +3,11 @@
 The kernel captures it, a worker enters it, and what the cell changed goes back.
 """
 
-from ipyray_runtime.process_state.applied import AppliedState, sees_notebook_disk
+from ipyray_runtime.process_state.applied import (
+    AppliedState,
+    in_lasting_directory,
+    sees_notebook_disk,
+)
 from ipyray_runtime.process_state.notebook import (
     apply_changes,
     apply_edits,
@@ -26,6 +30,7 @@ __all__ = [
     "deliberate_edits",
     "edits_for",
     "enter",
+    "in_lasting_directory",
     "local_sources",
     "remember_start",
     "sees_notebook_disk",

@@ -14,7 +14,7 @@ from ipyray_runtime.engine import private_exports
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.import_hooks import watch, when_imported
 from ipyray_runtime.log import suppress
-from ipyray_runtime.process_state import catalog, logs, registrations, threads
+from ipyray_runtime.process_state import catalog, logs, registrations, threads, workdir
 from ipyray_runtime.process_state.edits.in_kernel import IMPORTS
 from ipyray_runtime.process_state.edits.in_worker import WorkerEdits
 from ipyray_runtime.process_state.files import Mirror
@@ -99,6 +99,8 @@ class AppliedState:
         self._settled = False
         self._late_seed = self.seed  # for a generator whose library is imported later
         self._directory = ""
+        self._began = 0.0
+        self.notes: list[str] = []  # on entering it
 
     def __enter__(self) -> Self:
         worker = _worker()
@@ -191,11 +193,20 @@ class AppliedState:
                 settings[name] = catalog.pack(name, change, self._namespace)
         directory = None
         if (now := working_directory()) and now != self._directory:
-            directory = now if worker.mirror is None else worker.mirror.in_notebook(now)
+            stand_in = self._snapshot.workdir or worker.mirror
+            directory = now if stand_in is None else stand_in.in_notebook(now)
         if not settings and directory is None and not worker.modules.reloaded:
             return []
         changes = StateChanges(settings, directory, worker.modules.reloaded)
         return [piece_of(pickle.dumps(changes), "settings")]
+
+    def written(self) -> list[str]:
+        """What the run has written in a lasting directory, by the notebook's paths."""
+        if (lasting := self._snapshot.workdir) is None:
+            return []
+        found = map(lasting.in_notebook, workdir.written_since(self._began, self._directory))
+        sent = {file.path for file in self._snapshot.files}
+        return [workdir.as_text(path) for path in found if path not in sent]
 
     def notebook_value(self, name: str) -> Any:
         """None if the notebook has not imported the setting's library."""
@@ -236,6 +247,13 @@ class AppliedState:
     def _change_directory(self, previous: "AppliedState | None") -> None:
         snapshot, worker = self._snapshot, _worker()
         moved = previous is None or previous._snapshot.directory != snapshot.directory
+        if lasting := snapshot.workdir:
+            if moved:
+                (directory := lasting.local(snapshot.directory)).mkdir(parents=True, exist_ok=True)
+                os.chdir(directory)
+            self.notes = lasting.fill(snapshot.files, self.payload[2:])
+            self._directory, self._began = working_directory(), workdir.moment()
+            return
         mirrored = not snapshot.shared_disk
         if moved and not mirrored:
             try:
@@ -253,7 +271,13 @@ class AppliedState:
 
 def sees_notebook_disk() -> bool:
     """Whether this worker runs in the notebook's own directory."""
-    return _worker().mirror is None
+    return _worker().mirror is None and not in_lasting_directory()
+
+
+def in_lasting_directory() -> bool:
+    """Whether it runs in a directory that stands for the notebook's, and that other runs share."""
+    applied = _worker().applied
+    return bool(applied and applied._snapshot.workdir)
 
 
 def _export_with_state(pickled: bytes) -> bytes:

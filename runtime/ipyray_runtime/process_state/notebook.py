@@ -19,6 +19,7 @@ from ipyray_runtime.process_state.generators import is_generator
 from ipyray_runtime.process_state.pieces import Flat, flatten, piece_of
 from ipyray_runtime.process_state.secrets import is_credential, stand_in
 from ipyray_runtime.process_state.setting import Absent, Setting, Values, same
+from ipyray_runtime.process_state.workdir import Workdir
 from ipyray_runtime.shipping import Payload, Piece, dumps
 
 
@@ -30,6 +31,7 @@ class ProcessState(NamedTuple):
     shared_disk: bool
     random: bool
     files: list[sending.SentFile]
+    workdir: Workdir | None = None
 
 
 class StateChanges(NamedTuple):
@@ -148,6 +150,7 @@ def capture(
     shared_disk: bool = True,
     files: Sequence[str] = (),
     pinned: Iterable[str] = (),
+    workdir: Workdir | None = None,
 ) -> Payload:
     """The process state for one cell, whose inputs refer to `modules`.
 
@@ -158,6 +161,9 @@ def capture(
     sent = sending.collect(files)
     if shared_disk:
         sent = []
+    elif workdir:
+        for file in sent:
+            workdir.relative(file.path)  # which refuses what lies outside it
     with notebook.lock:
         values = {
             setting.name: setting.read()
@@ -172,7 +178,8 @@ def capture(
         if not shared_disk:
             modules = modules.union(registrations.modules(), *imports.following.values())
             table = sources.needed(table, modules, source)
-        snapshot = ProcessState(settings, process.working_directory(), shared_disk, random, sent)
+        directory = process.working_directory()
+        snapshot = ProcessState(settings, directory, shared_disk, random, sent, workdir)
         return [
             piece_of(pickle.dumps(snapshot), "settings"),
             notebook.modules(table),

@@ -886,6 +886,7 @@ class Ending(google.protobuf.message.Message):
     OUTPUTS_FIELD_NUMBER: builtins.int
     IS_METHOD_FIELD_NUMBER: builtins.int
     STILL_RUNNING_FIELD_NUMBER: builtins.int
+    WRITTEN_FIELD_NUMBER: builtins.int
     GPU_MEMORY_FIELD_NUMBER: builtins.int
     kind: global___Ending.Kind.ValueType
     detail: builtins.str
@@ -922,6 +923,10 @@ class Ending(google.protobuf.message.Message):
         """for a call from a worker, which has no stream"""
 
     @property
+    def written(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """files in a lasting directory, by the notebook's paths for them"""
+
+    @property
     def gpu_memory(self) -> global___GpuMemory:
         """if it ran out of it"""
 
@@ -943,10 +948,11 @@ class Ending(google.protobuf.message.Message):
         outputs: collections.abc.Iterable[global___Output] | None = ...,
         is_method: builtins.bool = ...,
         still_running: builtins.bool = ...,
+        written: collections.abc.Iterable[builtins.str] | None = ...,
         gpu_memory: global___GpuMemory | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["fault", b"fault", "gpu_memory", b"gpu_memory", "process_state", b"process_state", "raised", b"raised", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "gpu_memory", b"gpu_memory", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "process_state", b"process_state", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "still_running", b"still_running"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "fault", b"fault", "gpu_memory", b"gpu_memory", "interface", b"interface", "is_method", b"is_method", "kept", b"kept", "kind", b"kind", "lost_input", b"lost_input", "notes", b"notes", "outputs", b"outputs", "process_state", b"process_state", "raised", b"raised", "ray_references", b"ray_references", "result", b"result", "seconds", b"seconds", "still_running", b"still_running", "written", b"written"]) -> None: ...
 
 global___Ending = Ending
 

@@ -19,6 +19,7 @@ class SshOptions:
     ssh: list[str] = field(default_factory=list)
     python: str = ""
     allow_public: bool = False
+    workdir: str = ""
 
     def but(self, changes: "SshOptions") -> "SshOptions":
         return SshOptions(**vars(self) | {key: it for key, it in vars(changes).items() if it})

@@ -85,6 +85,8 @@ class CellRun:
 
     def attempt(self, users_code: Callable[[], object]) -> object:
         """Run it; if it raises or is interrupted, note that in the ending and return None."""
+        for note in self.applied.notes if self.applied else ():
+            self.channel.send(pb.Event(notice=note))
         interrupts, began, value = self.channel.interrupts, time.perf_counter(), None
         try:
             value = interrupts.run(users_code)
@@ -109,6 +111,8 @@ class CellRun:
                 self.channel.send(pb.Event(notice=note))
             else:
                 self.ending.notes.append(note)
+        if self.applied and not self.work.harness:
+            self.ending.written.extend(self.applied.written())
         return value
 
     def run_cell(self) -> object:

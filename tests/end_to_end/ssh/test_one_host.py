@@ -127,7 +127,8 @@ def test_a_restart_reuses_the_login_and_the_environment(notebook, machines):
     (state,) = box.home.glob(".local/state/ipyray/environments/*/installed.json")
     notebook.run(WHERE)
     before = box.logged("Accepted publickey"), state.stat().st_mtime, notebook.cluster("box").id
-    started = notebook.run("ipyray.restart(ssh='ada@box', python=None, allow_public=False)").stdout
+    restart = "ipyray.restart(ssh='ada@box', python=None, allow_public=False, workdir=None)"
+    started = notebook.run(restart).stdout
     assert "2 CPUs" in started
     assert notebook.run(WHERE).result == "'box'"
     assert (box.logged("Accepted publickey"), state.stat().st_mtime) == before[:2]

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from filelock import FileLock
+from google.protobuf.message import Message
 
-from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.client.gateway import Reply
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import sweeps_pb2 as spb
@@ -20,6 +22,14 @@ _TOP = ("opened", "run.json", _JOURNAL)
 _CHUNK_SECONDS = 60.0
 # So much of the copy's end is read again, to be sure that the original still has it.
 _OVERLAP = 256
+
+
+class RunReader(Protocol):
+    """A gateway's client, or a program on its host."""
+
+    def call(
+        self, method: str, request: Message, reply: type[Reply], timeout: float = ...
+    ) -> Reply: ...
 
 
 def listing(run: SweepRun, trial: int | None = None) -> spb.SweepFiles:
@@ -54,7 +64,7 @@ def read(run: SweepRun, wanted: spb.SweepFile) -> spb.SweepFile:
     return spb.SweepFile()
 
 
-def pull(client: Client, home: Path, run_id: str) -> tuple[SweepRun, bool]:
+def pull(client: RunReader, home: Path, run_id: str) -> tuple[SweepRun, bool]:
     """Bring the copy up to date. Returns it, and whether the original has a loop."""
     found = client.call("Sweeps/List", spb.SweepQuery(run=run_id), spb.SweepFiles)
     folder = runs.folder_of(home, found.notebook, run_id)
@@ -78,7 +88,7 @@ def pull(client: Client, home: Path, run_id: str) -> tuple[SweepRun, bool]:
     return SweepRun(folder), found.live
 
 
-def pull_directory(client: Client, copy: SweepRun, trial: int) -> None:
+def pull_directory(client: RunReader, copy: SweepRun, trial: int) -> None:
     """A trial's own folder may be large, so it is copied only on request."""
     query = spb.SweepQuery(run=copy.manifest.id, trial=trial)
     for file in client.call("Sweeps/List", query, spb.SweepFiles).files:
@@ -102,7 +112,7 @@ def _is_current(path: Path, file: spb.SweepFile) -> bool:
     return path.exists() and (path.stat().st_size, int(path.stat().st_mtime)) == wanted
 
 
-def _chunks(client: Client, file: spb.SweepFile, offset: int) -> Iterator[bytes]:
+def _chunks(client: RunReader, file: spb.SweepFile, offset: int) -> Iterator[bytes]:
     while offset < file.size:
         wanted = spb.SweepFile(run=file.run, path=file.path, offset=offset, size=file.size - offset)
         data = client.call("Sweeps/Read", wanted, spb.SweepFile, _CHUNK_SECONDS).data
@@ -112,13 +122,13 @@ def _chunks(client: Client, file: spb.SweepFile, offset: int) -> Iterator[bytes]
         yield data
 
 
-def _copy(client: Client, file: spb.SweepFile, path: Path) -> None:
+def _copy(client: RunReader, file: spb.SweepFile, path: Path) -> None:
     with suppress(FileNotFoundError):  # A better trial has displaced it meanwhile.
         runs.write_atomically(path, _chunks(client, file, 0))
         os.utime(path, ns=(file.modified, file.modified))
 
 
-def _extend(client: Client, file: spb.SweepFile, path: Path) -> None:
+def _extend(client: RunReader, file: spb.SweepFile, path: Path) -> None:
     with path.open("a+b") as copy, suppress(FileNotFoundError):
         start = copy.seek(max(0, copy.tell() - _OVERLAP))
         known = copy.read()

@@ -4,7 +4,7 @@ import ast
 import json
 
 from ipyray_runtime.engine import private_rllib, private_tune_session, rllib
-from ipyray_runtime.process_state import registrations, sees_notebook_disk
+from ipyray_runtime.process_state import in_lasting_directory, registrations, sees_notebook_disk
 from ipyray_runtime.process_state.process import working_directory
 from ipyray_runtime.sweeps.trial_spec import TrialSpec
 from ipyray_runtime.sweeps.trials import usage
@@ -34,6 +34,6 @@ def run(context: RunContext) -> None:
 
     private_rllib.forget_registrations()
     loop = WorkerLoopChannel(context)
-    shared = working_directory() if sees_notebook_disk() else ""
+    shared = working_directory() if sees_notebook_disk() or in_lasting_directory() else ""
     with usage.watching(trial_spec, context.source, shared, tell_usage):
         run_trial(trial_spec, loop, context.source, context.namespace, execute)
