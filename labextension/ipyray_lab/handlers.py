@@ -22,7 +22,7 @@ from ipyray_lab import starting
 from ipyray_lab.clusters import ClusterGone, Clusters
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
-from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.choices import Choice, ChoiceKeys
 
 _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
@@ -68,9 +68,9 @@ class _Handler(APIHandler):
     def root(self) -> str:
         return os.path.abspath(getattr(self.contents_manager, "root_dir", "/"))  # noqa: PTH100
 
-    def chooser(self, kernel: object, path: object) -> Chooser:
+    def choice_keys(self, kernel: object, path: object) -> ChoiceKeys:
         """Jupyter gives a kernel its notebook's absolute path, which is then its identity."""
-        return Chooser(str(kernel or ""), str(Path(self.root, str(path))) if path else "")
+        return ChoiceKeys(str(kernel or ""), str(Path(self.root, str(path))) if path else "")
 
     def compute_etag(self) -> None:
         return None
@@ -79,9 +79,9 @@ class _Handler(APIHandler):
 class ClustersHandler(_Handler):
     @_route
     async def get(self) -> None:
-        chooser = self.chooser(self.get_argument("kernel", ""), self.get_argument("notebook", ""))
+        keys = self.choice_keys(self.get_argument("kernel", ""), self.get_argument("notebook", ""))
         # Read first: a kernel that acts on a choice joins the cluster, and then says so.
-        choice = chooser.read()
+        choice = keys.read()
         chosen = choice and {"name": choice.cluster, "pending": choice.pending}
         clusters = await self.clusters.listing()
         self.finish({"root": self.root, "clusters": clusters, "chosen": chosen})
@@ -94,7 +94,7 @@ class ClustersHandler(_Handler):
             raise web.HTTPError(400, "Nodes and CPUs must be whole numbers above zero.")
         kernel, name = str(body.get("kernel", "")), str(body.get("name") or "default")
         manager = self.kernel_manager.get_kernel(kernel) if kernel in self.kernel_manager else None
-        with starting.for_notebook(self.chooser(kernel, body.get("notebook")), name):
+        with starting.for_notebook(self.choice_keys(kernel, body.get("notebook")), name):
             await starting.start(manager, name, options)
         self.finish({"result": None})
 
@@ -106,8 +106,8 @@ class ConnectHandler(_Handler):
         connection = self.clusters.find(cluster)
         if connection.ended:
             raise ClusterGone(f"cluster {connection.record.name} has ended: {connection.ended}")
-        chooser = self.chooser(body.get("kernel"), body.get("notebook"))
-        chooser.write(Choice(connection.record.name, pending=True))
+        keys = self.choice_keys(body.get("kernel"), body.get("notebook"))
+        keys.write(Choice(connection.record.name, pending=True))
         self.finish({"result": None})
 
 

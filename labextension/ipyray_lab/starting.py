@@ -12,7 +12,7 @@ from typing import Any
 
 from ipyray_runtime import registry
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.choices import Choice, ChoiceKeys
 from ipyray_runtime.registry.processes import ProcessId
 
 # Longer than the command's own deadlines, whose messages say more.
@@ -39,20 +39,20 @@ def python_of(kernel: Any | None) -> tuple[list[str], dict[str, str]]:
 
 
 @contextlib.contextmanager
-def for_notebook(chooser: Chooser, name: str) -> Iterator[None]:
+def for_notebook(keys: ChoiceKeys, name: str) -> Iterator[None]:
     """Around a start. The notebook's cells wait for the new cluster, and then use it."""
     if (record := registry.find(name)) and record.is_running():
         raise IpyrayError(
             f"a cluster named {name} is running already: connect to it, or give another name"
         )
-    before = chooser.read()
-    chooser.write(Choice(name, pending=True, starter=ProcessId.of(os.getpid())))
+    before = keys.read()
+    keys.write(Choice(name, pending=True, starter=ProcessId.of(os.getpid())))
     try:
         yield
     except BaseException:
-        chooser.write(before and before._replace(starter=None))
+        keys.write(before and before._replace(starter=None))
         raise
-    chooser.write(Choice(name, pending=True))
+    keys.write(Choice(name, pending=True))
 
 
 async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:

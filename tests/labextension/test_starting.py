@@ -7,7 +7,7 @@ import pytest
 
 from ipyray_lab import starting
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.choices import Choice, ChoiceKeys
 
 
 def kernel(*command, **variables):
@@ -51,9 +51,9 @@ def test_a_bad_option_gives_its_reason_and_not_the_usage():
 
 def test_a_start_that_fails_leaves_the_notebook_on_its_cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYRAY_HOME", str(tmp_path))
-    chooser = Chooser("kernel", "/a.ipynb")
-    chooser.write(Choice("small"))
-    with contextlib.suppress(IpyrayError), starting.for_notebook(chooser, "big"):
-        assert chooser.read().is_starting
+    keys = ChoiceKeys("kernel", "/a.ipynb")
+    keys.write(Choice("small"))
+    with contextlib.suppress(IpyrayError), starting.for_notebook(keys, "big"):
+        assert keys.read().is_starting
         raise IpyrayError("it did not start")
-    assert chooser.read() == Choice("small")
+    assert keys.read() == Choice("small")

@@ -21,7 +21,7 @@ from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
-from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.choices import Choice, ChoiceKeys
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -91,7 +91,7 @@ class Session:
     @property
     def cluster_name(self) -> str:
         """Of the cluster that the next cell would use."""
-        choice = self._chooser.read()
+        choice = self._choice_keys.read()
         if self.cluster and not (choice and choice.pending and _running(choice.cluster)):
             return self.cluster.name
         return self.default_name(ClusterOptions())
@@ -107,7 +107,7 @@ class Session:
                 self._failed_choice = None
                 print(message)
             if self.cluster is None:
-                last, name = self._chooser.read(), self.cluster_name
+                last, name = self._choice_keys.read(), self.cluster_name
                 if last and last.cluster != name and not self.settings.names_cluster():
                     print(f"Cluster `{last.cluster}`, which this notebook last used, has ended.")
                 self.start(None, ClusterOptions())
@@ -209,18 +209,18 @@ class Session:
             self.last_error = time.time(), copy.copy(error)
 
     @property
-    def _chooser(self) -> Chooser:
+    def _choice_keys(self) -> ChoiceKeys:
         """A script has no choice kept: it shares its identity with all others in its folder."""
         shell = self.shell
-        return Chooser(_jupyter_kernel_id(shell), self.identity if shell else "")
+        return ChoiceKeys(_jupyter_kernel_id(shell), self.identity if shell else "")
 
     def _remember(self, choice: Choice | None) -> None:
         with suppress(OSError):
-            self._chooser.write(choice)
+            self._choice_keys.write(choice)
 
     def default_name(self, options: ClusterOptions) -> str:
         """The cluster that is meant when none is named."""
-        choice = self._chooser.read()
+        choice = self._choice_keys.read()
         if choice and choice.pending:
             name = choice.cluster
         elif self.settings.names_cluster():
@@ -249,12 +249,12 @@ class Session:
 
     def _await_panel(self) -> Choice | None:
         """The last choice, once the panel has ended any start for this notebook."""
-        choice = self._chooser.read()
+        choice = self._choice_keys.read()
         if not (choice and choice.is_starting):
             return choice
         name = choice.cluster
         print(f"Waiting for cluster `{name}`, which the side panel is starting.")
-        while (choice := self._chooser.read()) and choice.is_starting:
+        while (choice := self._choice_keys.read()) and choice.is_starting:
             time.sleep(0.1)
         if not _running(name):
             raise ClusterLost(f"cluster `{name}` did not start; the side panel says why")

@@ -150,7 +150,9 @@ export function StopButton({ follower, cluster }: { follower: Follower; cluster:
     try {
       await ask(false).catch(async (error) => {
         if (!(error instanceof Refusal && error.code === "others_have_work")) throw error;
-        const whose = error.message.replaceAll("`", "");
+        const whose = error.message
+          .replaceAll("`", "")
+          .replaceAll(` ${follower.listing?.root}/`, " ");
         if (await confirmed(title, whose, `${label} anyway`)) await ask(true);
       });
     } catch (error) {

@@ -117,12 +117,13 @@ export class Follower {
       kernels.some(({ jupyter_kernel }) => asker.kernel && jupyter_kernel === asker.kernel);
     const choice = notebook && this.chosen.get(notebook);
     const chosen = named(choice?.name);
-    const current = chosen && (choice?.pending || hasKernel(chosen));
+    const next = choice?.pending ? chosen : undefined;
+    const current = chosen && chosen.state !== "lost" && (next || hasKernel(chosen));
     const own = current ? chosen : clusters.find(hasKernel);
     this.own = own && { cluster: own, joined: hasKernel(own) };
     const running = clusters.filter(({ state }) => state !== "lost");
     const other = running.find(({ name }) => name === "default") ?? running[0] ?? clusters[0];
-    this.cluster = named(this.pinned) ?? own ?? chosen ?? other;
+    this.cluster = named(this.pinned) ?? next ?? own ?? chosen ?? other;
     const ready = this.cluster?.state === "starting" ? undefined : this.cluster;
     this.source = ready && serverSource(ready.id);
     for (const listener of [...this.listeners]) listener();

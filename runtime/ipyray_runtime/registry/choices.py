@@ -29,8 +29,8 @@ class Choice(NamedTuple):
         return self.starter is not None and self.starter.is_alive()
 
 
-class Chooser(NamedTuple):
-    """A notebook. Either field may be empty."""
+class ChoiceKeys(NamedTuple):
+    """Where one notebook's choice is kept. Either field may be empty."""
 
     jupyter_kernel: str
     notebook: str

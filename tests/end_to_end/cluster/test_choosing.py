@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ipyray_runtime.registry.choices import Choice, Chooser
+from ipyray_runtime.registry.choices import Choice, ChoiceKeys
 from ipyray_runtime.registry.processes import ProcessId
 from tests.harness import command
 
@@ -15,7 +15,7 @@ NAME = "ipyray.cluster().name"
 def choose(home, monkeypatch):
     """Does for a notebook what the panel does."""
     monkeypatch.setenv("IPYRAY_HOME", str(home))
-    return lambda notebook, choice: Chooser("", notebook.path).write(choice)
+    return lambda notebook, choice: ChoiceKeys("", notebook.path).write(choice)
 
 
 def test_a_new_kernel_rejoins_its_notebooks_cluster(open_notebook):
