@@ -81,6 +81,8 @@ SETTINGS = {"cluster": "default", "notebook": "", "cpus": 1, "max_fetch": "1GiB"
 SETTINGS |= {"grace": "30m", "gpu_idle": "5m"}
 ROUTES = {
     r"/base/ipyray/clusters": {"get", "post"},
+    r"/base/ipyray/clusters/([\w-]+)/connect": {"post"},
+    r"/base/ipyray/clusters/([\w-]+)/loss": {"get"},
     r"/base/ipyray/clusters/([\w-]+)/stop": {"post"},
     r"/base/ipyray/clusters/([\w-]+)/changes": {"get"},
     r"/base/ipyray/clusters/([\w-]+)/act": {"post"},
