@@ -5,7 +5,7 @@ import keyword
 import os
 from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ipyray.flags import ValueType
 from ipyray.text import quantities
@@ -32,6 +32,13 @@ def identifier(value: object) -> str:
 def _resources(value: object) -> dict[str, float]:
     is_json = isinstance(value, str) and value.startswith("{")
     return quantities.resources(json.loads(str(value)) if is_json else value)
+
+
+def one_line(value: object) -> str:
+    text = str(value).strip()
+    if not (isinstance(value, str | PurePath) and text and text.isprintable()):
+        raise ValueError(f"{value!r} is not one line of text")
+    return text
 
 
 def _file(value: object) -> Path:

@@ -1,13 +1,13 @@
 """What `%cluster` and the `ipyray` command say of clusters."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from humanfriendly import format_size, format_timespan
 
 from ipyray_runtime import registry
-from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord, submissions
 from ipyray_runtime.registry.launch import SshOptions
 
 if TYPE_CHECKING:
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 def headline(verb: str, client: "Client") -> str:
-    (row,) = client.rows("cluster")
+    changes = client.changes(["cluster"])
+    row = changes["tables"]["cluster"]["put"]["cluster"]
     total = dict(row["total"])
     parts = [_counted(row["nodes"], "node"), _counted(total.pop("CPU", 0), "CPU")]
     if gpus := total.pop("GPU", 0):
@@ -24,7 +25,12 @@ def headline(verb: str, client: "Client") -> str:
     store = f"{format_size(total.pop('object_store_memory', 0))} object store"
     parts += [*(f"{name}={amount:g}" for name, amount in total.items()), store]
     place = f" on {launch.place}" if (launch := client.cluster.launch) else ""
-    return f"{verb} cluster `{client.cluster.name}`{place}: {', '.join(parts)}."
+    line = f"{verb} cluster `{client.cluster.name}`{place}: {', '.join(parts)}."
+    if allocation := row.get("allocation"):
+        left = max(0, int(allocation["ends"] - changes["now"]))
+        rounded = format_timespan(left if left < 120 else left // 60 * 60, max_units=2)
+        line += f" Slurm job {allocation['job']} has {rounded} left. {allocation['warning']}"
+    return line.rstrip()
 
 
 def stopped(record: ClusterRecord) -> str:
@@ -44,10 +50,16 @@ def differences(
     for key in ("python", "workdir"):
         if record.launch and (value := getattr(ssh, key, "")):
             has[key], asked[key] = getattr(record.launch.options, key) or None, value
+    if asked.get("cpus") == record.cpus_per_node:
+        del asked["cpus"]
+    return other_options(has, asked)
+
+
+def other_options(has: Mapping[str, object], asked: Mapping[str, object]) -> str:
     different = [
         f"--{name.replace('_', '-')} is {_show(name, has.get(name))}, not {_show(name, value)}"
         for name, value in asked.items()
-        if has.get(name) != value and not (name == "cpus" and value == record.cpus_per_node)
+        if has.get(name) != value
     ]
     return f"It is running with other options: {'; '.join(different)}." if different else ""
 
@@ -56,12 +68,15 @@ def listing(current: ClusterRecord | None = None) -> str:
     rows = [
         [
             record.name + (" *" if current and current.id == record.id else ""),
-            "ssh" if record.launch else record.kind,
+            "slurm" if submissions.is_slurm(record) else "ssh" if record.launch else record.kind,
             _state(record),
             format_timespan(int(time.time() - record.started), max_units=1),
             _address(record),
         ]
         for record in (*registry.all_clusters(), *registry.on_other_hosts())
+    ]
+    rows += [
+        [it.name, "slurm", f"job {it.job}", "", it.launch.place] for it in submissions.queued()
     ]
     return table(["name", "kind", "state", "age", "address"], rows) or "No cluster is running."
 
@@ -94,4 +109,4 @@ def _show(option: str, value: object) -> str:
         return "the default"
     if option in ("memory", "object_store"):
         return str(format_size(value))
-    return str(format_timespan(value) if option == "idle_timeout" else value)
+    return str(format_timespan(value) if option in ("idle_timeout", "time") else value)

@@ -108,7 +108,10 @@ async def assemble(
     submissions = Submissions(gateway_id, nodes, jobs, actors, definitions, new_job)
     sweeps = SweepService(cluster, tables, blobs, handlers)
     lifetime = Lifetime(cluster, supervisor, nodes, kernels, values, jobs, actors, sweeps.running)
-    GatewayTables(cluster, engine, nodes, kernels, blobs, values, jobs, actors).install(tables)
+    allocation = lifetime.allocation
+    GatewayTables(cluster, engine, nodes, kernels, blobs, values, jobs, actors, allocation).install(
+        tables
+    )
     for actions in (
         ClusterActions(cluster, supervisor, nodes, actors, lifetime, monitor.node_logs),
         WorkActions(jobs, actors, definitions),
@@ -120,7 +123,7 @@ async def assemble(
     handlers.add(note_kernel_end, kernels.note_end)
     service = GatewayService(
         cluster.id, gateway_id, nodes, kernels, pools, blobs, jobs, submissions, holdings,
-        tables, handlers, monitor,
+        tables, handlers, monitor, allocation,
     )  # fmt: skip
 
     sweeps.recover()

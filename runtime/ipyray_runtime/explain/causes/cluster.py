@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ipyray_runtime.explain.causes.allocation import allocation_cause
 from ipyray_runtime.explain.causes.cause import FROZEN, Cause, log_step, quoted
 from ipyray_runtime.explain.causes.node import node_cause
 from ipyray_runtime.explain.explanation import Step
@@ -46,6 +47,8 @@ def gateway_cause(history: History, moment: float) -> Cause:
 
 
 def _ended(history: History) -> Cause | None:
+    if allocation := history.last(ev.AllocationEnded):
+        return allocation_cause(allocation)
     stopped = history.last(ev.ClusterStopped)
     if reaped := history.last(ev.ProcessEnded, role="gcs_server", asked=False):
         return _reaped(reaped, _START_AGAIN)
