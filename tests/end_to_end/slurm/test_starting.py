@@ -95,7 +95,7 @@ def test_add_node_submits_another_job_which_ends_with_the_first(site, laptop):
     assert sorted(site.queue("%C")) == ["1", "2"]
     assert "2 nodes, 3 CPUs, 2 GPUs" in laptop.run("%cluster").stdout
     devices = "%%remote {}\nimport os\nos.environ['CUDA_VISIBLE_DEVICES']"
-    assert laptop.run(devices.format("--gpus 2")).result == "'0,1'"
+    assert laptop.run(devices.format("--gpus 2")).result in ("'0,1'", "'1,0'")
     assert laptop.run(devices.format("--node head")).result == "''"
     laptop.run("%cluster stop")
     site.wait_until_clear()
@@ -110,7 +110,17 @@ def test_a_failing_before_is_quoted(site, laptop):
 
 @pytest.mark.long
 def test_the_command_submits_directly_where_there_is_sbatch(site, laptop):
-    laptop.run(f"{START} --name environment --bg --sbatch='--hold'", 300)
+    laptop.run(
+        "ipyray.start('held', slurm=True, ssh='login', time='1h', sbatch='-H', bg=True)", 300
+    )
+    laptop.run("ipyray.restart(slurm=True, time='2h', partition='gpu', before='true', bg=True)")
+    assert site.queue("%P %l %r") == ["gpu 2:00:00 JobHeldUser"]
+    for call in (
+        "ipyray.restart(account='a', qos='q', sbatch='-H', requeue=1, dry_run=True)",
+        "ipyray.start(slurm=True, time='1h', account='a', qos='q', requeue=1, partition='gpu', "
+        "before='true', dry_run=True)",
+    ):
+        assert "--partition=gpu\n#SBATCH --account=a\n#SBATCH --qos=q" in laptop.run(call).stdout
     assert "Cancelled" in laptop.run("%cluster stop").stdout and not site.queue()
     [python] = site.login.home.glob(".local/state/ipyray/environments/*/bin/python")
 

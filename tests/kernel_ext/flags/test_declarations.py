@@ -30,7 +30,7 @@ def test_each_declared_flag_is_a_keyword_of_the_magics_function(magic, function,
         (lambda: ipyray.actor(dict, replicas=0), "replicas: it must be 1 or more"),
         (lambda: ipyray.sweep(len, {}, mode=None), "mode: `None` is none of"),
         (lambda: ipyray.sweep(len, None, mode="min"), "space: it must be a dict"),
-        (lambda: ipyray.start(nodes=1000), "nodes: a local cluster has at most"),
+        (lambda: ipyray.start(nodes=1000), "nodes: ipyray starts at most"),
     ],
 )
 def test_a_bad_keyword_is_refused_by_its_name(call, said):
