@@ -19,10 +19,10 @@ from packaging.requirements import Requirement
 
 from ipyray.cli import cuda
 from ipyray_runtime import registry
-from ipyray_runtime.engine.node_memory import STORE_SHARE
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.explain.phrases import size
 from ipyray_runtime.registry import limits, sharing
+from ipyray_runtime.registry.node_memory import STORE_SHARE
 from ipyray_runtime.registry.processes import processes_of
 
 ENOUGH_FILES = 4096

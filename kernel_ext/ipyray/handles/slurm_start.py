@@ -14,6 +14,7 @@ from ipyray.handles.cluster import Cluster
 from ipyray.session import on_slurm
 from ipyray.text.forcing import forced_by
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.registry.submissions import is_slurm
 
 
 class _Notebook(on_slurm.SlurmCaller):
@@ -54,6 +55,9 @@ def start(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Cluster
     options = cluster_options(function, arguments)
     if restart:
         name = arguments["name"] or current.slurm_name or current.cluster_name
+        chosen = current.cluster if current.cluster and current.cluster.name == name else None
+        if chosen and not (is_slurm(chosen) or current.awaited_job() or arguments["slurm"]):
+            return None  # It has taken the name of an earlier job.
     else:
         name = _name(function, arguments, current.default_name(options))
     asked = name, options, ssh_options(function, arguments), slurm_options(function, arguments)

@@ -65,6 +65,9 @@ def other_options(has: Mapping[str, object], asked: Mapping[str, object]) -> str
 
 
 def listing(current: ClusterRecord | None = None) -> str:
+    own = registry.all_clusters()
+    # A Slurm job's head has a record too, under the same id.
+    others = [it for it in registry.on_other_hosts() if it.id not in {one.id for one in own}]
     rows = [
         [
             record.name + (" *" if current and current.id == record.id else ""),
@@ -73,7 +76,8 @@ def listing(current: ClusterRecord | None = None) -> str:
             format_timespan(int(time.time() - record.started), max_units=1),
             _address(record),
         ]
-        for record in (*registry.all_clusters(), *registry.on_other_hosts())
+        for record in (*own, *others)
+        if record.kind != "node"
     ]
     rows += [
         [it.name, "slurm", f"job {it.job}", "", it.launch.place] for it in submissions.queued()

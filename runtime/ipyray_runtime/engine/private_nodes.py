@@ -16,9 +16,9 @@ from unittest import mock
 from ray import _raylet
 from ray._private import accelerators, node, parameter, ray_constants, services
 
-from ipyray_runtime.engine import node_memory, private_setup_worker
+from ipyray_runtime.engine import private_setup_worker
 from ipyray_runtime.log import suppress
-from ipyray_runtime.registry import ClusterOptions, limits
+from ipyray_runtime.registry import ClusterOptions, limits, node_memory
 
 _SYSTEM_CONFIG = {
     # Each kernel has workers of its own, so Ray's general ones would never be used.

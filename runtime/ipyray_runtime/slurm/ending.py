@@ -49,6 +49,7 @@ def allocation_end(job: str, number: int, output: str, status: JobStatus | None)
     state, line = sign_in(output)
     requeued = bool(status and status.restarts > number) or state == "REQUEUED"
     if status is None or status.state == "FORGOTTEN":
+        state = state or (status.state if status else "")
         requeued |= TIME_IS_UP in output and NOT_REQUEUED not in output
     elif requeued:
         state = state or "REQUEUED"

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import psutil
 
-from ipyray_runtime.engine import node_memory
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
-from ipyray_runtime.registry import ClusterOptions, limits
+from ipyray_runtime.registry import ClusterOptions, limits, node_memory
 
 # Below the ports that Linux hands out, one of which Ray could take before the gateway listens.
 _PORTS = range(20000, 32000)

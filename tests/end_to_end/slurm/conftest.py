@@ -20,7 +20,9 @@ def running_site():
 @pytest.fixture
 def site(running_site):
     yield running_site
-    running_site.run("scancel -u ada; scancel -u bob")
+    running_site.run(
+        "scancel -u ada; scancel -u bob; scontrol update node=n[1-2] state=resume || :"
+    )
     running_site.wait_until_clear()
 
 

@@ -26,7 +26,7 @@ def test_a_sweep_that_meets_the_time_limit_goes_on_in_a_second_allocation(site, 
     gate = "os.getenv('SLURM_RESTART_COUNT')"
     cell = laptop.run(SWEEP.format(flags="", gate=gate, log=str(log)), 240)
     assert log.read_text().splitlines() == [f"{n} {n // 2}" for n in range(4)]
-    assert laptop.value("sorted(trial.score for trial in sweep.trials)") == [0, 1, 2, 3]
+    assert laptop.value("sorted(sweep.trials.score.tolist())") == [0, 1, 2, 3]
     assert "Fetched the unread result of `early`" in cell.stdout
     assert re.search("reaches its time limit.*Lost with it: the actor `counter`\\.", cell.stdout)
     assert laptop.value("len(early.result())") == 3_000_000
@@ -42,20 +42,20 @@ def test_a_preempted_sweep_goes_on_after_a_restart_and_scancel_is_never_requeued
     log, gate = site.login.home / "preempted.log", site.login.home / "gate"
     sweep = SWEEP.format(flags="--bg", gate=f"os.path.exists({str(gate)!r})", log=str(log))
     laptop.run(sweep)
-    laptop.eventually("[trial.state for trial in sweep.trials][2:3] == ['running']")
+    laptop.eventually("sweep.trials.state.tolist()[2:3] == ['running']")
     urgent = site.fill("-p urgent")
     assert "was preempted" in laptop.fails("%remote 1", "ClusterLost").message
     site.run(f"scancel {urgent}")
 
     laptop.run("%cluster restart --requeue 3")
-    laptop.eventually("[trial.state for trial in sweep.trials][2:3] == ['running']")
+    laptop.eventually("sweep.trials.state.tolist()[2:3] == ['running']")
     gate.touch()
     laptop.run("sweep.wait()")
     assert [line.split()[0] for line in log.read_text().splitlines()] == ["0", "1", "2", "3"]
 
     gate.unlink()
     laptop.run(sweep.replace("--bg", "--bg --fresh"))
-    laptop.eventually("[trial.state for trial in sweep.trials][2:3] == ['running']")
+    laptop.eventually("sweep.trials.state.tolist()[2:3] == ['running']")
     site.run("scancel -u ada")
     site.wait_until_clear()
     assert "was cancelled" in laptop.fails("%remote 1", "ClusterLost").message
@@ -65,11 +65,8 @@ def test_a_nodes_failure_is_named(site, laptop):
     laptop.run(f"{START} --name failing --time 1h", 300)
     [node] = site.queue("%N")
     site.run(f"scontrol update nodename={node} state=down reason=test")
-    try:
-        wait_for(lambda: not laptop.cluster("failing"))
-        assert "node failure" in laptop.fails("%remote 1", "ClusterLost").message
-    finally:
-        site.run(f"scontrol update nodename={node} state=resume")
+    wait_for(lambda: not laptop.cluster("failing"))
+    assert "node failure" in laptop.fails("%remote 1", "ClusterLost").message
 
 
 def test_no_process_outlives_a_job_that_is_killed(site, laptop):

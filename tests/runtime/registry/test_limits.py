@@ -1,8 +1,8 @@
 import psutil
 import pytest
 
-from ipyray_runtime.engine.node_memory import divide
 from ipyray_runtime.registry import ClusterOptions, limits
+from ipyray_runtime.registry.node_memory import divide
 
 GB = 10**9
 
