@@ -110,7 +110,7 @@ def _group_of(item):
     folder = _folder_of(item)
     if folder == "browser" or "shared_home" in item.fixturenames:
         return "shared"
-    if folder in ("faults", "network", "ssh"):
+    if folder in ("faults", "network", "ssh", "slurm"):
         return "heavy"  # They take much of the machine's memory, so they never run side by side.
     if folder == "stored" or item.path.is_relative_to(ROOT / "tests/end_to_end"):
         return folder

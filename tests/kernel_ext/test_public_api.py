@@ -50,11 +50,14 @@ MAGICS = [
     (why.LINE, "why.md", "--report="),
 ]
 
-PER_NODE = f"{RESOURCES} --object-store|--object-store-memory="
+PER_NODE = """--cpus|--num-cpus|--cpus-per-task= --gpus|--num-gpus|--gpus-per-node= --memory=
+    --resources= --object-store|--object-store-memory="""
 START = f"--name= --nodes|--num-nodes= {PER_NODE} --idle-timeout="
 SSH = "--ssh= --python= --allow-public --workdir="
+SLURM = """--slurm --time= --partition= --account= --qos= --sbatch= --before= --requeue=
+    --bg|--background --dry-run"""
 CLUSTER_VERBS = {
-    "start": f"{START} {SSH}",
+    "start": f"{START} {SSH} {SLURM}",
     "attach": "--name= --fingerprint= --token-file= --no-tls --idle-timeout=",
     "status": "",
     "nodes": "",
@@ -63,7 +66,7 @@ CLUSTER_VERBS = {
     "list": "",
     "logs": "-n|--lines=",
     "stop": "--name= -f|--force",
-    "restart": f"{START} {SSH} -f|--force",
+    "restart": f"{START} {SSH} {SLURM} -f|--force",
     "detach": "",
     "add-node": PER_NODE,
     "kill-node": "",
@@ -78,7 +81,7 @@ COMMANDS = {
     "doctor": "",
 }
 SETTINGS = {"cluster": "default", "notebook": "", "cpus": 1, "max_fetch": "1GiB", "status_after": 2}
-SETTINGS |= {"grace": "30m", "gpu_idle": "5m"}
+SETTINGS |= {"clusters": {}, "grace": "30m", "gpu_idle": "5m"}
 ROUTES = {
     r"/base/ipyray/clusters": {"get", "post"},
     r"/base/ipyray/clusters/([\w-]+)/connect": {"post"},
@@ -218,7 +221,9 @@ def test_the_commands_verbs_and_flags(monkeypatch):
         for verb, command in commands.items()
     } == {verb: set(flags.split()) for verb, flags in COMMANDS.items()}
     assert (
-        unmentioned(" ".join(COMMANDS.values()), "cluster.md", "ssh.md", "attach.md", "why.md")
+        unmentioned(
+            " ".join(COMMANDS.values()), "cluster.md", "ssh.md", "slurm.md", "attach.md", "why.md"
+        )
         == []
     )
 

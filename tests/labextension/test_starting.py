@@ -45,7 +45,7 @@ def test_a_name_cannot_be_a_flag():
 
 
 def test_a_bad_option_gives_its_reason_and_not_the_usage():
-    with pytest.raises(IpyrayError, match=r"^a local cluster has at most 64 nodes[^\n]*$"):
+    with pytest.raises(IpyrayError, match=r"^ipyray starts at most 64 nodes[^\n]*$"):
         asyncio.run(starting.start(None, "big", {"nodes": 100}))
 
 

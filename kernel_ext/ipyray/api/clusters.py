@@ -8,9 +8,9 @@ from ipyray import session
 from ipyray.cells.cell_user import cell_user
 from ipyray.cells.output import CellOutput
 from ipyray.flags.cluster import cluster_options, ssh_options
-from ipyray.handles import starting
+from ipyray.handles import slurm_start, starting
 from ipyray.handles.cluster import Cluster
-from ipyray.session import attaching, on_hosts, plain_ray
+from ipyray.session import attaching, on_hosts, on_slurm, plain_ray
 from ipyray.text import cluster_status, quantities
 from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
@@ -33,16 +33,31 @@ def start(
     resources: Mapping[str, float] | None = None,
     object_store: quantities.Size | None = None,
     idle_timeout: quantities.Duration | None = None,
+    slurm: bool = False,
+    time: quantities.Duration | None = None,
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    sbatch: str | None = None,
+    before: str | None = None,
+    requeue: int | None = None,
+    bg: bool = False,
+    dry_run: bool = False,
 ) -> Cluster:
     """Start a Ray cluster, or rejoin the running one of that name. Resources are per node.
 
     It runs on this machine, or on the hosts that `ssh` names, of which the first is the head.
+    With `slurm` it is a job, which is submitted here or from the login node that `ssh` names.
 
     >>> ipyray.start(nodes=2, cpus=4)
     >>> ipyray.start(ssh="gpu-box")
+    >>> ipyray.start(slurm=True, ssh="login", gpus=1, time="4h")
     """
-    options, hosts = cluster_options(start, locals()), ssh_options(start, locals())
-    current = session.current()
+    arguments = slurm_start.with_defaults(start, locals())
+    if submitted := slurm_start.start(start, arguments):
+        return submitted
+    options, hosts = cluster_options(start, arguments), ssh_options(start, arguments)
+    current, name = session.current(), arguments["name"]
     meant, hosts = on_hosts.complete(name, current.default_name(options), hosts)
     return Cluster(
         starting.start(meant, options, hosts) if hosts.ssh else current.start(name, options)
@@ -96,8 +111,20 @@ def restart(
     resources: Mapping[str, float] | None = None,
     object_store: quantities.Size | None = None,
     idle_timeout: quantities.Duration | None = None,
+    slurm: bool = False,
+    time: quantities.Duration | None = None,
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    sbatch: str | None = None,
+    before: str | None = None,
+    requeue: int | None = None,
+    bg: bool = False,
+    dry_run: bool = False,
 ) -> Cluster:
     """Stop a cluster and start it again, with its old options but for those given."""
+    if submitted := slurm_start.start(restart, locals()):
+        return submitted
     options, hosts = cluster_options(restart, locals()), ssh_options(restart, locals())
     meant, record = _named(name)
     if record and record.launch:
@@ -121,6 +148,11 @@ def stop(name: str | None = None, *, force: bool = False) -> None:
     It is refused while other notebooks have work there, unless `force` is given.
     """
     name, record = _named(name)
+    with cell_user() as user:
+        cancelled = on_slurm.stop(name, user, force=force)
+    if cancelled:
+        print(cancelled)
+        return
     if record is None:
         print(f"No cluster named `{name}` is running.")
         return

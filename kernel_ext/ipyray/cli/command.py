@@ -10,7 +10,8 @@ import ipyray
 from ipyray import session
 from ipyray.flags import Flag, ValueType
 from ipyray.flags import cluster as cluster_flags
-from ipyray.session import attaching, log_file, on_hosts
+from ipyray.flags.slurm import slurm_options
+from ipyray.session import attaching, log_file, on_hosts, on_slurm
 from ipyray.session.asking import PresentUser
 from ipyray.text import cluster_status
 from ipyray.text.forcing import forced_by
@@ -63,7 +64,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("word", metavar=word, nargs=_HOW_MANY.get(word, "?"))
         for flag in dict.fromkeys(_FLAGS[verb]):
             _add_flag(command, flag)
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if "--sbatch" in words[:-1]:  # argparse would take its value for a flag
+        at = words.index("--sbatch")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    arguments = parser.parse_args(words)
     log_file.start()
     try:
         with forced_by("-f"):
@@ -109,7 +114,24 @@ def _ssh_options(arguments: argparse.Namespace) -> SshOptions:
     return SshOptions(**{key: value for key, value in given.items() if value})
 
 
+def _start_on_slurm(arguments: argparse.Namespace) -> bool:
+    """Or again. False if the cluster is not Slurm's."""
+    given, ssh = vars(arguments), _ssh_options(arguments)
+    name = on_slurm.name_of(arguments.name or arguments.word, ssh, arguments.slurm, "default")
+    job = slurm_options(_start_on_slurm, {k: it for k, it in given.items() if it is not None})
+    switches = {key: given[key] for key in ("slurm", "bg", "dry_run")}
+    plan = on_slurm.plan(name, _options(arguments), ssh, job, **switches, restart="force" in given)
+    if plan:
+        caller, force = on_slurm.SlurmCaller(), given.get("force", False)
+        record, is_new = plan.run(_TerminalUser(), caller, force=force)
+        if record:
+            _announce("Started" if is_new else "Found", record)
+    return plan is not None
+
+
 def _start(arguments: argparse.Namespace, options: ClusterOptions | None = None) -> None:
+    if arguments.verb == "start" and _start_on_slurm(arguments):
+        return
     options, named = options or _options(arguments), arguments.name or arguments.word
     name, ssh = on_hosts.complete(named, "default", _ssh_options(arguments))
     if ssh.ssh:
@@ -149,7 +171,9 @@ def _stop(arguments: argparse.Namespace) -> None:
     """Or `detach`: the command has no connection to give up, only a gateway's address and token."""
     name, detach = _name(arguments), arguments.verb == "detach"
     record = registry.find(name)
-    if record is None:
+    if not detach and (cancelled := on_slurm.stop(name, _TerminalUser(), force=arguments.force)):
+        print(cancelled)
+    elif record is None:
         print(f"No cluster named `{name}` is running.")
     elif detach and (record.launch or record.kind != "remote"):
         print(f"Cluster `{name}` goes on, and so does its gateway: see `ipyray stop {name}`.")
@@ -160,6 +184,8 @@ def _stop(arguments: argparse.Namespace) -> None:
 
 
 def _restart(arguments: argparse.Namespace) -> None:
+    if _start_on_slurm(arguments):
+        return
     record, options = registry.find(_name(arguments)), _options(arguments)
     if record and record.launch:
         _restart_on_hosts(record, options, _ssh_options(arguments), arguments.force)
@@ -209,7 +235,9 @@ def _add_node(arguments: argparse.Namespace) -> None:
         def restart(hosts: list[str]) -> None:
             _restart_on_hosts(record, options, SshOptions(hosts))
 
-        if arguments.word:
+        if added := on_slurm.add_node(record, arguments.word, options, _TerminalUser()):
+            pass
+        elif arguments.word:
             added = on_hosts.add_host(record, arguments.word, options, _TerminalUser(), restart)
         else:
             added = client.act(actions.add_node(options=options.given()), _NODE_SECONDS)
@@ -251,7 +279,11 @@ def _doctor(_: argparse.Namespace) -> int:
 
 
 _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str, str]] = {
-    "start": (_start, "start a cluster, here or with --ssh on other machines", "NAME"),
+    "start": (
+        _start,
+        "start a cluster, here, on other machines (--ssh) or as a job (--slurm)",
+        "NAME",
+    ),
     "attach": (_attach, "use a Ray cluster that is running, or a served gateway", "ADDRESS"),
     "serve": (_serve, "let other machines use Ray's cluster: auto, HOST:PORT or local", "RAY"),
     "status": (_status, "show a cluster's nodes, actors and memory", ""),

@@ -1,17 +1,17 @@
 """The verbs of `%cluster` and their flags, which the `ipyray` command has too."""
 
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
 from typing import Any
 
 from ipyray.flags import Flag, ValueType, check_keywords
-from ipyray.flags.values import COUNT, DURATION, FILE, POSITIVE, RESOURCES, SIZE
+from ipyray.flags.slurm import SLURM
+from ipyray.flags.values import COUNT, DURATION, FILE, POSITIVE, RESOURCES, SIZE, one_line
 from ipyray.text import quantities
 from ipyray_runtime.registry import ClusterOptions
 from ipyray_runtime.registry.launch import SshOptions
 
 MAX_LOCAL_NODES = 64
-_nodes = quantities.at_most(MAX_LOCAL_NODES, f"a local cluster has at most {MAX_LOCAL_NODES} nodes")
+_nodes = quantities.at_most(MAX_LOCAL_NODES, f"ipyray starts at most {MAX_LOCAL_NODES} nodes")
 _port = quantities.at_most(65535, "a port is at most 65535")
 _STORE = ValueType(quantities.store_size, "SIZE", "unit")
 _HOST = ValueType(str, "HOST")
@@ -22,22 +22,15 @@ def _hosts(value: object) -> list[str]:
     hosts = quantities.words(value)
     if twice := [host for host in hosts if hosts.count(host) > 1]:
         raise ValueError(f"`{twice[0]}` is given twice")
-    return [_text(host) for host in hosts]
-
-
-def _text(value: object) -> str:
-    text = str(value).strip()
-    if not (isinstance(value, str | PurePath) and text and text.isprintable()):
-        raise ValueError(f"{value!r} is not one line of text")
-    return text
+    return [one_line(host) for host in hosts]
 
 
 NAME = Flag("--name", "The cluster's name.", ValueType(str, "NAME"))
 FORCE = Flag("-f --force", "Even while other notebooks have work there.")
 REPLACE = Flag("-f --force", "Also replace a differing file that ipyray did not put there.")
 PER_NODE = [
-    Flag("--cpus --num-cpus", "CPUs of each node.", COUNT),
-    Flag("--gpus --num-gpus", "GPUs of each node.", COUNT),
+    Flag("--cpus --num-cpus --cpus-per-task", "CPUs of each node.", COUNT),
+    Flag("--gpus --num-gpus --gpus-per-node", "GPUs of each node.", COUNT),
     Flag("--memory", "Memory that each node offers to --memory.", SIZE),
     Flag("--resources", "Custom resources of each node.", RESOURCES),
     Flag("--object-store --object-store-memory", "Each node's object store.", _STORE),
@@ -52,7 +45,9 @@ HOSTS = ValueType(_hosts, "HOST,HOST", "list")
 SSH = [
     Flag("--ssh", "Start it on these hosts, as `ssh` names them. The first is the head.", HOSTS),
     Flag(
-        "--python", "An environment on the hosts, in place of a new one.", ValueType(_text, "PATH")
+        "--python",
+        "An environment on the hosts, in place of a new one.",
+        ValueType(one_line, "PATH"),
     ),
     Flag("--allow-public", "Let the hosts talk, unencrypted, over public addresses."),
     Flag("--workdir", "The directory on the hosts that cells run in.", ValueType(_text, "PATH")),
@@ -78,13 +73,13 @@ SERVE = [
 ]
 # Each verb's flags, and how many other words it takes.
 VERBS: dict[str, tuple[list[Flag], int]] = {
-    "start": ([NAME, *SSH, *OPTIONS], 1),
+    "start": ([NAME, *SSH, *OPTIONS, *SLURM], 1),
     "attach": ([NAME, FINGERPRINT, TOKEN_FILE, NO_TLS, IDLE_TIMEOUT], 1),
     "status": ([], 0),
     "list": ([], 0),
     "logs": ([LINES], 1),
     "stop": ([NAME, FORCE], 1),
-    "restart": ([NAME, *SSH, *OPTIONS, FORCE], 1),
+    "restart": ([NAME, *SSH, *OPTIONS, *SLURM, FORCE], 1),
     "detach": ([], 0),
     "add-node": (PER_NODE, 1),
     "kill-node": ([], 1),

@@ -14,7 +14,7 @@ from ipyray.cells.progress import Progress
 from ipyray.cells.results import Results
 from ipyray.handles.job import Job, seconds_of
 from ipyray.handles.ref import ref_maker
-from ipyray.session import lifetime
+from ipyray.session import allocation_warnings, lifetime
 from ipyray.session.connection import Connection, in_thread
 from ipyray.text import quantities
 from ipyray_runtime import shipping
@@ -120,6 +120,7 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         self._items = items
         self._opened: dict[int, shipping.Detached] = {}
         lifetime.track(self, watcher.kept_keys)
+        allocation_warnings.jobs.add(self)
 
     @property
     def state(self) -> str:
@@ -179,6 +180,18 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         raise TypeError(
             f"a Job stays in its notebook: pass the `.result()` of {self._name} instead"
         )
+
+    def _fetch(self) -> bool:
+        watcher = self._watcher
+        if self._released or watcher.lost or not watcher.progress.finished:
+            return False
+        endings = watcher.progress.endings
+        parts = [it for it in endings if endings[it].result.pieces and it not in self._opened]
+        if parts:
+            with self._results(None) as results:
+                for part in parts:
+                    self._open(results, part)
+        return bool(parts)
 
     def _mark_released(self) -> None:
         super()._mark_released()

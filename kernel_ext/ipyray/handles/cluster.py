@@ -10,9 +10,11 @@ from ipyray.flags import check_keywords
 from ipyray.flags.cluster import LINES, cluster_options
 from ipyray.handles import starting
 from ipyray.handles.copies import copy
-from ipyray.session import lifetime, on_hosts
+from ipyray.session import lifetime, on_hosts, on_slurm
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
+from ipyray_runtime import registry
+from ipyray_runtime.errors import ClusterLost
 from ipyray_runtime.protocol import actions, rows
 from ipyray_runtime.registry import ClusterRecord
 from ipyray_runtime.registry.launch import SshOptions
@@ -27,9 +29,9 @@ _NODE_SECONDS = 60
 class Cluster:
     """A running cluster."""
 
-    def __init__(self, record: ClusterRecord) -> None:
-        self._id = record.id
-        self._name = record.name
+    def __init__(self, record: ClusterRecord | str) -> None:
+        # A queued Slurm job has only a name.
+        self._id, self._name = ("", record) if isinstance(record, str) else (record.id, record.name)
 
     @property
     def name(self) -> str:
@@ -99,9 +101,12 @@ class Cluster:
     ) -> str:
         """Add a node, like the others but for what is given; return its name.
 
-        It runs on the head's machine, or on a `host` that ssh reaches.
+        It runs on the head's machine, or on a `host` that ssh reaches. Under Slurm it is a job.
         """
         options, joined = cluster_options(Cluster.add_node, locals()), self._connection()
+        with cell_user() as user:
+            if added := on_slurm.add_node(joined.cluster, host, options, user):
+                return added
         if host is None:
             return str(joined.client.act(actions.add_node(options.given()), _NODE_SECONDS))
 
@@ -119,6 +124,12 @@ class Cluster:
         return f"<Cluster `{self._name}`>"
 
     def _connection(self) -> Connection:
+        if not self._id:
+            if (job := session.current().awaited_job()) and job.name == self._name:
+                session.current().connection()
+            if not (record := registry.find(self._name)):
+                raise ClusterLost(f"cluster `{self._name}` is not running")
+            self._id = record.id
         return session.current().connection_to(self._id, f"`{self._name}`")
 
 

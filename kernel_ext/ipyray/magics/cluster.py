@@ -34,6 +34,7 @@ class ClusterMagics(Magics):
 
             %cluster start [flags]       start a local cluster, or rejoin the running one
             %cluster start --ssh HOST    start one on a machine that ssh reaches, or on several
+            %cluster start --slurm --time T [--ssh LOGIN]    start one as a Slurm job
             %cluster attach ADDRESS      HOST:PORT, auto, or ipyray://HOST:PORT
                 [--fingerprint HASH] [--token-file FILE] [--no-tls] [--name NAME]
             %cluster [status]            nodes, actors and memory, live
@@ -103,10 +104,18 @@ def _logs(words: list[str], given: dict[str, Any]) -> str:
 
 
 def _show(verb: str) -> None:
+    from ipyray.cells.cell_user import cell_user
     from ipyray.widgets import cluster_view
+    from ipyray_runtime.slurm import launcher
 
     current = session.current()
-    if current.cluster is None:
+    if (job := current.awaited_job()) and job.is_queued():
+        with cell_user() as user:
+            line = launcher.queue_line(job, user)
+        if line:
+            print(line)
+            return
+    elif current.cluster is None and not job:
         default = registry.find(current.cluster_name)
         if default is None or not default.is_running():
             print("This notebook is on no cluster. `%cluster start` starts one.")

@@ -127,11 +127,18 @@ def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[
         CELL.refuse(f"--from: {error}")
     view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
     saved = None
+
+    def show_anew() -> None:
+        nonlocal view
+        view.finalise(sweep._saved())
+        view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
+        view.show()
+
     try:
         with waiting.pausing_on_interrupt(sweep._source):
             view.show()
         if "bg" not in given:
-            waiting.wait(sweep._source, as_cell=True)
+            waiting.wait(sweep._source, as_cell=True, moved=show_anew)
             saved = None if remote.existing_client() else sweep._saved()
     except ClusterLost:
         saved = sweep._saved(cut_off=True)

@@ -13,15 +13,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipyray.session import log_file, plain_ray
+from ipyray.session import allocation_warnings, log_file, plain_ray
 from ipyray.session.settings import Ipyray
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.registry import ClusterOptions, ClusterRecord
+from ipyray_runtime.registry import ClusterOptions, ClusterRecord, submissions
 from ipyray_runtime.registry.choices import Choice, ChoiceKeys
+from ipyray_runtime.registry.submissions import SlurmSubmission
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -47,6 +48,7 @@ class Session:
         # The chosen cluster's name, if the panel or an earlier kernel chose it and not this one.
         self._inherited = ""
         self._failed_choice: tuple[str, bool] | None = None  # its message, and whether it raises
+        self._awaited = ""  # the name of the chosen cluster, while that is a queued Slurm job
         self._cell_seen: int | None = None
         self._lock = threading.RLock()
 
@@ -92,9 +94,33 @@ class Session:
     def cluster_name(self) -> str:
         """Of the cluster that the next cell would use."""
         choice = self._choice_keys.read()
-        if self.cluster and not (choice and choice.pending and _running(choice.cluster)):
-            return self.cluster.name
+        own = self._awaited or (self.cluster.name if self.cluster else "")
+        if own and not (choice and choice.pending and _running(choice.cluster)):
+            return own
         return self.default_name(ClusterOptions())
+
+    @property
+    def slurm_name(self) -> str:
+        """Of the Slurm cluster that an earlier kernel of this notebook chose, ended or not."""
+        choice = None if self.cluster or self._awaited else self._choice_keys.read()
+        return choice.cluster if choice and submissions.find(choice.cluster) else ""
+
+    def awaited_job(self) -> SlurmSubmission | None:
+        """The Slurm job for whose allocation the next cell waits."""
+        if self._awaited:
+            return submissions.find(self._awaited)
+        if self.cluster is None:
+            job = submissions.find(self.cluster_name)
+            return job if job and job.is_queued() else None
+        requeued = (
+            self.cluster.launch and not self._detached and self.cluster.requeued_file.exists()
+        )
+        return submissions.find(self.cluster.name) if requeued else None
+
+    def await_allocation(self, name: str) -> None:
+        """Chooses a cluster whose Slurm job is queued."""
+        self._awaited, self._failed_choice = name, None
+        self._remember(Choice(name))
 
     def connection(self) -> "Connection":
         """The chosen cluster's. A session that never chose one rejoins or starts the default."""
@@ -106,10 +132,14 @@ class Session:
                     raise ClusterLost(f"{message}\nStart or attach a cluster to go on.")
                 self._failed_choice = None
                 print(message)
+            if job := self.awaited_job():
+                self._join_allocation(job)
             if self.cluster is None:
                 last, name = self._choice_keys.read(), self.cluster_name
                 if last and last.cluster != name and not self.settings.names_cluster():
                     print(f"Cluster `{last.cluster}`, which this notebook last used, has ended.")
+                if self.settings.clusters.get(name) and not _running(name):
+                    raise ClusterLost(f"`{name}` is not running; `%cluster start` starts it")
                 self.start(None, ClusterOptions())
             assert self.cluster
             if self._detached:
@@ -174,6 +204,7 @@ class Session:
                 # Its client stays, for the output of jobs that still run there.
                 self._connections.pop(previous.cluster.id).presence.close()
             self.cluster, self._detached, self._failed_choice = cluster, False, None
+            self._awaited = ""
             if cluster.name != self._inherited:
                 self._inherited = ""
             self._remember(Choice(cluster.name))
@@ -227,6 +258,8 @@ class Session:
             name = ""
         else:
             name = choice.cluster if choice and not self.cluster else self._inherited
+        if name and (job := submissions.find(name)) and job.is_queued() and not options.given():
+            return name
         record = _running(name)
         # Options describe a local cluster.
         fits = record and (record.kind == "local" or not options.given())
@@ -260,6 +293,17 @@ class Session:
             raise ClusterLost(f"cluster `{name}` did not start; the side panel says why")
         return choice
 
+    def _join_allocation(self, job: SlurmSubmission) -> None:
+        from ipyray.session.asking import LineUser
+        from ipyray_runtime.slurm import launcher
+
+        self._awaited, user = job.name, LineUser()
+        try:
+            cluster = launcher.join(job, user)
+        finally:
+            user.status("")
+        self.choose(cluster, "Joined")
+
     def _join(self, cluster: ClusterRecord) -> "Connection":
         from ipyray.session.connection import Connection
         from ipyray_runtime.client.presence import hello
@@ -272,6 +316,8 @@ class Session:
             greeting = hello(self.kernel, self.identity, _jupyter_kernel_id(self.shell))
             connection = Connection(cluster, greeting, self.settings.grace_seconds)
             self._connections[cluster.id] = connection
+            if submissions.is_slurm(cluster):
+                allocation_warnings.follow(connection, self._connections.values())
         connection.await_link(self.settings.grace_seconds)
         for line in connection.take_notices():
             print(line)

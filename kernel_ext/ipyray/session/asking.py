@@ -26,3 +26,14 @@ class PresentUser(User):
 
     def note(self, text: str) -> None:
         print(text, flush=True)
+
+
+class LineUser(PresentUser):
+    """Has one line of a stream for the status, which each new one overwrites."""
+
+    _shown = ""
+
+    def status(self, text: str) -> None:
+        if text != self._shown:
+            print(f"\r{text:{len(self._shown) or 1}}", end="" if text else "\r", flush=True)
+            self._shown = text

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from traitlets import Float, TraitError, Unicode, Union, validate
+from traitlets import Dict, Float, TraitError, Unicode, Union, validate
 from traitlets.config import Configurable
 
 from ipyray.text import quantities
@@ -20,6 +20,10 @@ class Ipyray(Configurable):
     cluster = Unicode("default", help="The cluster to start or rejoin when none is named.").tag(
         config=True
     )
+    clusters = Dict(
+        Dict(),
+        help="Defaults for `%cluster start`, by cluster name, as keywords of `ipyray.start`.",
+    ).tag(config=True)
     notebook = Unicode(
         "",
         help="The identity to which this notebook's actors, jobs, sweeps and kept values belong. "

@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from ipyray import session
 from ipyray.cells import raised
 from ipyray.cells.link_status import LinkStatus
 from ipyray.cells.output import CellOutput
-from ipyray.sweeps import remote, trackers
+from ipyray.sweeps import remote, requeued, trackers
 from ipyray.sweeps.source import Source
 from ipyray_runtime.errors import ClusterLost, IpyrayError, RemoteTimeout
 from ipyray_runtime.log import suppress
@@ -21,8 +21,30 @@ _QUIET_SECONDS = 2.0
 _HALT_SECONDS = 20.0
 
 
-def wait(source: Source, *, timeout: float | None = None, as_cell: bool = False) -> None:
-    """`as_cell`: a table shows the progress, and its Pause button does not end the wait."""
+def wait(
+    source: Source,
+    *,
+    timeout: float | None = None,
+    as_cell: bool = False,
+    moved: Callable[[], None] = lambda: None,
+) -> None:
+    """`as_cell`: a table shows the progress, and its Pause button does not end the wait.
+
+    `moved` is called when the run goes on in a Slurm job's next allocation.
+    """
+    while True:
+        try:
+            _wait_on_one_cluster(source, timeout, as_cell)
+        except ClusterLost:
+            if timeout is not None or not requeued.goes_on(source, lost=True):
+                raise
+        else:
+            if timeout is not None or not requeued.goes_on(source, lost=False):
+                return
+        moved()
+
+
+def _wait_on_one_cluster(source: Source, timeout: float | None, as_cell: bool) -> None:
     output = CellOutput()
     try:
         with pausing_on_interrupt(source), LinkStatus(output).shown():

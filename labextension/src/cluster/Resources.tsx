@@ -1,12 +1,13 @@
 import type { ClusterRow } from "../data/rows";
 import { short } from "../ui/format";
 import { Meter } from "../ui/gauges";
+import { TimeLeft } from "./Allocation";
 
 const MAX_SHOWN = 4;
 // The other views show these better.
 const HIDDEN = ["memory", "object_store_memory"];
 
-/** How much of each resource is reserved. */
+/** How much of each resource is reserved, and for how long they are there. */
 export function Resources({ cluster }: { cluster: ClusterRow }) {
   const order = (name: string) => ["GPU", "CPU"].indexOf(name);
   const totals = Object.entries(cluster.total)
@@ -26,6 +27,7 @@ export function Resources({ cluster }: { cluster: ClusterRow }) {
           </span>
         );
       })}
+      <TimeLeft cluster={cluster} />
     </span>
   );
 }

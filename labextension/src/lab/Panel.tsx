@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { LiveActors } from "../cluster/Actors";
+import { AllocationWarning } from "../cluster/Allocation";
 import { type Asked, Incidents } from "../cluster/Incidents";
 import { isActive, Jobs } from "../cluster/Jobs";
 import { Memory } from "../cluster/Memory";
@@ -90,6 +91,7 @@ function Overview({ follower, cluster }: { follower: Follower; cluster: ListedCl
         </span>
       )}
       {row && <Resources cluster={row} />}
+      <AllocationWarning cluster={row} />
     </header>
   );
 }

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from humanfriendly import format_timespan
 
 from ipyray_runtime.cluster.shutdown import shut_down
+from ipyray_runtime.gateway.allocation import Allocation
 from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
@@ -35,6 +36,7 @@ class Lifetime:
     jobs: Jobs
     actors: Actors
     running_sweeps: Callable[[], Owned]
+    allocation: Allocation = field(default_factory=Allocation)
 
     def running(self) -> Owned:
         jobs = [(job.spec.origin.notebook, job.title) for job in self.jobs.active.values()]
@@ -67,12 +69,21 @@ class Lifetime:
                 return
             if cluster.kind == "local" and self.nodes.is_dead(self.nodes.own):
                 self.supervisor.stop_cluster("its head node stopped answering")
-            if self.kernels.notebooks() or self.running():
+            if self.allocation.job:
+                self._check_allocation()
+            elif self.kernels.notebooks() or self.running():
                 last_used = now()
             elif now() - last_used > (limit := self._idle_limit()):
                 await self.leave_ray()
                 reason = f"it was idle for {format_timespan(limit)}"
                 self.supervisor.stop_cluster(reason, normal=True)
+
+    def _check_allocation(self) -> None:
+        running, held = ([title for _, title in owned] for owned in (self.running(), self.held()))
+        if why := self.allocation.check(
+            self.jobs.last_end, running, held, bool(self.jobs.unread())
+        ):
+            self.supervisor.stop_cluster(why, normal=True)
 
     def _idle_limit(self) -> float:
         if (chosen := self.cluster.options.idle_timeout) is not None:

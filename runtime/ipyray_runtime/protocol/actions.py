@@ -89,6 +89,11 @@ def prepare_stop(force: bool, notebook: str) -> None:
     """Every release must take this one alike, so that any can stop another's cluster."""
 
 
+@_action("cluster.allocation", reads=True)
+def note_allocation(job: str, ends: float, warn_before: float, idle_timeout: float | None) -> None:
+    """From a Slurm job's own process, each second."""
+
+
 @_action("cluster.logs", reads=True)
 def cluster_logs(name: str, lines: int, notebook: str = "") -> str: ...
 @_action("cluster.host", reads=True)

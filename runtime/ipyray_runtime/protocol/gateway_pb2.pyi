@@ -109,6 +109,7 @@ class Heartbeat(google.protobuf.message.Message):
     NOTEBOOK_FIELD_NUMBER: builtins.int
     NOTICES_FIELD_NUMBER: builtins.int
     NODES_SEEN_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """the cluster's id"""
     gateway: builtins.str
@@ -117,6 +118,8 @@ class Heartbeat(google.protobuf.message.Message):
     """the identity that was granted"""
     nodes_seen: builtins.int
     """grows with each node that joins"""
+    warning: builtins.str
+    """while the end of its Slurm allocation is near"""
     @property
     def notices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -127,8 +130,9 @@ class Heartbeat(google.protobuf.message.Message):
         notebook: builtins.str = ...,
         notices: collections.abc.Iterable[builtins.str] | None = ...,
         nodes_seen: builtins.int = ...,
+        warning: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "nodes_seen", b"nodes_seen", "notebook", b"notebook", "notices", b"notices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "gateway", b"gateway", "nodes_seen", b"nodes_seen", "notebook", b"notebook", "notices", b"notices", "warning", b"warning"]) -> None: ...
 
 global___Heartbeat = Heartbeat
 

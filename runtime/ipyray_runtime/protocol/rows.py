@@ -31,6 +31,14 @@ class Owner(TypedDict):
     cell_number: int
 
 
+class AllocationRow(TypedDict):
+    """A cluster's Slurm job. `warning` is empty until its end is near."""
+
+    job: str
+    ends: float
+    warning: str
+
+
 class ClusterRow(TypedDict):
     """Table "cluster", under the key "cluster"."""
 
@@ -44,6 +52,7 @@ class ClusterRow(TypedDict):
     nodes: int
     total: dict[str, float]
     free: dict[str, float]
+    allocation: NotRequired[AllocationRow | None]
 
 
 class KernelRow(TypedDict):

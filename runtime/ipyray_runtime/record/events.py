@@ -79,6 +79,21 @@ class ClusterStopped(Event):
     reason: str
 
 
+class AllocationEnded(Event):
+    """A cluster's Slurm job has ended, or has gone back into the queue."""
+
+    job: str
+    state: str  # Slurm's; empty if it has not said yet
+    requeued: bool = False
+    reason: str = ""  # the job's own
+    evidence: str = ""  # from the job's output
+
+    @property
+    def is_own(self) -> bool:
+        """It was not Slurm that ended it."""
+        return self.state in ("", "COMPLETED", "FAILED", "FORGOTTEN")
+
+
 class ControlSilent(Event):
     """The GCS has stopped answering the gateway."""
 

@@ -134,6 +134,11 @@ class ClusterRecord:
         return self.record_dir / "ended-normally"
 
     @property
+    def requeued_file(self) -> Path:
+        """There once its Slurm job has gone back into the queue."""
+        return self.record_dir / "requeued"
+
+    @property
     def ray_token_file(self) -> Path:
         return Path(self.scratch, "ray-token")
 

@@ -82,6 +82,9 @@ def end(cluster: ClusterRecord, ending: dict[str, Any], *, keep_logins: bool = F
         registry.write_private(cluster.record_dir / "gateway.log", ending.get("logs", "").encode())
         if ending["normal"]:
             cluster.normal_end_file.touch()
+        if ending.get("requeued"):
+            keep_logins = True
+            cluster.requeued_file.touch()
         cluster.end_reason_file.write_text(ending["reason"])
     cluster.remove_files(keep_scratch=True)
     logins = Logins(cluster.scratch)

@@ -1,4 +1,4 @@
-"""Each parameter in docs/api.md is given in some call that the tests here or of ssh make."""
+"""Each parameter in docs/api.md is given in some call of the tests here, of ssh or of Slurm."""
 
 import ast
 import re
@@ -56,7 +56,8 @@ def uncalled(sources):
 
 def test_no_function_and_no_parameter_is_left_out():
     here = Path(__file__)
-    files = [*here.parent.glob("test_*.py"), *here.parent.parent.glob("ssh/test_*.py")]
+    folders = [here.parent.with_name(name) for name in ("api", "ssh", "slurm")]
+    files = [file for folder in folders for file in folder.glob("test_*.py")]
     assert uncalled(file.read_text() for file in files if file != here) == []
 
 

@@ -30,6 +30,7 @@ class ClusterActions:
     def install(self, handlers: ActionHandlers) -> None:
         handlers.add(actions.ping, self.ping)
         handlers.add(actions.prepare_stop, self.prepare_stop)
+        handlers.add(actions.note_allocation, self.lifetime.allocation.note)
         handlers.add(actions.cluster_logs, self.logs)
         handlers.add(actions.add_node, self.add_node)
         handlers.add(actions.kill_node, self.kill_node)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.gateway.allocation import Allocation
 from ipyray_runtime.gateway.api.holdings import Holdings
 from ipyray_runtime.gateway.blobs import Blobs
 from ipyray_runtime.gateway.event_loop import now
@@ -40,6 +41,7 @@ class GatewayService:
     tables: TableStore
     handlers: ActionHandlers
     observer: ValueObserver
+    allocation: Allocation
     # Apart, so that a busy sweep's steering does not displace a button's press.
     _steerings: Requests = field(default_factory=Requests)
     _actions: Requests = field(default_factory=Requests)
@@ -59,6 +61,7 @@ class GatewayService:
                     notebook=kernel.notebook,
                     notices=notices,
                     nodes_seen=len(self.nodes.by_id),
+                    warning=self.allocation.warning,
                 )
                 await asyncio.sleep(HEARTBEAT_SECONDS)
         finally:

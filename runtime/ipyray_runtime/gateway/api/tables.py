@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ipyray_runtime.engine.interface import Engine
+from ipyray_runtime.gateway.allocation import Allocation
 from ipyray_runtime.gateway.blobs import Blob, Blobs
 from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.kernels import Kernels
@@ -36,6 +37,7 @@ class GatewayTables:
     values: Values
     jobs: Jobs
     actors: Actors
+    allocation: Allocation
 
     def install(self, tables: TableStore) -> None:
         tables.derive("cluster", lambda: {"cluster": self._cluster()})
@@ -57,6 +59,7 @@ class GatewayTables:
             "nodes": len(self.nodes.alive),
             "total": total,
             "free": {name: self.nodes.free.get(name, 0.0) for name in total},
+            "allocation": self.allocation.row(),
         }
 
     def _kernels(self) -> dict[str, KernelRow]:

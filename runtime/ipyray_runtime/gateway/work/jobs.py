@@ -36,6 +36,7 @@ class Jobs:
         self.active: dict[str, GatewayJob] = {}
         self.held: dict[str, GatewayJob] = {}  # background jobs, ended or not, until released
         self._ended: dict[str, GatewayJob] = {}
+        self.last_end = 0.0
         nodes.on_death.append(self._fail_runs_on)
         kernels.on_gone.append(self._cancel_cells_of)
 
@@ -51,6 +52,7 @@ class Jobs:
 
     def note_end(self, job: GatewayJob) -> None:
         self.active.pop(job.id, None)
+        self.last_end = now()
         if job.id not in self.held:
             self._ended[job.id] = job
             if job.spec.kind == pb.JobSpec.BACKGROUND:
