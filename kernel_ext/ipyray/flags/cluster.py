@@ -50,7 +50,7 @@ SSH = [
         ValueType(one_line, "PATH"),
     ),
     Flag("--allow-public", "Let the hosts talk, unencrypted, over public addresses."),
-    Flag("--workdir", "The directory on the hosts that cells run in.", ValueType(_text, "PATH")),
+    Flag("--workdir", "The directory on the hosts that cells run in.", ValueType(one_line, "PATH")),
 ]
 
 FINGERPRINT = Flag(
