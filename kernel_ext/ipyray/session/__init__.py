@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipyray.session import allocation_warnings, log_file, plain_ray
+from ipyray.session.naming import DefaultNames, running
 from ipyray.session.settings import Ipyray
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
-from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, submissions
-from ipyray_runtime.registry.choices import Choice, ChoiceKeys
+from ipyray_runtime.registry.choices import ChoiceKeys
 from ipyray_runtime.registry.submissions import SlurmSubmission
 
 if TYPE_CHECKING:
@@ -45,8 +45,7 @@ class Session:
         self._first_directory = Path.cwd()
         self._connections: dict[str, Connection] = {}
         self._detached = False
-        # The chosen cluster's name, if the panel or an earlier kernel chose it and not this one.
-        self._inherited = ""
+        self._names = DefaultNames(self._choice_keys)
         self._failed_choice: tuple[str, bool] | None = None  # its message, and whether it raises
         self._awaited = ""  # the name of the chosen cluster, while that is a queued Slurm job
         self._cell_seen: int | None = None
@@ -93,16 +92,16 @@ class Session:
     @property
     def cluster_name(self) -> str:
         """Of the cluster that the next cell would use."""
-        choice = self._choice_keys.read()
+        choice = self._names.last()
         own = self._awaited or (self.cluster.name if self.cluster else "")
-        if own and not (choice and choice.pending and _running(choice.cluster)):
+        if own and not (choice and choice.pending and running(choice.cluster)):
             return own
-        return self.default_name(ClusterOptions())
+        return self._names.for_a_cell(self.settings)
 
     @property
     def slurm_name(self) -> str:
         """Of the Slurm cluster that an earlier kernel of this notebook chose, ended or not."""
-        choice = None if self.cluster or self._awaited else self._choice_keys.read()
+        choice = None if self.cluster or self._awaited else self._names.last()
         return choice.cluster if choice and submissions.find(choice.cluster) else ""
 
     def awaited_job(self) -> SlurmSubmission | None:
@@ -120,7 +119,7 @@ class Session:
     def await_allocation(self, name: str) -> None:
         """Chooses a cluster whose Slurm job is queued."""
         self._awaited, self._failed_choice = name, None
-        self._remember(Choice(name))
+        self._names.remember(name)
 
     def connection(self) -> "Connection":
         """The chosen cluster's. A session that never chose one rejoins or starts the default."""
@@ -135,12 +134,12 @@ class Session:
             if job := self.awaited_job():
                 self._join_allocation(job)
             if self.cluster is None:
-                last, name = self._choice_keys.read(), self.cluster_name
+                last, name = self._names.last(), self.cluster_name
                 if last and last.cluster != name and not self.settings.names_cluster():
                     print(f"Cluster `{last.cluster}`, which this notebook last used, has ended.")
-                if self.settings.clusters.get(name) and not _running(name):
+                if self.settings.clusters.get(name) and not running(name):
                     raise ClusterLost(f"`{name}` is not running; `%cluster start` starts it")
-                self.start(None, ClusterOptions())
+                self.start(name, ClusterOptions())
             assert self.cluster
             if self._detached:
                 raise ClusterLost(
@@ -168,11 +167,9 @@ class Session:
         from ipyray_runtime.cluster import control
 
         if not name:
-            self._await_panel()
+            self._names.await_panel()
         record, started = control.start(name or self.default_name(options), options)
         self.choose(record, "Started" if started else "Rejoined")
-        if not name:
-            self._inherited = record.name
         if not started and (differences := cluster_status.differences(record, options)):
             print(f"{differences} `%cluster restart` with these options applies them.")
         return record
@@ -205,9 +202,7 @@ class Session:
                 self._connections.pop(previous.cluster.id).presence.close()
             self.cluster, self._detached, self._failed_choice = cluster, False, None
             self._awaited = ""
-            if cluster.name != self._inherited:
-                self._inherited = ""
-            self._remember(Choice(cluster.name))
+            self._names.remember(cluster.name)
             plain_ray.point_at(cluster)
         print(cluster_status.headline(verb, connection.client))
         if holdings := connection.describe_holdings():
@@ -220,18 +215,16 @@ class Session:
                 connection.close()
             if self.cluster and self.cluster.id == cluster.id:
                 self._detached = True
-                if cluster.kind != "local":  # or `%cluster start` would undo the detach
-                    self._inherited = ""
-                self._remember(None)
+                self._names.forget()
                 plain_ray.point_at(None)
 
     def origin(self, connection: "Connection") -> pb.Origin:
-        running = self.shell and self.shell.displayhook.exec_result
+        result = self.shell and self.shell.displayhook.exec_result
         return pb.Origin(
             kernel=self.kernel,
             notebook=connection.notebook,
             cell_id=self.cell_id,
-            cell_number=getattr(running, "execution_count", None) or 0,
+            cell_number=getattr(result, "execution_count", None) or 0,
         )
 
     def note_error(self, error: BaseException | None) -> None:
@@ -239,59 +232,30 @@ class Session:
             # A copy, since a traceback would keep a failed cell's inputs alive.
             self.last_error = time.time(), copy.copy(error)
 
-    @property
     def _choice_keys(self) -> ChoiceKeys:
         """A script has no choice kept: it shares its identity with all others in its folder."""
         shell = self.shell
         return ChoiceKeys(_jupyter_kernel_id(shell), self.identity if shell else "")
 
-    def _remember(self, choice: Choice | None) -> None:
-        with suppress(OSError):
-            self._choice_keys.write(choice)
-
     def default_name(self, options: ClusterOptions) -> str:
-        """The cluster that is meant when none is named."""
-        choice = self._choice_keys.read()
-        if choice and choice.pending:
-            name = choice.cluster
-        elif self.settings.names_cluster():
-            name = ""
-        else:
-            name = choice.cluster if choice and not self.cluster else self._inherited
-        if name and (job := submissions.find(name)) and job.is_queued() and not options.given():
-            return name
-        record = _running(name)
-        # Options describe a local cluster.
-        fits = record and (record.kind == "local" or not options.given())
-        return name if fits else self.settings.cluster
+        """The cluster that a start means when it names none."""
+        return self._names.for_a_start(self.settings, options)
 
     def _follow_panel(self) -> None:
         """Once in a cell, so that a click does not move the rest of a running one."""
         cell = self.shell.execution_count if self.shell else None
         if cell == self._cell_seen:
             return
-        choice = self._await_panel()
+        choice = self._names.await_panel()
         self._cell_seen = cell
         if not (choice and choice.pending):
             return
-        if record := _running(choice.cluster):
+        if record := running(choice.cluster):
             self.choose(record, "Joined")
-            self._inherited = record.name
+        elif self._detached:
+            self._names.forget()
         elif self.cluster:
-            self._remember(None if self._detached else Choice(self.cluster.name))
-
-    def _await_panel(self) -> Choice | None:
-        """The last choice, once the panel has ended any start for this notebook."""
-        choice = self._choice_keys.read()
-        if not (choice and choice.is_starting):
-            return choice
-        name = choice.cluster
-        print(f"Waiting for cluster `{name}`, which the side panel is starting.")
-        while (choice := self._choice_keys.read()) and choice.is_starting:
-            time.sleep(0.1)
-        if not _running(name):
-            raise ClusterLost(f"cluster `{name}` did not start; the side panel says why")
-        return choice
+            self._names.remember(self.cluster.name)
 
     def _join_allocation(self, job: SlurmSubmission) -> None:
         from ipyray.session.asking import LineUser
@@ -322,11 +286,6 @@ class Session:
         for line in connection.take_notices():
             print(line)
         return connection
-
-
-def _running(name: str) -> ClusterRecord | None:
-    record = registry.find(name) if name else None
-    return record if record and record.is_running() else None
 
 
 def _jupyter_kernel_id(shell: "InteractiveShell | None") -> str:

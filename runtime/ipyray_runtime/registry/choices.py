@@ -23,6 +23,8 @@ class Choice(NamedTuple):
     pending: bool = False
     # The Jupyter server, while it starts the cluster.
     starter: ProcessId | None = None
+    # The panel made it, and the kernel has acted on it.
+    by_panel: bool = False
 
     @property
     def is_starting(self) -> bool:
@@ -39,8 +41,8 @@ class ChoiceKeys(NamedTuple):
         for file in self._files():
             if file.exists():
                 with suppress(OSError, ValueError):
-                    cluster, pending, starter = json.loads(file.read_bytes())
-                    return Choice(cluster, pending, starter and ProcessId(*starter))
+                    cluster, pending, starter, by_panel = json.loads(file.read_bytes())
+                    return Choice(cluster, pending, starter and ProcessId(*starter), by_panel)
         return None
 
     def write(self, choice: Choice | None) -> None:

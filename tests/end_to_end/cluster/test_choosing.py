@@ -24,8 +24,8 @@ def test_a_new_kernel_rejoins_its_notebooks_cluster(open_notebook):
     notebook.run("%%actor counter\ncount = 7")
     notebook.restart(kill=True)
     assert notebook.value("ipyray.get('counter').count") == 7
-    assert "Rejoined cluster `small`" in notebook.run("%cluster start").stdout
     assert notebook.cluster("default") is None
+    assert "Started cluster `default`" in notebook.run("%cluster start").stdout
 
 
 @pytest.mark.long
@@ -38,6 +38,8 @@ def test_the_setting_wins_over_the_last_cluster_and_the_panel_over_both(open_not
     choose(notebook, Choice("small", pending=True))
     assert "Joined cluster `small`" in notebook.run("%%remote\nx = 1").stdout
     assert notebook.run("%%remote\nx = 1").stdout == ""
+    notebook.restart()
+    assert "Rejoined cluster `small`" in notebook.run("%cluster start").stdout
 
 
 @pytest.mark.long
