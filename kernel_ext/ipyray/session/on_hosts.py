@@ -9,14 +9,14 @@ from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.hosts import launcher
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
-from ipyray_runtime.registry.launch import SshOptions
+from ipyray_runtime.registry.launch import SshOptions, name_for
 from ipyray_runtime.ssh.user import User
 
 
 def complete(name: str | None, default: str, ssh: SshOptions) -> tuple[str, SshOptions]:
     """The cluster's name, and its hosts: those given, or else those that it is running on."""
     if ssh.ssh:
-        return name or launcher.name_for(ssh.ssh[0]), ssh
+        return name or name_for(ssh.ssh[0]), ssh
     name = name or default
     if (record := registry.find(name)) and record.launch:
         return name, replace(ssh, ssh=record.launch.options.ssh)
@@ -49,7 +49,7 @@ def add_host(
         )
     user.note(f"{why}. It holds nothing that would be lost.")
     restart([head.name, host])
-    return launcher.name_for(host)
+    return name_for(host)
 
 
 def _is_unused(cluster: ClusterRecord) -> bool:

@@ -117,9 +117,7 @@ def _essential(own: dict[str, Package]) -> dict[str, str]:
     """What ipyray cannot run without, each with the requirement that another version must meet."""
     direct = {canonicalize_name(it.name): it.specifier for it in own["ipyray"].needs()}
     needed = packages.needed_by(own["ipyray"], own) - {"appnope"}  # which only a Mac needs
-    return {name: f"{name}{direct.get(canonicalize_name(name), '')}" for name in needed} | {
-        "ipyray": ""
-    }
+    return {name: f"{name}{direct.get(canonicalize_name(name), '')}" for name in needed}
 
 
 def _install(

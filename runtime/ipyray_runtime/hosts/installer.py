@@ -46,7 +46,8 @@ class Installer:
             fcntl.flock(lock, fcntl.LOCK_EX)
             file = self._folder / STATE
             state = json.loads(file.read_text()) if file.exists() else {}
-            if state.get("has") == self._request["wanted"] and not self._request["again"]:
+            is_current = state.get("has") == self._request["wanted"] and Path(self._python).exists()
+            if is_current and not self._request["again"]:
                 return dict(state["missing"])  # A host that shares this home was quicker.
             self._install(state, sent)
         self._remove_old_environments()
@@ -68,11 +69,11 @@ class Installer:
         self._missing = dict(request["not_sent"])
         fresh = [name for name in changed if name in lines]
         self._status(f"installing {len(fresh)} packages")
-        # First and alone, so that a host with no index fails once, and not once for each package.
-        for names in (["ray"] if "ray" in fresh else [], fresh):
+        # Ray first and alone, so that a host with no index fails once, and not for each package.
+        for names in ([it for it in fresh if it == "ray"], [it for it in fresh if it != "ray"]):
             self._try_all(names, lines, "--no-deps", *(f"--reinstall-package={it}" for it in sent))
-            for name in [name for name in self._missing if name in request["essential"]]:
-                self._substitute(name, lines)
+            for name in self._missing.keys() & names & request["essential"].keys():
+                self._substitute(name, request["essential"][name])
         if not request["layered_on"]:
             # The host's builds may need more than the notebook's do, as torch needs CUDA.
             never = {name: f"{name}; sys_platform == 'never'" for name in self._missing}
@@ -110,17 +111,15 @@ class Installer:
             self._try_all(names[: len(names) // 2], lines, *flags)
             self._try_all(names[len(names) // 2 :], lines, *flags)
 
-    def _substitute(self, name: str, lines: dict[str, str]) -> None:
+    def _substitute(self, name: str, allowed: str) -> None:
         """ipyray can do with another version, of which the notebook warns when a cell uses it."""
-        problem = self._missing.pop(name)
-        if allowed := self._request["essential"][name]:
-            lines[name] = allowed
-            self._try_all([name], lines, "--no-deps")
-        if not allowed or name in self._missing:
+        problem = self._missing[name]
+        if self._uv("pip", "install", "--python", self._python, "--no-deps", allowed):
             raise InstallFailed(
                 f"the install of {name}, which ipyray needs, failed. The host must reach a package "
                 f"index, or --python must name an environment that has it.\nuv said: {problem}"
             )
+        self._missing[name] = f"another version stands in. {problem}"
 
     def _uv(self, *words: str) -> str:
         """What it said, if it failed."""

@@ -21,7 +21,7 @@ from ipyray_runtime.hosts import environment, packages, reaching
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
-from ipyray_runtime.registry.launch import Launch, RemoteHost, SshOptions
+from ipyray_runtime.registry.launch import Launch, RemoteHost, SshOptions, name_for
 from ipyray_runtime.ssh import launched, tunnel
 from ipyray_runtime.ssh.login import Logins
 from ipyray_runtime.ssh.user import User
@@ -32,12 +32,6 @@ Result = TypeVar("Result")
 PROGRAM = Launch.program
 # Of Ray's variables, these say where things are on this machine, or are ipyray's to set.
 _STAYING = re.compile(r"RAY_(ADDRESS|AUTH_.*|TMPDIR|ENABLE_WINDOWS_OR_OSX_CLUSTER)")
-
-
-def name_for(host: str) -> str:
-    """A cluster's default name, or a node's."""
-    bare = host.removeprefix("ssh://").rpartition("@")[2]
-    return re.sub(r"[^\w.-]+", "-", bare).strip(".-")[:80] or "host"
 
 
 def start(
@@ -260,8 +254,9 @@ def _check_tunnel(cluster: ClusterRecord) -> None:
 
 @contextlib.contextmanager
 def _held(cluster: ClusterRecord) -> Iterator[None]:
-    """Against a short idle timeout."""
-    with Client(cluster) as client, contextlib.closing(Presence(client, hello(uuid.uuid4().hex))):
+    """As by a notebook, against a short idle timeout."""
+    greeting = hello(uuid.uuid4().hex, "ipyray start")
+    with Client(cluster) as client, contextlib.closing(Presence(client, greeting)):
         yield
 
 

@@ -12,10 +12,10 @@ from ipyray_runtime.cluster import logs as log_files
 from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.hosts import reaching, serving
-from ipyray_runtime.record.files import read_record, to_dict
+from ipyray_runtime.record.files import JOURNALS, EventFile, to_dict
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
 
-_EVENTS_SENT = 2000
+_EVENTS_SENT = 1000  # of each journal
 _LOG_LINES = 200
 
 
@@ -89,7 +89,10 @@ def look(name: str, cluster: str) -> object:
 def watch(name: str, cluster: str) -> object:
     while not (ended := look(name, cluster)):
         serving.say(status="running")
-        time.sleep(1)
+        # Often, so that this process too has gone when `stop` returns.
+        record, until = registry.find(name), time.monotonic() + 1
+        while record and record.is_running() and time.monotonic() < until:
+            time.sleep(0.05)
     return ended
 
 
@@ -101,10 +104,11 @@ def ending(name: str, cluster: str) -> dict[str, Any]:
     """As `ssh.launched.end` takes it."""
     record = ClusterRecord(name, cluster, "local", "", "", str(registry.home()), 0.0)
     reason = record.end_reason_file
+    journals = [list(EventFile(record.record_dir, journal)) for journal in JOURNALS]
     return {
         "reason": reason.read_text() if reason.exists() else "its host has no record of it",
         "normal": record.normal_end_file.exists(),
-        "events": [to_dict(event) for event in read_record(record.record_dir)[-_EVENTS_SENT:]],
+        "events": [to_dict(event) for journal in journals for event in journal[-_EVENTS_SENT:]],
         "logs": log_files.tail(record, "", _LOG_LINES),
     }
 

@@ -1,5 +1,6 @@
 """How ipyray started a cluster on other machines, as its record on the notebook's machine says."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,3 +46,9 @@ class Launch:
         hosts = [RemoteHost(**host) for host in fields["hosts"]]
         read: dict[str, Any] = {"options": SshOptions(**fields["options"]), "hosts": hosts}
         return cls(**fields | read)
+
+
+def name_for(host: str) -> str:
+    """A cluster's default name, or a node's."""
+    bare = host.removeprefix("ssh://").rpartition("@")[2]
+    return re.sub(r"[^\w.-]+", "-", bare).strip(".-")[:80] or "host"

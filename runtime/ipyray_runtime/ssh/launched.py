@@ -48,13 +48,14 @@ def stop(
         try:
             ending = stop_hosts(latest, user, force=force, notebook=notebook)
         except IpyrayError as error:
-            if error._code not in (ErrorCode.LINK_DOWN, ErrorCode.LOGIN_REFUSED):
+            if error._code == ErrorCode.OTHERS_HAVE_WORK or keep_logins:
                 raise
-            if not force or keep_logins:
+            if not force:
+                # Like any refusal that force overrules, since its work cannot be looked at.
                 raise IpyrayError(
-                    f"`{cluster.name}` was not stopped: {error}\nA forced stop forgets it here, "
-                    "and leaves it to its idle timeout."
-                ) from None
+                    f"`{cluster.name}` was not stopped: {error}\nIt can only be forgotten here, "
+                    "and left to its idle timeout."
+                )._with_code(ErrorCode.OTHERS_HAVE_WORK) from None
             user.note(f"Its head cannot be reached, so `{cluster.name}` runs until it is idle.")
             ending = {"reason": "it was forgotten while it could not be reached", "normal": True}
         end(latest, ending, keep_logins=keep_logins)

@@ -22,7 +22,10 @@ _READY = "ipyray-is-ready"
 READER = (
     f'echo {_READY} >&2; echo {_READY}; N=$(echo; echo x); N=${{N%x}}; read -r L; eval "exec $L"'
 )
-_WITH_ENVIRONMENT = 'export IPYRAY_HOME="$1" PATH="${2%/*}:$PATH"; shift; exec "$@"'
+_WITH_ENVIRONMENT = """
+[ -x "$2" ] || { echo "the environment that ipyray built has gone: $2" >&2; exit 1; }
+export IPYRAY_HOME="$1" PATH="${2%/*}:$PATH"; shift; exec "$@"
+"""
 _PIECE_BYTES = 256 * 1024
 
 

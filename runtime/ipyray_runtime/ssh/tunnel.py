@@ -6,6 +6,8 @@ cluster's end. It runs `tunnel_process.py`. Any client starts it again, as after
 
 import fcntl
 import json
+import math
+import os
 import subprocess
 import sys
 import time
@@ -30,9 +32,10 @@ class TunnelState(NamedTuple):
 
 
 def state_of(cluster: ClusterRecord) -> TunnelState:
-    with suppress(FileNotFoundError):
+    try:
         return TunnelState(*json.loads((cluster.folder / "tunnel.json").read_text()))
-    return TunnelState()
+    except FileNotFoundError:
+        return TunnelState()
 
 
 def set_state(cluster: ClusterRecord, state: TunnelState) -> None:
@@ -45,15 +48,20 @@ def set_state(cluster: ClusterRecord, state: TunnelState) -> None:
             registry.write_private(file, json.dumps(state).encode())
 
 
+def silent_for(cluster: ClusterRecord) -> float:
+    try:
+        return time.time() - (cluster.folder / "tunnel.json").stat().st_mtime
+    except FileNotFoundError:
+        return math.inf
+
+
 def outage(cluster: ClusterRecord) -> str:
     """What to say while the link is down. Empty while it is up, or if the cluster has none."""
     if not (cluster.launch and (host := cluster.launch.hosts[0].name) and cluster.is_running()):
         return ""
     problem = state_of(cluster).problem.partition("\n")[0].partition(". ")[0].rstrip(".")
-    with suppress(FileNotFoundError):
-        silence = time.time() - (cluster.folder / "tunnel.json").stat().st_mtime
-        if not problem and silence < _SILENCE_SECONDS:
-            return ""
+    if not problem and silent_for(cluster) < _SILENCE_SECONDS:
+        return ""
     return f"the ssh link to {host} is down" + (problem and f" ({problem})")
 
 
@@ -83,6 +91,7 @@ def keep(cluster: ClusterRecord) -> None:
             subprocess.run(
                 ["sh", "-c", '"$@" &', "sh", *program],
                 pass_fds=[lock.fileno()],
+                env=os.environ | {"IPYRAY_HOME": cluster.home},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -103,7 +112,7 @@ def attend(cluster: ClusterRecord, user: User) -> None:
             return login.open(user) if user.is_present else None
         except IpyrayError as error:
             if error._code != ErrorCode.LOGIN_REFUSED:
-                return None
+                return set_state(cluster, TunnelState(str(error)))  # for its process to go on
             set_state(cluster, state := TunnelState(str(error), "attended"))
     raise ClusterLost(
         f"the ssh link to cluster `{cluster.name}` is down, and the cluster may well be running: "

@@ -1,6 +1,7 @@
 """The process that keeps one cluster's tunnel open. It is never attended."""
 
 import logging
+import math
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.registry import ClusterRecord
 from ipyray_runtime.ssh import launched, tunnel
 from ipyray_runtime.ssh.login import Login, Logins, listens
+from ipyray_runtime.ssh.shell import Shell
 from ipyray_runtime.ssh.tunnel import TunnelState
 
 # Then it ends, and a client that is still there starts the next.
@@ -18,41 +20,43 @@ TRYING_SECONDS = 600.0
 _LONGEST_PAUSE_SECONDS = 5.0
 # ipyray's own connection ends sooner by itself. The user's shared one may never.
 _SILENCE_SECONDS = 30.0
+_HUNG_SECONDS = 15.0
 
 
 def run(cluster: ClusterRecord) -> None:
     logins, last_open = Logins(cluster.scratch), time.monotonic()
     while (latest := cluster.reloaded()) and time.monotonic() - last_open < TRYING_SECONDS:
         assert latest.launch
-        shell = logins[latest.launch.hosts[0].name]
-        login = shell if isinstance(shell, Login) else None
-        if login and tunnel.state_of(latest).refused and not login.is_open():
+        login = logins[host := latest.launch.hosts[0].name]
+        if isinstance(login, Login) and tunnel.state_of(latest).refused and not login.is_open():
             time.sleep(0.2)
             continue
         try:
-            logins.open(latest.launch.hosts[0].name)
+            logins.open(host)
             try:
                 ending = _watch(latest, logins)
             finally:
                 last_open = time.monotonic()
         except IpyrayError as error:
-            if not cluster.reloaded():
-                return
-            refused = error._code == ErrorCode.LOGIN_REFUSED
-            if (state := TunnelState(str(error), "unattended" if refused else "")) != (
-                tunnel.state_of(latest)
-            ):
-                log.logger.warning("%s", error)
-            tunnel.set_state(latest, state)
-            if login and error._code == ErrorCode.LINK_DOWN:
-                login.close(hung=True)
-            pause = 0.5 if error._code else _LONGEST_PAUSE_SECONDS
-            time.sleep(min(pause + (time.monotonic() - last_open) / 4, _LONGEST_PAUSE_SECONDS))
+            if latest.reloaded():
+                _note_failure(latest, login, error)
+                pause = 0.5 + (time.monotonic() - last_open) / 4 if error._code else math.inf
+                time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
         else:
             with registry.one_at_a_time(cluster.name):
                 if latest := cluster.reloaded():  # or else `stop` has seen to it
                     launched.end(latest, ending)
-            return
+
+
+def _note_failure(cluster: ClusterRecord, login: Shell, error: IpyrayError) -> None:
+    is_silent = error._code == ErrorCode.LINK_DOWN and tunnel.silent_for(cluster) > _HUNG_SECONDS
+    if isinstance(login, Login) and is_silent:
+        login.close(hung=True)
+        tunnel.socket_of(cluster).unlink(missing_ok=True)
+    state = TunnelState(str(error), "unattended" if error._code == ErrorCode.LOGIN_REFUSED else "")
+    if state != tunnel.state_of(cluster):
+        log.logger.warning("%s", error)
+    tunnel.set_state(cluster, state)
 
 
 def _watch(cluster: ClusterRecord, logins: Logins) -> Any:

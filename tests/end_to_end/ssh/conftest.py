@@ -12,3 +12,11 @@ def machines():
     made = Machines(["box", "worker1", "worker2", "odd"])
     yield made
     made.close()
+
+
+@pytest.fixture
+def odd(machines):
+    """A host to break: the next test gets a new one. The laptop's ssh settings are put back."""
+    yield machines["odd"]
+    machines.discard("odd")
+    machines.laptop.configure_ssh("")

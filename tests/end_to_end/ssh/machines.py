@@ -6,6 +6,7 @@ this checkout or its environment, and gets packages only from two local folders.
 
 import functools
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -60,6 +61,15 @@ class Machines:
     def boot(self, name, **options):
         self.network.hosts[name] = SshHost(self, name, **options)
         return self.network.hosts[name]
+
+    def discard(self, name):
+        """With its disk. It boots as new, with another host key."""
+        host = self.network.hosts.pop(name)
+        host.power_off()
+        for entry in host.folder.iterdir():  # The folder itself is a mount point on the others.
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        known = self.laptop.ssh_folder / "known_hosts"
+        known.write_text(re.sub(rf"(?m)^{name},.*\n", "", known.read_text()))
 
     def close(self):
         for notebook in self.laptop.notebooks:

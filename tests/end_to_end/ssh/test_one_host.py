@@ -109,11 +109,9 @@ def test_a_restarted_kernel_rejoins_with_no_new_login(notebook, machines):
 def test_list_logs_and_doctor(notebook, machines):
     assert re.search(r"box \* +ssh +running .* ada@box", notebook.run("%cluster list").stdout)
     assert "/records/box/" in notebook.run("%cluster logs").stdout
-    assert re.search("ok +clusters +`box` is running on ada@box", doctor(machines))
-
-
-def doctor(machines):
-    return machines.laptop.ipyray("doctor", check=False)
+    findings = machines.laptop.ipyray("doctor", check=False)
+    assert re.search("ok +clusters +`box` is running on ada@box", findings)
+    assert f"on ada@box: {machines['box'].home}/.local/state/ipyray has" in findings
 
 
 def test_a_name_that_runs_elsewhere_is_an_error(notebook, machines):
@@ -122,6 +120,7 @@ def test_a_name_that_runs_elsewhere_is_an_error(notebook, machines):
     assert "`box` is running on ada@box" in taken.message
 
 
+@pytest.mark.long
 def test_a_restart_reuses_the_login_and_the_environment(notebook, machines):
     box = machines["box"]
     (state,) = box.home.glob(".local/state/ipyray/environments/*/installed.json")
