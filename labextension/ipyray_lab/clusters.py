@@ -102,7 +102,7 @@ class Clusters:
                 "name": one.record.name,
                 "state": one.state,
                 "cause": one.ended,
-                "local": one.record.kind == "local",
+                "local": one.record.kind == "local" or bool(one.record.launch),
                 "kernels": one.kernels,
             }
             for one in sorted(listed, key=lambda one: one.record.name)
@@ -129,7 +129,8 @@ class Clusters:
                 if not connection.ended:
                     raise
         name, why = connection.record.name, connection.ended
-        if connection.record.normal_end_file.exists() or connection.record.kind == "remote":
+        detached = connection.record.kind == "remote" and not connection.record.launch
+        if connection.record.normal_end_file.exists() or detached:
             raise ClusterGone(f"cluster {name} has ended: {why}")
         raise ClusterLost(f"cluster {name} was lost: {why}")
 

@@ -23,6 +23,7 @@ from ipyray_lab.clusters import ClusterGone, Clusters
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.registry.choices import Choice, ChoiceKeys
+from ipyray_runtime.registry.launch import name_for
 
 _LONGEST_WAIT_SECONDS = 10.0
 _MAX_TABLES = 200
@@ -92,11 +93,14 @@ class ClustersHandler(_Handler):
         options = {flag: body[flag] for flag in ("nodes", "cpus") if body.get(flag) is not None}
         if not all(type(value) is int and value > 0 for value in options.values()):
             raise web.HTTPError(400, "Nodes and CPUs must be whole numbers above zero.")
-        kernel, name = str(body.get("kernel", "")), str(body.get("name") or "default")
+        if hosts := str(body.get("ssh") or "").strip(", "):
+            options["ssh"] = hosts
+        usual = name_for(hosts.partition(",")[0]) if hosts else "default"
+        kernel, name = str(body.get("kernel", "")), str(body.get("name") or usual)
         manager = self.kernel_manager.get_kernel(kernel) if kernel in self.kernel_manager else None
         with starting.for_notebook(self.choice_keys(kernel, body.get("notebook")), name):
             await starting.start(manager, name, options)
-        self.finish({"result": None})
+        self.finish({"result": name})
 
 
 class ConnectHandler(_Handler):

@@ -17,6 +17,7 @@ from ipyray_runtime.registry.processes import ProcessId
 
 # Longer than the command's own deadlines, whose messages say more.
 _DEADLINE_SECONDS = 300
+_SSH_DEADLINE_SECONDS = 3600  # A first start downloads every package.
 # What stands before the command's reason: its name, or its usage and the flag at fault.
 _PREAMBLE = re.compile(r"\A(usage: .*?: error: (argument \S+: )?|ipyray: )", re.DOTALL)
 
@@ -55,7 +56,7 @@ def for_notebook(keys: ChoiceKeys, name: str) -> Iterator[None]:
     keys.write(Choice(name, pending=True))
 
 
-async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
+async def start(kernel: Any | None, name: str, options: dict[str, int | str]) -> None:
     python, variables = python_of(kernel)
     flags = [f"--{flag}={value}" for flag, value in options.items()]
     command = [*python, "-m", "ipyray", "start", f"--name={registry.check_name(name)}", *flags]
@@ -69,9 +70,9 @@ async def start(kernel: Any | None, name: str, options: dict[str, int]) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_DEADLINE_SECONDS,
+            timeout=_SSH_DEADLINE_SECONDS if "ssh" in options else _DEADLINE_SECONDS,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise IpyrayError(f"the cluster did not start: {error}") from None
     # Python gives this failure no exit code of its own.
     if "No module named ipyray" in done.stderr:

@@ -17,7 +17,7 @@ from ipyray_runtime import registry
 from ipyray_runtime.cluster import control
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.registry import ClusterRecord
-from ipyray_runtime.registry.launch import Launch
+from ipyray_runtime.registry.submissions import is_slurm
 
 
 def start(
@@ -60,7 +60,12 @@ def start(
     options, hosts = cluster_options(start, arguments), ssh_options(start, arguments)
     current, name = session.current(), arguments["name"]
     lost = current.cluster if current.joined() and not hosts.ssh else None
-    if lost and _is_on_hosts(lost) and name in (None, lost.name) and not lost.is_running():
+    if (
+        lost
+        and lost.launch
+        and name in (None, lost.name)
+        and not (lost.is_running() or is_slurm(lost))
+    ):
         return Cluster(starting.restart(lost, options, hosts, False))  # as its error advised
     meant, hosts = on_hosts.complete(name, current.default_name(options), hosts)
     return Cluster(
@@ -132,7 +137,7 @@ def restart(
     options, hosts = cluster_options(restart, locals()), ssh_options(restart, locals())
     meant, record = _named(name)
     last = record or session.current().cluster
-    if last and _is_on_hosts(last) and last.name == meant:
+    if last and last.launch and last.name == meant and not is_slurm(last):
         return Cluster(starting.restart(last, options, hosts, force))
     name, hosts = on_hosts.complete(meant if record else name, meant, hosts)
     if record and record.kind != "local":
@@ -184,11 +189,6 @@ def cluster() -> Cluster:
 def clusters() -> list[Cluster]:
     """The clusters that are running under IPYRAY_HOME."""
     return [Cluster(record) for record in registry.all_clusters() if record.is_running()]
-
-
-def _is_on_hosts(record: ClusterRecord) -> bool:
-    """And not in a Slurm job, whose one host is a login node."""
-    return record.launch is not None and record.launch.program == Launch.program
 
 
 def _named(name: str | None) -> tuple[str, ClusterRecord | None]:

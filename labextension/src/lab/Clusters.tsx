@@ -14,6 +14,7 @@ import type { Follower } from "./follower";
 
 // Longer than the server's own deadline, whose message says more.
 const DEADLINE_SECONDS = 330;
+const SSH_DEADLINE_SECONDS = 3630;
 
 export function ClusterList({ follower }: { follower: Follower }) {
   const { rows, gone, pointer } = useSteady(follower.listing?.clusters ?? [], ({ id }) => id);
@@ -76,13 +77,15 @@ export function StartForm({ follower }: { follower: Follower }) {
 
   async function start(form: HTMLFormElement) {
     const fields = new FormData(form);
-    const name = String(fields.get("name")).trim() || "default";
+    const given = String(fields.get("name")).trim();
+    const ssh = String(fields.get("ssh")).trim();
     const amount = (field: string) => (fields.get(field) ? Number(fields.get(field)) : null);
-    const options = { name, nodes: amount("nodes"), cpus: amount("cpus") };
+    const options = { name: given, ssh, nodes: amount("nodes"), cpus: amount("cpus") };
     setFailure(null);
-    setStarting(name);
+    setStarting(given || ssh || "default");
     try {
-      await post("clusters", { ...options, ...follower.asker }, DEADLINE_SECONDS);
+      const seconds = ssh ? SSH_DEADLINE_SECONDS : DEADLINE_SECONDS;
+      const name = await post<string>("clusters", { ...options, ...follower.asker }, seconds);
       await follower.refresh();
       // A notebook is followed to its new cluster, and on to any that it chooses later.
       follower.pin(follower.own?.cluster.name === name ? "" : name);
@@ -109,6 +112,10 @@ export function StartForm({ follower }: { follower: Follower }) {
         if (!starting) void start(event.currentTarget);
       }}
     >
+      <label style={{ gridColumn: "1 / -1" }}>
+        Hosts, through ssh
+        <input class="ir-input" name="ssh" placeholder="this machine" spellcheck={false} />
+      </label>
       <label>
         Name
         <input class="ir-input" name="name" placeholder="default" maxLength={80} />

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterable
 from pathlib import Path
 
+from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.registry import ClusterRecord, all_clusters
 from ipyray_runtime.ssh import launched
 
@@ -13,7 +14,11 @@ def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
     if cluster and cluster.launch and name in ("", cluster.name, "gateway"):
         if not cluster.is_running():
             return _tails([cluster.record_dir / it for it in ("gateway.log", "tunnel.log")], lines)
-        return str(launched.ask(cluster, cluster.launch.hosts[0], "logs", lines=lines))
+        try:
+            return str(launched.ask(cluster, cluster.launch.hosts[0], "logs", lines=lines))
+        except IpyrayError as error:
+            own = _tails([cluster.record_dir / "tunnel.log"], lines)
+            return f"{own}\nThe head's logs cannot be read: {error}"
     if cluster is None or cluster.kind == "remote":
         return None
     cluster = cluster.reloaded() or cluster

@@ -6,17 +6,19 @@ import re
 import socket
 import sys
 import textwrap
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ipyray_runtime import registry
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.client.presence import Presence, hello
 from ipyray_runtime.cluster.shutdown import shut_down
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.hosts import environment, packages, reaching
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
@@ -100,7 +102,7 @@ def add_host(cluster: ClusterRecord, name: str, options: ClusterOptions, user: U
             logins.open(head.name, user)
             (host,), _ = prepare([name], launch.options.python, logins, user)
             host = _with_addresses([head, host], launch.options, logins, user)[1]
-            _join(cluster, [host], cluster.options.but(options), logins, user)
+            (node,) = _join(cluster, [host], cluster.options.but(options), logins, user)
         except BaseException:
             if others == launch.hosts:
                 logins.close_one(name)
@@ -108,14 +110,18 @@ def add_host(cluster: ClusterRecord, name: str, options: ClusterOptions, user: U
         hosts = [*others, host]
         ssh = replace(launch.options, ssh=[it.name for it in hosts])
         replace(cluster, launch=replace(launch, hosts=hosts, options=ssh)).save()
-    return name_for(name)
+    return node
 
 
 def follow_packages(cluster: ClusterRecord, user: User) -> None:
     """Gives the hosts what has changed among the packages of the environment that started it."""
     cluster = cluster.reloaded() or cluster
     launch, logins = cluster.launch, Logins(cluster.scratch)
-    if not launch or launch.options.python or cluster.python != sys.executable:
+    if (
+        not launch
+        or launch.options.python
+        or Path(cluster.python).parent != Path(sys.executable).parent
+    ):
         return
     own, problems = packages.of_notebook(), []
     if (digest := packages.digest(own)) == launch.packages:
@@ -138,7 +144,8 @@ def follow_packages(cluster: ClusterRecord, user: User) -> None:
     for note in environment.notes([*filter(None, _on_each([*names], update, logins))], own):
         user.note(note)
     for problem in problems:
-        user.note(f"The new packages did not arrive: {problem}\n`%cluster start` tries again.")
+        again = f"`%cluster start {cluster.name}` tries again."
+        user.note(f"The new packages did not arrive: {problem}\n{again}")
     if not problems and (latest := cluster.reloaded()) and latest.launch:
         replace(latest, launch=replace(latest.launch, packages=digest)).save()
 
@@ -187,7 +194,14 @@ def _rejoin(cluster: ClusterRecord, user: User) -> bool:
     assert cluster.launch
     logins, head = Logins(cluster.scratch), cluster.launch.hosts[0]
     shell = logins.open(head.name, user)
-    if ending := shell.ask(head, PROGRAM, "look", name=cluster.name, cluster=cluster.id):
+    try:
+        ending = shell.ask(head, PROGRAM, "look", name=cluster.name, cluster=cluster.id)
+    except IpyrayError as error:
+        if error._code == ErrorCode.LINK_DOWN:
+            raise
+        # As when the host was reinstalled. Should the cluster be there, the start finds it.
+        ending = {"reason": str(error), "normal": False}
+    if ending:
         launched.end(cluster, ending, keep_logins=True)
         return False
     tunnel.forward(cluster, logins)
@@ -288,7 +302,8 @@ def _join(
     options: ClusterOptions,
     logins: Logins,
     user: User,
-) -> None:
+) -> list[str]:
+    """Returns the nodes' names, once the gateway lists them."""
     assert cluster.launch
     user.status(f"{', '.join(host.name for host in hosts)}: joining the head")
     given = launched.ask(cluster, cluster.launch.hosts[0], "invitation")
@@ -299,6 +314,17 @@ def _join(
         logins[host.name].ask(host, PROGRAM, "join", **given, **place)
 
     _on_each(hosts, join, logins)
+    deadline = time.monotonic() + SILENCE_SECONDS
+    with Client(cluster) as client:
+        while True:
+            alive = {
+                it["address"]: it["name"] for it in client.rows("nodes") if it["state"] != "dead"
+            }
+            if not (late := [host.name for host in hosts if host.address not in alive]):
+                return [alive[host.address] for host in hosts]
+            if time.monotonic() > deadline:
+                raise IpyrayError(f"the node on {late[0]} started, and the head does not list it")
+            time.sleep(0.1)
 
 
 def _on_each(items: Iterable[Item], work: Callable[[Item], Result], logins: Logins) -> list[Result]:

@@ -90,5 +90,8 @@ def test_a_host_that_is_off_is_only_forgotten_by_force(machines, odd):
     odd.start_sshd()
     assert "Found cluster `odd`" in laptop.ipyray("start", "--ssh", "odd")
     assert "Started cluster `odd`" in laptop.ipyray("restart", "odd")
+    machines.discard("odd")  # and reinstalled
+    machines.boot("odd")
+    assert "Started cluster `odd`" in laptop.ipyray("start", "--ssh", "odd", "--cpus", "1")
     assert "Stopped cluster `odd`" in laptop.ipyray("stop", "odd")
     wait_for(lambda: nothing_is_left(machines, ["odd"]), 10)

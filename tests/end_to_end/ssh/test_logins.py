@@ -120,7 +120,7 @@ def test_after_an_outage_the_next_cell_asks_and_a_refusal_is_final(machines, not
     assert answering(notebook, WHERE).error == "ClusterLost"
     assert odd.logged("Connection from") == attempts
 
-    assert "Rejoined" in answering(notebook, "%cluster start", PASSWORD).stdout
+    assert "Rejoined" in answering(notebook, "%cluster start odd", PASSWORD).stdout
     assert answering(notebook, WHERE).result == "'odd'"
     notebook.run("%cluster stop")
     wait_for(lambda: nothing_is_left(machines, ["odd"]), 10)

@@ -33,6 +33,10 @@ def test_three_hosts_run_everything_and_stop_leaves_nothing(machines):
     check_the_features(notebook, "worker1")
     assert "raylet" in notebook.run("%cluster logs worker2").stdout
     assert "another machine" in notebook.fails("%cluster kill-node worker1", "IpyrayError").message
+    machines["worker2"].kill(lambda line: "raylet/raylet" in line)
+    notebook.eventually("(ipyray.cluster().nodes().state == 'dead').any()")
+    back = notebook.value("ipyray.cluster().add_node('worker2')")
+    assert notebook.run(f"%remote --node {back} __import__('os').uname()[1]").result == "'worker2'"
     assert notebook.run("%cluster stop").stdout == "Stopped cluster `box`.\n"
     wait_for(lambda: nothing_is_left(machines), 10)
 
