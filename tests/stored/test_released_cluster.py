@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
+from ipyray.cli import doctor
 from ipyray_runtime import registry
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.client.presence import Presence, hello
@@ -89,6 +90,12 @@ def test_a_kernel_is_told_to_restart_it(released):
     assert not started
     with Client(record) as client, pytest.raises(IpyrayError, match="restart the cluster"):
         Presence(client, hello("kernel"))
+
+
+def test_doctor_says_to_restart_it(released):
+    (finding,) = doctor._clusters()
+    assert (finding.level, finding.fix) == ("problem", "ipyray restart old")
+    assert "the cluster's speaks 1" in finding.text
 
 
 def test_it_is_asked_in_its_own_words_and_then_stopped(released):

@@ -1,5 +1,6 @@
 """`ipyray doctor`: checks this machine for what goes wrong before any cell runs."""
 
+import json
 import os
 import platform
 import resource
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import uuid
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -19,11 +21,14 @@ from packaging.requirements import Requirement
 
 from ipyray.cli import cuda
 from ipyray_runtime import registry
-from ipyray_runtime.errors import IpyrayError
+from ipyray_runtime.client.gateway import Client
+from ipyray_runtime.client.presence import Presence, hello
+from ipyray_runtime.errors import ClusterLost, IpyrayError
 from ipyray_runtime.explain.phrases import size
 from ipyray_runtime.registry import limits, sharing
 from ipyray_runtime.registry.node_memory import STORE_SHARE
 from ipyray_runtime.registry.processes import processes_of
+from ipyray_runtime.ssh.login import Logins
 
 ENOUGH_FILES = 4096
 ENOUGH_PROCESSES = 4096
@@ -155,10 +160,13 @@ def _clusters() -> Iterator[Finding]:
             continue
         if cluster:
             yield _cluster(cluster)
+            yield from _hosts(cluster)
 
 
 def _cluster(cluster: registry.ClusterRecord) -> Finding:
     name, stop = f"`{cluster.name}`", f"ipyray stop --name {cluster.name}"
+    if cluster.launch:
+        return _as_a_notebook_finds(cluster, f"{name} is running on {cluster.launch.place}")
     if cluster.kind == "remote":
         return Finding("ok", "clusters", f"{name} is a gateway elsewhere")
     if not cluster.is_running():
@@ -166,7 +174,33 @@ def _cluster(cluster: registry.ClusterRecord) -> Finding:
         return Finding("problem", "clusters", text, f"{stop} clears it away")
     if any(one and one.is_frozen() for one in (cluster.supervisor, cluster.gateway, cluster.gcs)):
         return Finding("problem", "clusters", f"{name} is frozen", f"ipyray why, then {stop}")
-    return Finding("ok", "clusters", f"{name} is running")
+    if cluster.kind == "node":
+        return Finding("ok", "clusters", f"this machine is a node of {name}")
+    return _as_a_notebook_finds(cluster, f"{name} is running")
+
+
+def _as_a_notebook_finds(cluster: registry.ClusterRecord, all_is_well: str) -> Finding:
+    """One that an older ipyray started runs well, and refuses every kernel."""
+    try:
+        with Client(cluster) as client:
+            Presence(client, hello(uuid.uuid4().hex)).close()
+    except IpyrayError as error:
+        restart = "stop" if cluster.kind == "attached" else "restart"
+        fix = "ipyray why" if isinstance(error, ClusterLost) else f"ipyray {restart} {cluster.name}"
+        return Finding("problem", "clusters", f"`{cluster.name}`: {error}", fix)
+    return Finding("ok", "clusters", all_is_well)
+
+
+def _hosts(cluster: registry.ClusterRecord) -> Iterator[Finding]:
+    """Through the logins that are open."""
+    for host in cluster.launch.hosts if cluster.launch else ():
+        shell = Logins(cluster.scratch)[host.name]
+        try:
+            with shell.start_module(host, __name__) as program:
+                found = [Finding(*it) for it in json.loads(program.finish().splitlines()[-1])]
+        except IpyrayError as error:
+            found = [Finding("note", "checks", f"not made: {error}")]
+        yield from (it._replace(text=f"on {shell.name}: {it.text}") for it in found)
 
 
 def _panel() -> Iterator[Finding]:
@@ -198,3 +232,7 @@ def _server_extension_enabled() -> bool:
     manager = ExtensionConfigManager(read_config_path=jupyter_config_path())
     enabled = manager.get_jpserver_extensions()  # type: ignore[no-untyped-call]
     return bool(enabled.get("ipyray_lab"))
+
+
+if __name__ == "__main__":  # on a host, for the notebook's machine
+    print(json.dumps([*_limits(), *_shared_memory(), *_home(), *_stacks()]))

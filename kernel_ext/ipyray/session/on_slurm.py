@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
-from ipyray_runtime.hosts.launcher import name_for
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, submissions
-from ipyray_runtime.registry.launch import SshOptions
+from ipyray_runtime.registry.launch import SshOptions, name_for
 from ipyray_runtime.registry.submissions import SlurmOptions, SlurmSubmission
 from ipyray_runtime.slurm import launcher, script
 from ipyray_runtime.slurm.commands import number_of
