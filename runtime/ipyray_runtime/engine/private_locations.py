@@ -23,3 +23,10 @@ def _is_error(stored: Stored) -> bool:
     except ray.exceptions.RayError as error:
         return not isinstance(error, ray.exceptions.GetTimeoutError)
     return False
+
+
+def gpu_slots() -> list[int]:
+    """This worker's GPUs by their places among its node's, as the raylet allots them."""
+    held = ray._private.worker.global_worker.core_worker.resource_ids()
+    gpus = (held[name] for name in held if name.partition("_group_")[0] == "GPU")
+    return sorted({slot for slots in gpus for slot, _ in slots})

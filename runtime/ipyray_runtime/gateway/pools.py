@@ -3,8 +3,8 @@ module state stays its own."""
 
 import asyncio
 import json
-import math
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from ipyray_runtime.engine.interface import Engine, EngineError, Placement
@@ -27,15 +27,17 @@ class Pools:
         self._spare = ""  # a pool that has run nothing, and whose first worker has started
         kernels.on_gone.append(self._prepare_for_successor)
 
-    def placement(self, spec: pb.JobSpec, demand: Demand, node: str) -> Placement:
-        gpus = math.ceil(demand.get("GPU", 0))
-        single_use = spec.isolate or bool(gpus and not spec.gpu_idle)
+    def placement(
+        self, spec: pb.JobSpec, demand: Demand, node: str, gpu_slots: Sequence[int] = ()
+    ) -> Placement:
+        """With `gpu_slots`, a GPU run's worker stays, in a pool for those GPUs."""
+        single_use = spec.isolate or ("GPU" in demand and not gpu_slots)
         pool = spec.worker_pool or spec.origin.kernel
         if single_use or spec.HasField("define_actor"):
             pool = "single-use"
-        elif gpus:
+        elif gpu_slots:
             # A process that has used CUDA can take neither other devices nor other settings.
-            pool = f"{pool} gpus={gpus} {spec.gpu_settings}"
+            pool = f"{pool} gpus={list(gpu_slots)} {spec.gpu_settings}"
         environment = self._runtime_env(pool, dict(spec.env), list(spec.pip))
         return Placement(tuple(demand.items()), environment, node, single_use)
 

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from ipyray_runtime.engine import inside, private_retire
+from ipyray_runtime.engine import inside, private_locations, private_retire
 from ipyray_runtime.log import logger
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.record.logs import gpu_error
@@ -18,6 +18,7 @@ from ipyray_runtime.shipping.analysis.inputs import is_output
 from ipyray_runtime.shipping.paths import reachable
 from ipyray_runtime.shipping.types import devices, tensors
 from ipyray_runtime.worker import leftovers
+from ipyray_runtime.worker.link import link_for
 
 # What libraries may keep on a device between runs, besides the context.
 LEFT_OVER_BYTES = 64 * 1024**2
@@ -28,8 +29,7 @@ class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.in_task = self.giving_way = False
-        # CUDA reads CUDA_VISIBLE_DEVICES once, so the first run's GPUs are this process's for good.
-        self.gpus: list[str] | None = None
+        self.has_run = False
         self.left_over = 0  # bytes, after the last run
         self.told_unreserved = False
 
@@ -51,20 +51,38 @@ def _allocated() -> int:
 def reserve(assignment: pb.Assignment) -> None:
     """Before a task's or an actor's inputs are loaded."""
     devices.access.reserved = list(assignment.devices)
+    devices.access.missing.clear()
     _process.told_unreserved = False
+
+
+def declines(assignment: pb.Assignment) -> bool:
+    """CUDA reads CUDA_VISIBLE_DEVICES once, so a worker that stays takes only its pool's GPUs."""
+    if not assignment.gpu_slots:
+        return False
+    given = private_locations.gpu_slots()
+    # A plain Ray task may have started CUDA here, on any GPUs.
+    if unfit := _process.giving_way or (not _process.has_run and devices.started_backend()):
+        leftovers.retire()
+    if not unfit and given == list(assignment.gpu_slots):
+        _process.has_run = True
+        return False
+    declined = pb.Declined(attempt=assignment.attempt, gpu_slots=given)
+    link = link_for(assignment)
+    message = pb.FromWorker(run=assignment.run, declined=declined, wants_receipt=True)
+    link.wait_for_receipt(link.send(message))
+    return True
+
+
+def identify(started: pb.Started) -> None:
+    started.gpus.extend(inside.gpus())
+    started.gpu_slots.extend(private_locations.gpu_slots())
 
 
 @contextlib.contextmanager
 def for_task(assignment: pb.Assignment) -> Iterator[None]:
-    """Around a task. A worker that is wrong for it ends, and the gateway submits it again."""
     with _process.lock:
-        if assignment.devices:
-            gpus = inside.gpus()
-            is_new = _process.gpus is None and devices.started_backend() is None
-            if _process.giving_way or not (is_new or gpus == _process.gpus):
-                os._exit(0)
-            _process.gpus = gpus
         _process.in_task = True
+    link_for(assignment).on_give_way = _give_way
     reserve(assignment)
     try:
         yield
@@ -76,7 +94,7 @@ def for_task(assignment: pb.Assignment) -> Iterator[None]:
                 leftovers.retire()
 
 
-def give_way() -> None:
+def _give_way() -> None:
     """End this process as soon as it runs nothing."""
 
     def leave() -> None:
@@ -100,11 +118,12 @@ def _free_memory(*, reserved: bool) -> bool:
             _free_torch_memory(used)
         if not reserved:
             return True
+        left_over = _process.left_over
         if cupy := sys.modules.get("cupy"):
             gc.collect()
             cupy.get_default_memory_pool().free_all_blocks()
-            _process.left_over += cupy.get_default_memory_pool().used_bytes()
-        return _process.left_over <= LEFT_OVER_BYTES and not _library_keeps_device()
+            left_over += cupy.get_default_memory_pool().used_bytes()
+        return left_over <= LEFT_OVER_BYTES and not _library_keeps_device()
     except Exception:
         logger.exception("the worker's GPU has failed")
         return False

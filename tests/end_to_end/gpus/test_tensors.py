@@ -138,3 +138,7 @@ def test_a_held_tensor_stays_off_a_gpu_that_was_not_reserved(laptop):
     cell = laptop.run("%%remote --map n=range(3)\ntorch.ones(n + 1, device=DEVICE).sum().item()")
     assert cell.stdout.count("did not reserve") == 1 and "--gpus 1" in cell.stdout
     assert laptop.run("%%remote\nheld.sum().item()").stdout == ""
+    trial = "torch.ones(1, device=DEVICE).item() * tune.uniform(0, 1)"
+    laptop.run("from ipyray import tune")
+    sweep = laptop.run(f"%%tune unreserved --mode max --samples 4 --fresh\n{trial}")
+    assert str(sweep.outputs).count("did not reserve") == 1

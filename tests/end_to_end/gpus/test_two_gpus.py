@@ -78,3 +78,23 @@ def test_a_warm_worker_is_never_given_another_gpu(open_notebook):
     notebook.run(look)
     assert (gpu, notebook.value("look[1]")) == ("1", "0") and notebook.value("look[0]") != pid
     assert notebook.value("ipyray.why().cause") == "none"
+
+    notebook.run("from ipyray import tune")
+    trial = f"time.sleep(tune.uniform(0.1, 0.5))\ndict(score=os.getpid(), gpu=int({SEEN}))"
+    notebook.run(f"%%tune halves --gpus 0.5 --cpus 0.5 --samples 30 --mode max\n{trial}")
+    used = notebook.value("halves.trials.groupby('score').gpu.nunique().tolist()")
+    assert set(used) == {1} and len(used) <= 6  # four, and those that a wrong guess started
+
+
+@pytest.mark.long
+def test_ranks_meet_at_an_ipv6_address(monkeypatch):
+    import ray
+    from torch.distributed import TCPStore
+
+    from ipyray_runtime.engine.tasks import ActorProcess
+
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "::1")
+    address, port = ActorProcess.rendezvous(None)
+    first = TCPStore(address, port, is_master=True, wait_for_workers=False)
+    first.set("rank", "0")
+    assert (address, TCPStore(address, port).get("rank")) == ("::1", b"0")

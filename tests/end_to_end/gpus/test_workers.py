@@ -82,6 +82,8 @@ def test_a_second_cell_has_the_first_ones_process_until_another_kernel_needs_the
     assert int(other.result) != first and "queued" not in str(other.outputs)
     wait_for_end(first)
     assert pid_of(plain) != first
+    ended = "ipyray.cluster().events().query('kind == \"KillAsked\"').to_csv()"
+    assert "other work needed its GPU" in plain.value(ended)
 
 
 def test_a_sweep_of_half_gpu_trials_reuses_its_workers(plain):
@@ -115,19 +117,18 @@ def test_an_idle_worker_ends(plain, idle):
 
 
 @pytest.mark.long
-def test_an_idle_worker_gives_way_to_a_plain_ray_actor(plain):
+@pytest.mark.parametrize(
+    ("work", "name", "end"),
+    [
+        ("type('Learner', (), {})", "Learner", "kill(held)"),
+        ("lambda: __import__('time').sleep(60)", "a Ray task", "cancel(held, force=True)"),
+    ],
+)
+def test_an_idle_worker_gives_way_to_plain_ray_work(plain, work, name, end):
     warm = pid_of(plain)
-    plain.run(
-        """%%remote
-import ray
-@ray.remote(num_gpus=1)
-class Learner:
-    pass
-learner = Learner.remote()
-del Learner"""
-    )
+    plain.run(f"%%remote\nimport ray\nheld = ray.remote(num_gpus=1)({work}).remote()")
     try:
         wait_for_end(warm)
-        assert "Learner" in plain.value("ipyray.cluster().gpus().held_by[0]")[0]
+        assert name in plain.value("ipyray.cluster().gpus().held_by[0]")[0]
     finally:
-        plain.run("%remote ray.kill(learner)")
+        plain.run(f"%remote ray.{end}")

@@ -1,7 +1,7 @@
 """Who is on each GPU: for the views, for a GPU's errors, and for idle workers to give way."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ipyray_runtime.engine.private_machine import GpuUse
@@ -31,6 +31,9 @@ class GpuWatch:
     actors: Actors
     workers: WorkerIndex
     idle: GpuWorkers | None = None
+    # By node: its raylet's last report, and the GPU tasks in the last two. One of our own has no
+    # name either, until its run has begun.
+    _unnamed: dict[str, tuple[object, set[str], set[str]]] = field(default_factory=dict)
 
     def rows(self, node: NodeWatch) -> list[GpuRow]:
         if node.state == "dead" or not (ids := _ids(node)):
@@ -51,6 +54,13 @@ class GpuWatch:
         return list(map(row, ids))
 
     def clear_for_plain_ray(self, node: NodeWatch) -> None:
+        stats, before, now = self._unnamed.get(node.id, (None, set(), set()))
+        if node.stats is not stats:
+            workers = node.stats.workers if node.stats else ()
+            before, now = now, {one.id for one in workers if one.gpus and one.busy}
+            if any("GPU" in run.demands[0] and not run.started for run in self.runs.values()):
+                now = set()
+            self._unnamed[node.id] = node.stats, before, now
         for holder in self._plain(node):
             if self.idle:
                 self.idle.clear(holder.worker, node.id, holder.gpus)
@@ -91,9 +101,11 @@ class GpuWatch:
 
     def _plain(self, node: NodeWatch) -> Iterator[_Holder]:
         """Plain Ray's tasks and actors. The raylet knows a GPU only by its place on the node."""
+        _, before, now = self._unnamed.get(node.id, (None, set(), set()))
         for worker in node.stats.workers if node.stats else ():
             subject = self.workers.subjects.get(worker.id)
-            if worker.gpus and (worker.busy or worker.actor) and not (subject and subject.notebook):
+            is_plain = not subject.notebook if subject else worker.id in before & now
+            if worker.gpus and is_plain:
                 name = full_name(subject) if subject else f"a Ray task (pid {worker.pid})"
                 gpus = [gpu for slot, gpu in enumerate(_ids(node)) if slot in worker.gpus]
                 yield _Holder(name, worker.id, worker.pid, gpus)

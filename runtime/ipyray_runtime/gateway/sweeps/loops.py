@@ -86,7 +86,7 @@ class Loop:
                 self._answers.pop(message.answers).set_exception(to_error(message.fault))
             case "answers":
                 self._answers.pop(message.answers).set_result(spb.SweepAnswer(trial=message.trial))
-            case "notice":
+            case "notice" if message.notice not in self.status.notices:
                 self.status.notices.append(message.notice)
                 del self.status.notices[:-20]
             case "missing_file":

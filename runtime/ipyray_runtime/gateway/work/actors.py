@@ -19,6 +19,13 @@ class Actors:
     def of_notebook(self, notebook: str) -> list[GatewayActor]:
         return [actor for actor in self.by_name.values() if actor.notebook == notebook]
 
+    def gpu_shares(self) -> list[tuple[float, list[int]]]:
+        return [
+            (replica.actor.demand.get("GPU", 0), list(replica.started.gpu_slots))
+            for replica in self.replicas()
+            if replica.started and replica.state != "dead"
+        ]
+
     def replicas(self) -> Iterator[Replica]:
         actors = (*self.by_name.values(), *self.successors)
         return (replica for actor in actors for replica in actor.replicas)

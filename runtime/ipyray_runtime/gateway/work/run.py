@@ -16,7 +16,7 @@ from ipyray_runtime.gateway.faults import ending_for, fault_of
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.pools import Pools
 from ipyray_runtime.gateway.values import Values
-from ipyray_runtime.gateway.work.gpu_workers import GpuWorkers
+from ipyray_runtime.gateway.work.gpu_workers import GpuWorkers, likely_slots
 from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
@@ -32,8 +32,8 @@ UNWIND_SECONDS = 60.0
 # `check_silence` comes twice a second. Its calls are counted, since a pause is nobody's silence.
 _CHECKS_UNTIL_SHOWN = 20
 _CHECKS_UNTIL_LOST = 2 * LOST_BEATS
-# How many warm workers a run may meet that have other GPUs than it was given, or are leaving.
-WRONG_WORKERS = 16
+# After so many workers have declined a GPU run, or left under it, it gets a process of its own.
+GPU_ATTEMPTS = 12
 
 
 class RunObserver(Protocol):
@@ -95,8 +95,9 @@ class Run:
         self._unwinding = self._executing = False
         self._checks = self._silent_checks = self._overdue_checks = self._messages_heard = 0
         self._shown_wait = ""
+        self.gpu_slots: list[int] = []  # those that it has, or is expected to get
         self._gpu_pool = ""  # if its worker is to stay on its GPUs
-        self._wrong_workers = 0
+        self._attempt = 0
         self._timers: list[asyncio.TimerHandle] = []
         # The worker's ending, an ending of the gateway's own, or what Ray said of a death.
         self._outcome: asyncio.Future[pb.Ending | RayFailure | None] = (
@@ -108,7 +109,7 @@ class Run:
         return [demand_of(bundle) for bundle in self.part.bundles] or [self.job.demand]
 
     async def perform(self) -> pb.Ending:
-        placing = spawn(self._place())
+        self._placing = spawn(self._place())
         try:
             outcome = await self._outcome
             if not isinstance(outcome, pb.Ending):
@@ -120,13 +121,11 @@ class Run:
             finally:
                 if self.stopping and self.task and not self.replica:
                     self.task.cancel(force=False)  # for the Ray tasks that the cell started
-                if self._gpu_pool and self.started and self.link:
-                    self._launcher.gpu_workers.keep(
-                        self.job.spec, self.started, self.link, self._gpu_pool
-                    )
+                if self._gpu_pool:
+                    self._leave_gpu_worker()
             return outcome
         finally:
-            placing.cancel()
+            self._placing.cancel()
             for timer in self._timers:
                 timer.cancel()
             if self._group:
@@ -139,6 +138,8 @@ class Run:
         event = message.event
         self.heard_at = now()
         self._unwinding |= message.unwinding
+        if message.HasField("declined") and message.declined.attempt == self._attempt:
+            self._place_again(list(message.declined.gpu_slots))
         if message.executing:
             self._start_time_limit()
         match event.WhichOneof("what"):
@@ -166,17 +167,50 @@ class Run:
         """Its process has died, or Ray will not run it."""
         if self.replica and (failure is None or failure.kind not in ("store full", "cancelled")):
             self.replica.died(failure)  # which settles all of its runs
-        elif failure and failure.kind == "worker died" and self._met_wrong_worker():
-            self._wrong_workers += 1
-            self.task = None
-            spawn(self._place())
         else:
             self.retire()
             self.settle(failure)
 
-    def _met_wrong_worker(self) -> bool:
-        began = self.started or self.stopping or self._outcome.done()
-        return bool(self._gpu_pool and not began and self._wrong_workers < WRONG_WORKERS)
+    def _task_failed(self, attempt: int, failure: RayFailure) -> None:
+        if attempt != self._attempt:
+            return
+        if self._gpu_pool and not self.started and failure.kind == "worker died":
+            self._place_again(self.gpu_slots)  # it was giving way
+        else:
+            self.fail(failure)
+
+    def _place_again(self, gpu_slots: list[int]) -> None:
+        self._attempt += 1
+        self.task, self.gpu_slots = None, gpu_slots
+        self._placing.cancel()
+        if self.stopping:
+            self.settle(never_began())
+        elif not self._outcome.done():
+            self._placing = spawn(self._place())
+
+    def _slots_of_warm_worker(self) -> list[int]:
+        """Empty unless it is a GPU run whose worker may stay."""
+        launcher, spec, gpus = self._launcher, self.job.spec, self.job.demand.get("GPU", 0)
+        alone = spec.isolate or self.replica or self.part.bundles or self._attempt >= GPU_ATTEMPTS
+        if alone or not (gpus and spec.gpu_idle):
+            return []
+        if not self.gpu_slots:
+            tasks = (run for run in launcher.live.values() if not run.replica)
+            held = [(run.demands[0].get("GPU", 0), run.gpu_slots) for run in tasks]
+            nodes = (node for node in launcher.nodes.alive if self.node in ("", node.id))
+            sizes = [int(node.resources.get("GPU", 0)) for node in nodes]
+            actors = launcher.gpu_workers.held_by_actors()
+            self.gpu_slots = likely_slots(gpus, [*held, *actors], sizes)
+        return self.gpu_slots
+
+    def _leave_gpu_worker(self) -> None:
+        launcher, link = self._launcher, self.link
+        # Ray may have given it the next run already.
+        taken = any(run.link is link for run in launcher.live.values() if run is not self)
+        if self.started and link and not taken:
+            launcher.gpu_workers.keep(self.job.spec, self.started, link, self._gpu_pool)
+            if self.task:
+                launcher.gpu_workers.note_freeing(self._gpu_pool, self.task)
 
     @property
     def unheard(self) -> str:
@@ -263,7 +297,12 @@ class Run:
         try:
             if self.replica:
                 await self.replica.admit(self)
-            arguments = await job.blobs.arguments(self.part, self._assignment())
+            assignment = self._assignment()
+            if slots := self._slots_of_warm_worker():
+                assignment.gpu_slots.extend(slots)
+                assignment.attempt = self._attempt
+                launcher.live[self.id] = self  # at once, so that the next run's guess counts it
+            arguments = await job.blobs.arguments(self.part, assignment)
             if self._outcome.done():
                 return
             launcher.live[self.id] = self
@@ -271,14 +310,16 @@ class Run:
                 assert self.replica.ray
                 self.task = self.replica.ray.submit(arguments, self.fail)
                 return
-            placement = launcher.pools.placement(job.spec, self.demands[0], self.node)
+            placement = launcher.pools.placement(job.spec, self.demands[0], self.node, slots)
+            self._gpu_pool = placement.runtime_env if slots else ""
             if self.part.bundles:
                 self._group = await launcher.engine.reserve(self.demands)
                 await self._group.ready()
-            elif "GPU" in self.demands[0] and not placement.single_use:
-                self._gpu_pool = placement.runtime_env
+            elif slots:
+                await launcher.gpu_workers.freed(self._gpu_pool)
             await launcher.pools.warmed(placement)
-            self.task = await launcher.engine.submit(placement, self._group, arguments, self.fail)
+            failed = functools.partial(self._task_failed, self._attempt)
+            self.task = await launcher.engine.submit(placement, self._group, arguments, failed)
         except Exception as error:
             self.settle(ending_for(error))
 
@@ -305,6 +346,7 @@ class Run:
         if self.replica:
             self.replica.started = started
         if started.gpus:
+            self.gpu_slots = list(started.gpu_slots)
             gpu_workers = self._launcher.gpu_workers
             gpu_workers.clear(started.worker, started.node, started.gpus, self._gpu_pool)
         self._launcher.observer.run_started(self)

@@ -125,11 +125,8 @@ class FakeEngine:
 
         def start(node):
             worker = self._worker_for(node, placement.runtime_env)
-            wrong = worker.gpus and worker.gpus != claim.gpus
             worker.gpus = claim.gpus
             task.run_on(worker)
-            if wrong:
-                worker.kill()
 
         def end():
             claim.release()

@@ -44,6 +44,7 @@ class Script:
         worker = self.worker
         run, steps = self.assignment.run, list(steps_of(self._source, self.index))
         started = pb.Started(node=worker.node, worker=worker.id, pid=worker.pid, gpus=worker.gpus)
+        started.gpu_slots.extend(map(int, worker.gpus))
         if not await worker.link.report(run, started=started):
             steps = []
             await self._raise("it did not run")

@@ -54,7 +54,10 @@ class FakeWorker:
         run = assignment.run
         try:
             self._link(assignment)
-            if run not in self._cancelled:
+            if assignment.gpu_slots and assignment.gpu_slots != (given := [*map(int, self.gpus)]):
+                declined = pb.Declined(attempt=assignment.attempt, gpu_slots=given)
+                self.send(pb.FromWorker(run=run, declined=declined))
+            elif run not in self._cancelled:
                 script = self._scripts[run] = Script(self, task, assignment, work, beside)
                 await script.perform()
             task.complete()

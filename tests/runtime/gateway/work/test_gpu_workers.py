@@ -1,5 +1,6 @@
 import pytest
 
+from ipyray_runtime.gateway.work.gpu_workers import likely_slots
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 
@@ -60,12 +61,45 @@ def test_it_ends_with_its_kernel(cluster, kernel):
     assert not worker.alive
 
 
-def test_a_run_that_meets_a_worker_of_another_gpu_is_placed_again(cluster, kernel):
-    long = on_gpu(cluster.join("other"), "sleep 10").running()
+def test_a_run_that_gets_another_gpu_than_was_guessed_goes_to_that_ones_pool(engine, kernel):
+    first = on_gpu(kernel).wait().worker
+    plain_ray = engine.scheduler.claim([{"GPU": 1}], "", lambda node: None, None)
+    jobs = [on_gpu(kernel).wait(), on_gpu(kernel).wait()]
+    assert [(job.state, len(job.runs), job.worker.gpus) for job in jobs] == [("done", 1, ["1"])] * 2
+    assert first is not jobs[0].worker is jobs[1].worker
+    plain_ray.release()
+    assert on_gpu(kernel).wait().worker is first
+
+
+@pytest.mark.parametrize(("gpus", "workers"), [(1, 2), (0.5, 4), (0.25, 8), (2, 1)])
+def test_a_map_needs_one_worker_for_each_share(engine, kernel, gpus, workers):
+    script = "; ".join(f"@{index} sleep {index * 7 % 5 + 1}" for index in range(30))
+    job = on_gpu(kernel, script, gpus, parts=30, mapped=True).wait()
+    assert (len(job.runs), len({run.worker for run in job.runs})) == (30, workers)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "held", "nodes", "slots"),
+    [
+        (1, [(0.5, [0])], [2], [1]),
+        (0.5, [(0.5, [1])], [2], [1]),
+        (0.1, [(0.1, [0])] * 9 + [(0.5, [1])], [2], [0]),
+        (0.5, [(0.75, [0])], [2], [1]),
+        (2, [(1, [1])], [4], [0, 2]),
+        (1, [(1, [0])], [2, 2], [0]),
+        (2, [], [0], [0, 1]),
+    ],
+)
+def test_the_guess_of_which_gpus_ray_will_give(gpus, held, nodes, slots):
+    assert likely_slots(gpus, held, nodes) == slots
+
+
+def test_a_run_whose_worker_gives_way_under_it_is_placed_again(cluster, engine, kernel):
     worker = on_gpu(kernel).wait().worker
-    long.wait()
+    start = worker.start
+    worker.start = lambda task: (start(task), worker.kill())
     job = on_gpu(kernel).wait()
-    assert (job.state, len(job.runs), job.worker.gpus, worker.alive) == ("done", 1, ["0"], False)
+    assert (job.state, len(job.runs)) == ("done", 1) and job.worker is not worker
 
 
 def test_a_run_that_has_begun_is_not_placed_again(kernel):
