@@ -4,6 +4,8 @@ import pytest
 
 from tests.end_to_end.gpus.machine import WITH_GPU
 
+pytestmark = pytest.mark.long
+
 SEEN = "os.environ['CUDA_VISIBLE_DEVICES']"
 RANK = f"""import os, ray
 place = [os.environ.get(name) for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")]
@@ -35,7 +37,6 @@ def test_two_nodes_divide_the_gpus_and_each_has_its_row(open_notebook):
     assert "31%" in text and "2.1 GB of 42.9 GB" in text and "server" in text
 
 
-@pytest.mark.long
 def test_ranks_see_their_groups_gpus_only_with_torchrun(open_notebook):
     notebook = open_notebook(env=WITH_GPU)
     notebook.run("%cluster start --cpus 2\nimport os")
@@ -64,7 +65,6 @@ dist.all_reduce(total)
         assert problem in notebook.fails(f"%%actor bad {flags}\n1", "IpyrayError").message
 
 
-@pytest.mark.long
 def test_a_warm_worker_is_never_given_another_gpu(open_notebook):
     notebook = open_notebook(env=WITH_GPU)
     notebook.run("%cluster start --cpus 2\nimport os, time")
@@ -86,7 +86,6 @@ def test_a_warm_worker_is_never_given_another_gpu(open_notebook):
     assert set(used) == {1} and len(used) <= 6  # four, and those that a wrong guess started
 
 
-@pytest.mark.long
 def test_ranks_meet_at_an_ipv6_address(monkeypatch):
     import ray
     from torch.distributed import TCPStore

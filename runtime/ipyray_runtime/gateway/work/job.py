@@ -108,7 +108,10 @@ class GatewayJob:
     def launch(self) -> None:
         """Run the parts that were added. Ray sees only a few more than can run at once."""
         supplies = [node.resources for node in self.launcher.nodes.alive]
-        window = 2 * copies_that_fit(self.demand, supplies) + 2
+        fit = copies_that_fit(self.demand, supplies)
+        grows = self.launcher.nodes.addable or self.launcher.nodes.open_ended
+        # A GPU run's pool depends on which GPU is free, so it queues in Ray only for an autoscaler.
+        window = max(1, fit) if self.spec.gpu_idle and not grows else 2 * fit + 2
         while self._queue and (len(self.runs) < window or not self.spec.mapped):
             run = Run(self, *self._queue.popleft())
             self.runs[run.part.index] = run
