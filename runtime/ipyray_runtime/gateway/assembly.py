@@ -82,6 +82,7 @@ async def assemble(
     runs: dict[str, Run] = {}
     jobs = Jobs(runs, nodes, kernels, blobs, replaced_another=replaced_another)
     actors = Actors(nodes)
+    gpu_workers.held_by_actors = actors.gpu_shares
     links = Links(runs, actors)
     address = await links.listen(
         Path(cluster.scratch, f"link-{gateway_id}") if cluster.is_on_one_machine else engine.own_ip

@@ -1008,6 +1008,7 @@ class Started(google.protobuf.message.Message):
     WORKER_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
+    GPU_SLOTS_FIELD_NUMBER: builtins.int
     node: builtins.str
     """Ray's id"""
     node_name: builtins.str
@@ -1017,6 +1018,10 @@ class Started(google.protobuf.message.Message):
     def gpus(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """those reserved, as Ray names them in CUDA_VISIBLE_DEVICES"""
 
+    @property
+    def gpu_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """the same, by their places among the node's"""
+
     def __init__(
         self,
         *,
@@ -1025,8 +1030,9 @@ class Started(google.protobuf.message.Message):
         worker: builtins.str = ...,
         pid: builtins.int = ...,
         gpus: collections.abc.Iterable[builtins.str] | None = ...,
+        gpu_slots: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["gpus", b"gpus", "node", b"node", "node_name", b"node_name", "pid", b"pid", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gpu_slots", b"gpu_slots", "gpus", b"gpus", "node", b"node", "node_name", b"node_name", "pid", b"pid", "worker", b"worker"]) -> None: ...
 
 global___Started = Started
 
@@ -1410,6 +1416,8 @@ class Assignment(google.protobuf.message.Message):
     CONCURRENCY_FIELD_NUMBER: builtins.int
     RAY_NAME_FIELD_NUMBER: builtins.int
     DEVICES_FIELD_NUMBER: builtins.int
+    GPU_SLOTS_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1421,6 +1429,7 @@ class Assignment(google.protobuf.message.Message):
     replica: builtins.str
     concurrency: builtins.int
     ray_name: builtins.str
+    attempt: builtins.int
     @property
     def part(self) -> global___Part: ...
     @property
@@ -1434,6 +1443,10 @@ class Assignment(google.protobuf.message.Message):
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """the indexes of its own GPUs, among those that it sees"""
+
+    @property
+    def gpu_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """the GPUs that its pool is for, if its worker is to stay"""
 
     def __init__(
         self,
@@ -1453,11 +1466,36 @@ class Assignment(google.protobuf.message.Message):
         concurrency: builtins.int = ...,
         ray_name: builtins.str = ...,
         devices: collections.abc.Iterable[builtins.int] | None = ...,
+        gpu_slots: collections.abc.Iterable[builtins.int] | None = ...,
+        attempt: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "devices", b"devices", "environment", b"environment", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "devices", b"devices", "environment", b"environment", "gpu_slots", b"gpu_slots", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
+
+@typing.final
+class Declined(google.protobuf.message.Message):
+    """A worker does not begin a run, since Ray has given it other GPUs than its pool is for."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    GPU_SLOTS_FIELD_NUMBER: builtins.int
+    attempt: builtins.int
+    @property
+    def gpu_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """those that were given"""
+
+    def __init__(
+        self,
+        *,
+        attempt: builtins.int = ...,
+        gpu_slots: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "gpu_slots", b"gpu_slots"]) -> None: ...
+
+global___Declined = Declined
 
 @typing.final
 class FromWorker(google.protobuf.message.Message):
@@ -1472,6 +1510,7 @@ class FromWorker(google.protobuf.message.Message):
     EXPLAIN_DEATH_OF_FIELD_NUMBER: builtins.int
     LINK_FIELD_NUMBER: builtins.int
     EXECUTING_FIELD_NUMBER: builtins.int
+    DECLINED_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
@@ -1497,6 +1536,8 @@ class FromWorker(google.protobuf.message.Message):
     wants_receipt: builtins.bool
     @property
     def event(self) -> global___Event: ...
+    @property
+    def declined(self) -> global___Declined: ...
     def __init__(
         self,
         *,
@@ -1509,12 +1550,13 @@ class FromWorker(google.protobuf.message.Message):
         explain_death_of: builtins.str = ...,
         link: builtins.str = ...,
         executing: builtins.bool = ...,
+        declined: global___Declined | None = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["declined", b"declined", "event", b"event"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "declined", b"declined", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___FromWorker = FromWorker
 

@@ -211,6 +211,8 @@ class CellRun:
 
 def run_task(assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
     assigned = pb.Assignment.FromString(assignment)
+    if gpus.declines(assigned):
+        return
     with gpus.for_task(assigned):
         try:
             ending = yield from serve(assigned, work, attached, _cell)
@@ -227,13 +229,12 @@ def serve(
     assignment: pb.Assignment, work: bytes, attached: Attached, steps: Callable[[CellRun], None]
 ) -> Generator[object, None, pb.Ending | None]:
     """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
-    link = link_for(assignment)
-    link.on_give_way = gpus.give_way
-    with link.channel(assignment.run) as channel:
+    with link_for(assignment).channel(assignment.run) as channel:
         if channel is None:
             return None
         started = pb.Event(started=inside.identity())
-        started.started.gpus.extend(inside.gpus() if assignment.devices else ())
+        if assignment.devices:
+            gpus.identify(started.started)
         channel.send(started)
         run = CellRun(assignment, pb.Work.FromString(work), Attachments(attached), channel)
         ending = run.take(steps, channel.emit)
