@@ -124,7 +124,7 @@ def _run(code: "Code", options: Options, given: dict[str, Any], namespace: dict[
     try:
         sweep = namespace[options.name] = launch(code, options, run_options)
     except CannotInherit as error:
-        CELL.refuse(f"--from: {error}")
+        CELL.refuse(str(error))
     view = sweep_view(LiveSweep(session.current().connection().client, sweep._source.id))
     saved = None
 

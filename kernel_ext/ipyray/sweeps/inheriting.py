@@ -29,7 +29,8 @@ Fields = dict[str, Any]  # of a TrialRecord
 
 
 class CannotInherit(ValueError):
-    pass
+    def __str__(self) -> str:
+        return f"--from: {super().__str__()}"
 
 
 @dataclass

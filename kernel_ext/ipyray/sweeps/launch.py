@@ -29,7 +29,7 @@ from ipyray_runtime.sweeps.store.runs import Manifest
 from ipyray_runtime.sweeps.trial_spec import SPACE, derived_seed
 
 _HARNESS = "ipyray_runtime.sweeps.trials.worker_harness"
-_FOR_REPLAY = ("cpus", "gpus", "memory", "resources", "pip", "files")
+_FOR_REPLAY = ("cpus", "gpus", "gpu_type", "memory", "resources", "pip", "files")
 _OPTUNAS_TRIAL = re.compile(r"\btune\.trial\(")
 
 
@@ -62,6 +62,8 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
             output.note(note)
         if request and plan.is_new and not options.samples and _is_random(request, code, options):
             output.note(plan_notes.ONE_SAMPLE)
+        if inherited and plan.is_new and options.search == "random" and not options.unique:
+            output.note(plan_notes.NOT_LEARNING)
         job = request.spec if request else _changes_to_job(connection, run_options)
         settings = _settings(options, run_options, job.origin)
         if inherited and not source.run_state().configs:

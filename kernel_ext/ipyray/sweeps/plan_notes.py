@@ -16,6 +16,7 @@ ONE_SAMPLE = (
     "This sweep draws its ranges once, as it has no --samples. Add --samples 20, or "
     "--samples unlimited with --budget or --patience."
 )
+NOT_LEARNING = "Random search takes no notice of inherited trials. --search tpe learns from them."
 
 
 def describe(client: Client, plan: spb.SweepPlan, source: Source, options: Options) -> str:

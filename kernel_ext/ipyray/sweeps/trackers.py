@@ -72,8 +72,7 @@ class _Copying:
         if self.process and self.process.poll() is None:
             return False
         sent = tracking.progress(self.run, self.tool)["through"]
-        killed = self.process and self.process.returncode < 0
-        return bool(killed) or self.run.journal.stat().st_size not in (self.started_at, sent)
+        return self.run.journal.stat().st_size not in (self.started_at, sent)
 
     def end(self) -> None:
         if self.process:

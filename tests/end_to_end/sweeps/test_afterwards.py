@@ -25,6 +25,11 @@ def test_a_trial_runs_again_on_the_cluster_and_its_variables_come_home(notebook)
             "assert str(made) == had and pid != os.getpid() and random.getstate() == state"
         )
     assert notebook.value("[name for name in globals() if '__ipyray_' in name]") == []
+    notebook.run("""%%remote --trial $past.best
+def pick():
+    return dict(act=tune.choice([abs, lambda x: -x]))
+pick()""")
+    assert notebook.value("pick()['act'](1.5) == past.best.config['act'](1.5)")
     assert "it takes a trial" in notebook.attempt("%%remote --trial $past\n1").stderr
 
 

@@ -102,6 +102,14 @@ def test_new_trials_that_all_fail_stop_the_sweep_whatever_it_inherited(make):
     assert make("1 / 0", samples=40, inherited=inherited).finish().states[7:] == ["failed"] * 5
 
 
+def test_a_choice_that_a_frame_has_only_as_text_is_recognised(make):
+    source = "x = tune.choice([abs, (1, 2), 'three'])\n0"
+    inherited = read(pd.DataFrame({"x": ["abs", "(1, 2)"], "loss": 1}))
+    assert make(source, samples=9, unique=True, inherited=inherited).finish().configs[2:] == [
+        {"x": "three"}
+    ]
+
+
 def test_unique_leaves_out_what_was_inherited(make):
     inherited = read(pd.DataFrame({"x": [0, 2, 9], "loss": 1}))
     swept = make("x = tune.randint(0, 4)\nx", samples=9, unique=True, inherited=inherited, slots=2)

@@ -56,6 +56,6 @@ class Publisher:
         run_state = self._writer.run_state
         status = run_state.status
         estimates = [] if status.budget is None else [max(0.0, status.budget - status.spent)]
-        if not status.unlimited and (finished := self._finished() - self._finished_before):
+        if not status.unlimited and (finished := self._finished() - self._finished_before) > 0:
             estimates.append((now - self._began) / finished * (run_state.total - run_state.ended))
         return min(estimates, default=None) if status.state == "running" else None

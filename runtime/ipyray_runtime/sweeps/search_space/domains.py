@@ -71,12 +71,18 @@ class Domain:
             return last - first + 1
         if self.kind in ("float", "int") and (self.q or self.lower == self.upper):
             return round((self.upper - self.lower) / (self.q or 1)) + 1
+        if self.kind == "normal" and self.q:
+            return round((self.decode(1 - _TAIL) - self.decode(_TAIL)) / self.q) + 1
         return math.inf
 
     def raws(self) -> Iterator[float]:
         """One for each value, if `count` is finite."""
-        first, step = (0, 1) if self.listed else (self.span().low, self.q or 1)
-        return (first + place * step for place in range(int(self.count)))
+        first, step = (0, 1) if self.listed else (self.decode(self.span().low), self.q or 1)
+        values = (first + place * step for place in range(int(self.count)))
+        if self.kind != "normal":
+            return values
+        quantiles = map(NormalDist(self.lower, self.upper).cdf, values)
+        return (min(max(quantile, _TAIL), 1 - _TAIL) for quantile in quantiles)
 
     def span(self, *, exact: bool = False) -> Bounds:
         """With `exact`, uniform draws from it decode to Ray Tune's own probabilities."""
@@ -123,7 +129,11 @@ class Domain:
 
     def encode_described(self, entry: entries.Entry) -> float | None:
         """`encode` for a domain that was made `from_description`, whose choices are entries."""
-        return _place(self.choices, entry) if self.listed else self.encode(entry)
+        if not self.listed:
+            return self.encode(entry)
+        place = _place(self.choices, entry)
+        # A table has only the text of a choice that is no plain value.
+        return _place([*map(entries.shown, self.choices)], entry) if place is None else place
 
     def described(self) -> dict[str, Any]:
         """As JSON. `Domain.from_description` of it has entries for choices."""

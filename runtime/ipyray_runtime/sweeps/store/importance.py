@@ -20,7 +20,7 @@ _MOST_VALUES = 10_000  # configs times dimensions, to which the time is about pr
 _MOST_REFERENCES = 100
 _QUANTILES = 1000
 _REACH = 0.25  # how far past the values that have scores a trend is trusted
-_known: weakref.WeakKeyDictionary[RunState, tuple[int, dict[str, float]]]
+_known: weakref.WeakKeyDictionary[RunState, tuple[float, dict[str, float]]]
 _known = weakref.WeakKeyDictionary()
 
 
@@ -36,8 +36,8 @@ def of_run(run_state: RunState, live: bool) -> dict[str, float]:
     """A loop's latest estimate; otherwise a new one, as older versions stored another measure."""
     if live:
         return run_state.status.importance
-    if run_state not in _known or _known[run_state][0] != run_state.ended:
-        _known[run_state] = run_state.ended, estimate(scored_configs(run_state))
+    if run_state not in _known or _known[run_state][0] != run_state.updated:
+        _known[run_state] = run_state.updated, estimate(scored_configs(run_state))
     return _known[run_state][1]
 
 

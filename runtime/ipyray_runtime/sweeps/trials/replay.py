@@ -1,5 +1,6 @@
 """Runs a cell with the values of a trial that is on record, and with no loop to report to."""
 
+import ast
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -58,9 +59,27 @@ def replay(
 def run(context: "RunContext") -> object:
     """A worker's way in."""
     namespace, spec = context.namespace, TrialSpec.decoded(context.part.trial_spec)
-    ours = [sites.HOOK, *({"tune"} - namespace.keys())]
+    had_tune, given = "tune" in namespace, dict[int, Any]()
+
+    def execute(tree: ast.Module) -> object:
+        at_site = namespace[sites.HOOK]
+
+        def remembering(position: int, written: Any) -> Any:
+            given[position] = at_site(position, written)
+            return given[position]
+
+        namespace[sites.HOOK] = remembering
+        try:
+            return context.execute(tree)
+        finally:
+            del namespace[sites.HOOK]
+            # A function that goes home with a range in it must still get the trial's value there.
+            functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
+            if any(sites.HOOK in ast.unparse(function) for function in functions):
+                namespace[sites.HOOK] = given.get
+
     try:
-        return replay(spec, namespace.pop(FILES).get, context.source, namespace, context.execute)
+        return replay(spec, namespace.pop(FILES).get, context.source, namespace, execute)
     finally:
-        for name in ours:
-            namespace.pop(name, None)
+        if not had_tune:
+            namespace.pop("tune", None)

@@ -11,6 +11,7 @@ SMALL = {
     "k = tune.choice('ab')\nif k == 'a': n = tune.lograndint(1, 6)\nz = tune.choice('yz')\n0": 12,
     "n = tune.randint(1, 4)\nm = tune.randint(0, n)\nm": 6,
     "f = tune.choice([lambda: 1, lambda: 2, (3, 4)])\n0": 3,
+    "x = tune.qrandn(0, 1, 2)\nx": 9,
     "0": 1,
 }
 
