@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,6 +25,8 @@ _SEARCH = "__ipyray_search__"
 _SCHEDULER = "__ipyray_scheduler__"
 _EDIT = "__ipyray_edit__"
 _LOOKUP = re.compile(r"\b(?:environ\[|environ\.get\(|getenv\()'(\w+)'")
+# Optuna's genetic samplers hold a lock. The loop's copy of one gets a lock of its own.
+NEW_LOCKS: dict[type, Any] = {type(threading.Lock()): lambda _: (threading.Lock, ())}
 _TITLES = {
     SPACE: "--space",
     FUNCTION: "the function",
@@ -105,7 +108,7 @@ def _digests(request: Request, inputs: Iterable[str], hidden: dict[str, Any]) ->
     try:
         names = [*inputs, *hidden]
         return shipping.stable_digests(
-            names, namespace, reducers={**plain_ray.reducers(), **by_name}
+            names, namespace, reducers={**plain_ray.reducers(), **by_name, **NEW_LOCKS}
         )
     finally:
         for name in hidden:

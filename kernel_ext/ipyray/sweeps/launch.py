@@ -149,8 +149,9 @@ def _own_search(options: Options) -> bytes:
     if not own:
         return b""
     file = io.BytesIO()
+    label, reducers = "the sampler or pruner", identity.NEW_LOCKS
     payload_files.write(
-        shipping.dumps(own, remote.namespace(), label="the sampler or pruner"), file
+        shipping.dumps(own, remote.namespace(), label=label, reducers=reducers), file
     )
     return file.getvalue()
 

@@ -1,8 +1,6 @@
 """Optuna's objectives in a notebook, trial for trial against `study.optimize`."""
 
-import base64
 import inspect
-import pickle
 
 import pytest
 
@@ -16,10 +14,11 @@ CASES = [
 
 @pytest.mark.parametrize(("objective", "modes", "sampler", "pruner"), CASES)
 def test_an_objective_runs_unchanged(notebook, objective, modes, sampler, pruner):
-    both = base64.b64encode(pickle.dumps((sampler(), pruner and pruner())))
-    notebook.run(f"import base64, pickle\nsampler, pruner = pickle.loads(base64.b64decode({both}))")
+    notebook.run(f"import optuna\nsampler, pruner = {sampler}, {pruner}")
     notebook.run(inspect.getsource(objective) + inspect.getsource(objectives.outline))
-    flags = f"--mode {','.join(modes)} --search $sampler {'--scheduler $pruner' * bool(pruner)}"
+    flags = (
+        f"--mode {','.join(modes)} --search $sampler {'--scheduler $pruner' * (pruner != 'None')}"
+    )
     cell = f"%%tune s {flags} --concurrency 1 --samples {objectives.TRIALS} --fresh"
     notebook.run(f"{cell}\n{objective.__name__}(tune.trial())", timeout=300)
     theirs = objectives.optimized(objective, modes, sampler, pruner)

@@ -1,7 +1,6 @@
 """Objectives as Optuna's users write them. Each stands alone, so that it can be put in a cell."""
 
 import optuna
-from optuna import pruners, samplers
 
 
 def quadratic(trial):
@@ -129,33 +128,30 @@ def with_lightning(trial):
     return trainer.callback_metrics["error"].item()
 
 
-def tpe():
-    return samplers.TPESampler(seed=1, n_startup_trials=5)
-
-
-# Each with its modes, and what makes its sampler and its pruner.
+TPE = "optuna.samplers.TPESampler(seed=1, n_startup_trials=5)"
+# Each with its modes, and the code that makes its sampler and its pruner.
 LIGHT = [
-    (quadratic, ["min"], tpe, None),
-    (every_range, ["min"], tpe, None),
-    (every_range, ["min"], lambda: samplers.RandomSampler(seed=2), None),
-    (conditional, ["min"], tpe, None),
-    (layers, ["max"], tpe, None),
-    (descent, ["min"], tpe, None),
-    (descent, ["min"], tpe, pruners.SuccessiveHalvingPruner),
-    (descent, ["min"], tpe, lambda: pruners.HyperbandPruner(max_resource=28)),
+    (quadratic, ["min"], TPE, "None"),
+    (every_range, ["min"], TPE, "None"),
+    (every_range, ["min"], "optuna.samplers.RandomSampler(seed=2)", "None"),
+    (conditional, ["min"], TPE, "None"),
+    (layers, ["max"], TPE, "None"),
+    (descent, ["min"], TPE, "None"),
+    (descent, ["min"], TPE, "optuna.pruners.SuccessiveHalvingPruner()"),
+    (descent, ["min"], TPE, "optuna.pruners.HyperbandPruner(max_resource=28)"),
     (
         binh_and_korn,
         ["min", "max"],
-        lambda: samplers.NSGAIISampler(population_size=4, seed=3),
-        None,
+        "optuna.samplers.NSGAIISampler(population_size=4, seed=3)",
+        "None",
     ),
-    (binh_and_korn, ["min", "max"], tpe, None),
-    (without_repeats, ["min"], tpe, None),
+    (binh_and_korn, ["min", "max"], TPE, "None"),
+    (without_repeats, ["min"], TPE, "None"),
 ]
 INTEGRATIONS = [
-    (with_lightgbm, ["max"], tpe, None),
-    (with_xgboost, ["min"], tpe, None),
-    (with_lightning, ["min"], tpe, None),
+    (with_lightgbm, ["max"], TPE, "None"),
+    (with_xgboost, ["min"], TPE, "None"),
+    (with_lightning, ["min"], TPE, "None"),
 ]
 TRIALS = 16
 
@@ -177,8 +173,8 @@ def optimized(objective, modes, sampler, pruner):
     study = optuna.create_study(
         study_name="s",  # Hyperband's brackets depend on it.
         directions=[f"{mode}imize" for mode in modes],
-        sampler=sampler(),
-        pruner=pruner and pruner(),
+        sampler=eval(sampler),
+        pruner=eval(pruner),
     )
     study.optimize(objective, TRIALS)
     return study

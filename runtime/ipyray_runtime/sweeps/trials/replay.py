@@ -1,7 +1,9 @@
 """Runs a cell with the values of a trial that is on record, and with no loop to report to."""
 
 import ast
+import copy
 import os
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -59,27 +61,31 @@ def replay(
 def run(context: "RunContext") -> object:
     """A worker's way in."""
     namespace, spec = context.namespace, TrialSpec.decoded(context.part.trial_spec)
-    had_tune, given = "tune" in namespace, dict[int, Any]()
+    ours = [sites.HOOK, *({"tune"} - namespace.keys())]
+    # A function that goes home with a range in it must still get this trial's value there.
+    own_hook, given = f"_trial_values_{secrets.token_hex(4)}", dict[int, Any]()
 
     def execute(tree: ast.Module) -> object:
-        at_site = namespace[sites.HOOK]
+        at_site, tree = namespace[sites.HOOK], copy.deepcopy(tree)
 
         def remembering(position: int, written: Any) -> Any:
             given[position] = at_site(position, written)
             return given[position]
 
-        namespace[sites.HOOK] = remembering
-        try:
-            return context.execute(tree)
-        finally:
-            del namespace[sites.HOOK]
-            # A function that goes home with a range in it must still get the trial's value there.
-            functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
-            if any(sites.HOOK in ast.unparse(function) for function in functions):
-                namespace[sites.HOOK] = given.get
+        for name in _hooks_in_functions(tree):
+            name.id, namespace[own_hook] = own_hook, remembering
+        return context.execute(tree)
 
     try:
         return replay(spec, namespace.pop(FILES).get, context.source, namespace, execute)
     finally:
-        if not had_tune:
-            namespace.pop("tune", None)
+        if own_hook in namespace:
+            namespace[own_hook] = given.get
+        for name in ours:
+            namespace.pop(name, None)
+
+
+def _hooks_in_functions(tree: ast.Module) -> list[ast.Name]:
+    functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
+    inside = (node for function in functions for node in ast.walk(function))
+    return [node for node in inside if isinstance(node, ast.Name) and node.id == sites.HOOK]

@@ -15,8 +15,8 @@ CELL = "objective(tune.trial())"
 
 @pytest.mark.parametrize(("objective", "modes", "sampler", "pruner"), objectives.LIGHT)
 def test_it_tries_what_study_optimize_tries(rig, objective, modes, sampler, pruner):
-    own = {"sampler": sampler(), "search": "object"}
-    own |= {"pruner": pruner(), "scheduler": "object"} if pruner else {}
+    own = {"sampler": eval(sampler), "search": "object"}
+    own |= {"pruner": eval(pruner), "scheduler": "object"} if pruner != "None" else {}
     goal = {"mode": modes[0], "others": dict(zip(["other"], modes[1:], strict=False))}
     variables = {"objective": objective}
     swept = rig(CELL, samples=objectives.TRIALS, variables=variables, **own, **goal).finish()
