@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from ipyray_runtime.sweeps.tracking import Tracker, TrialWriter
+from ipyray_runtime.sweeps.tracking import TrackerClient, TrialWriter
 from ipyray_runtime.sweeps.tracking.copier import Copier
 
 
-class Flaky(Tracker, TrialWriter):
+class Flaky(TrackerClient, TrialWriter):
     """One call fails after it has had its effect, as when an answer is lost."""
 
     destination = "memory"

@@ -72,7 +72,7 @@ class Domain:
         if self.kind in ("float", "int") and (self.q or self.lower == self.upper):
             return round((self.upper - self.lower) / (self.q or 1)) + 1
         if self.kind == "normal" and self.q:
-            return round((self.decode(1 - _TAIL) - self.decode(_TAIL)) / self.q) + 1
+            return round(float(self.decode(1 - _TAIL) - self.decode(_TAIL)) / self.q) + 1
         return math.inf
 
     def raws(self) -> Iterator[float]:

@@ -1,8 +1,8 @@
 """Copies a run's trials to MLflow, TensorBoard or W&B, from a process that only reads the journal.
 
 It runs on the notebook's machine, with the user's settings, so no tracker can hold up a sweep.
-Each tool has a module here, named as the package that it needs, with a `Tracker` of the name
-`TRACKER`.
+Each tool has a module here, named as the package that it needs, whose `TRACKER` is its
+`TrackerClient`.
 """
 
 import abc
@@ -38,7 +38,7 @@ class TrialWriter(abc.ABC):
     def close(self, state: str, score: float | None) -> None: ...
 
 
-class Tracker(abc.ABC):
+class TrackerClient(abc.ABC):
     """Making one contacts nothing. `destination` tells it from the same tool in another place."""
 
     destination: str

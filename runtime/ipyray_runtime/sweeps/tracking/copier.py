@@ -18,7 +18,7 @@ from ipyray_runtime.sweeps import tracking
 from ipyray_runtime.sweeps.search_space import entries, nested
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import SweepRun
-from ipyray_runtime.sweeps.tracking import TrackedTrial, Tracker, TrialWriter
+from ipyray_runtime.sweeps.tracking import TrackedTrial, TrackerClient, TrialWriter
 
 
 @dataclass
@@ -32,7 +32,7 @@ class _Open:
 class Copier:
     """Its ledger gets `[trial, key, None]` before a run is made, and a line with a mark after."""
 
-    def __init__(self, run: SweepRun, tool: str, tracker: Tracker) -> None:
+    def __init__(self, run: SweepRun, tool: str, tracker: TrackerClient) -> None:
         digest = hashlib.blake2b(tracker.destination.encode(), digest_size=6).hexdigest()
         self._ledger = tracking.folder_of(run) / f"{tool}-{digest}.jsonl"
         self._lock = FileLock(self._ledger.with_suffix(".lock"))

@@ -11,12 +11,12 @@ from mlflow.entities import Metric, Param, RunTag
 
 from ipyray_runtime.sweeps import metrics
 from ipyray_runtime.sweeps.store.runs import Manifest
-from ipyray_runtime.sweeps.tracking import TrackedTrial, Tracker, TrialWriter
+from ipyray_runtime.sweeps.tracking import TrackedTrial, TrackerClient, TrialWriter
 
 _STATUSES = {"done": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
 
 
-class _Mlflow(Tracker):
+class _Mlflow(TrackerClient):
     def __init__(self, manifest: Manifest, place: str) -> None:
         self._manifest = manifest
         self._uri = place or mlflow.get_tracking_uri()

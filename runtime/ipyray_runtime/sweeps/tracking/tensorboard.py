@@ -14,10 +14,10 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from ipyray_runtime.log import suppress
 from ipyray_runtime.sweeps import metrics
 from ipyray_runtime.sweeps.store.runs import Manifest
-from ipyray_runtime.sweeps.tracking import TrackedTrial, Tracker, TrialWriter
+from ipyray_runtime.sweeps.tracking import TrackedTrial, TrackerClient, TrialWriter
 
 
-class _TensorBoard(Tracker):
+class _TensorBoard(TrackerClient):
     def __init__(self, manifest: Manifest, place: str) -> None:
         # `runs` is where PyTorch's SummaryWriter writes too.
         self._folder = Path(place or "runs", manifest.id).expanduser().absolute()

@@ -7,10 +7,10 @@ from typing import Any
 import wandb
 
 from ipyray_runtime.sweeps.store.runs import Manifest
-from ipyray_runtime.sweeps.tracking import TrackedTrial, Tracker, TrialWriter
+from ipyray_runtime.sweeps.tracking import TrackedTrial, TrackerClient, TrialWriter
 
 
-class _Wandb(Tracker):
+class _Wandb(TrackerClient):
     def __init__(self, manifest: Manifest, place: str) -> None:
         self._manifest = manifest
         self._settings = settings = wandb.setup().settings
