@@ -76,6 +76,7 @@ class RowSender:
         self._closed = False
         self._pressed = threading.Event()
         self._sweep = subject.get("sweep", "")
+        self._on_cluster = bool(subject["cluster"])
         self._cursor, self._at_rest = "", False  # the sender's own
         self._widget = _Widget(subject=subject)
         self._widget.on_msg(self._receive)
@@ -89,7 +90,7 @@ class RowSender:
     def begin(self) -> None:
         """Send what the browser may be unable to ask for, because this cell goes on running."""
         served = os.environ.get(wire.SERVED_HOME)
-        if isinstance(self._source, SavedTables) or served != str(registry.home()):
+        if not self._on_cluster or served != str(registry.home()):
             self._watch(everything=True)
         if not served and not RowSender._bokeh_sent:
             RowSender._bokeh_sent = True

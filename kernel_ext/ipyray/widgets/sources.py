@@ -45,7 +45,7 @@ class SavedTables:
         sweep, trials = self._saved.sweep, self._saved.trials
         rows: dict[str, dict[str, Any]] = {
             "sweeps": {sweep["id"]: sweep},
-            f"trials/{sweep['id']}": {str(trial["number"]): trial for trial in trials},
+            f"trials/{sweep['id']}": {_key(t): t for t in trials},
         }
         return {
             "cursor": "saved",
@@ -58,6 +58,10 @@ class SavedTables:
         if call.name not in READS or self._saved.details is None:
             raise IpyrayError("this sweep was opened from disk, and no cluster is running it")
         return self._saved.details(call)
+
+
+def _key(trial: TrialRow) -> str:
+    return f"{trial['part']}/{trial['number']}" if "part" in trial else str(trial["number"])
 
 
 def snapshot(source: TableSource, tables: Sequence[str]) -> dict[str, list[Row]]:

@@ -107,7 +107,7 @@ def _actors(rows: Rows) -> list[StaticView]:
     ]
     header = ["actor", "state", "class", "node", "restarts", "from"]
     actors = StaticView(
-        "Actors", [] if live else ["No actor is alive."], None, Table(header, living, len(live))
+        "Actors", [] if live else ["No actor is alive."], table=Table(header, living, len(live))
     )
 
     incidents = cast(Sequence[IncidentRow], rows["incidents"])

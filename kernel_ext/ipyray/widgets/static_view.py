@@ -13,7 +13,7 @@ _LINE_CHARACTERS = 2000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _CHART_LEFT_OUT = (
-    "This export was sanitized, which leaves out the chart of {}. To keep it, export again with "
+    "This export was sanitized, which leaves out the charts. To keep them, export again with "
     "Sanitize HTML output turned off, or run: jupyter nbconvert --to html NOTEBOOK"
 )
 
@@ -44,7 +44,7 @@ class StaticView:
 
     title: str
     lines: list[str] = field(default_factory=list)
-    picture: Picture | None = None
+    pictures: Sequence[Picture] = ()
     table: Table | None = None
 
 
@@ -69,8 +69,7 @@ def as_html(views: Sequence[StaticView], css_class: str) -> str:
     for view in views:
         parts.append(_line(f"<b>{_escaped(view.title)}</b>"))
         parts += [_line(_escaped(line)) for line in view.lines]
-        if view.picture:
-            parts.append(_picture(view.picture))
+        parts += [_picture(one, one is view.pictures[0]) for one in view.pictures]
         if (table := view.table) and table.rows:
             head = _row(table, table.header, "<b>{}</b>")
             body = "".join(_row(table, row, "{}") for row in table.rows)
@@ -89,8 +88,8 @@ def _line(html: str) -> str:
     return f'<div style="margin:4px 0">{html}</div>'
 
 
-def _picture(picture: Picture) -> str:
-    """Sanitizing takes away `style` and `hidden`, so that the note stands in for the chart."""
+def _picture(picture: Picture, noted: bool) -> str:
+    """Sanitizing takes away `style` and `hidden`, so that the note stands in for the charts."""
     source = "data:image/svg+xml;base64," + base64.b64encode(picture.svg.encode()).decode()
     style = (
         f"width:{picture.width}px;max-width:100%;height:{picture.height}px;"
@@ -99,7 +98,7 @@ def _picture(picture: Picture) -> str:
     )
     caption = _escaped(picture.caption)
     named = f'class="chart" role="img" title="{caption}"'
-    note = f"<div hidden><i>{_CHART_LEFT_OUT.format(caption)}</i></div>"
+    note = f'<div hidden="hidden"><i>{_CHART_LEFT_OUT}</i></div>' if noted else ""
     return f'<div {named} style="{style}">{note}</div>'
 
 

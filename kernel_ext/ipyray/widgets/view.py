@@ -1,11 +1,12 @@
 """The views that magics and handles show."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from ipyray.widgets.bundles import bundle, sweep_bundle
+from ipyray.widgets.bundles import Bundle, bundle, sweep_bundle
 from ipyray.widgets.outputs import Outputs, notebook_shell
+from ipyray.widgets.polled import PolledTables
 from ipyray.widgets.sources import (
     LiveSweep,
     SavedSweep,
@@ -44,6 +45,10 @@ def sweep_view(source: LiveSweep | SavedSweep) -> View:
     return _LiveSweepView(source) if isinstance(source, LiveSweep) else _SavedSweepView(source)
 
 
+def comparison_view(read: Callable[[], SavedSweep]) -> View:
+    return _ComparisonView(read)
+
+
 class _ClusterView(View):
     def __init__(self, client: TableSource, sections: Sequence[Section]) -> None:
         self._client = client
@@ -80,6 +85,31 @@ class _SavedSweepView(View):
 
     def text(self) -> str:
         return as_text([sweep_static_view(self._saved)])
+
+
+class _ComparisonView(View):
+    def __init__(self, read: Callable[[], SavedSweep]) -> None:
+        self._read = read
+
+    def show(self) -> None:
+        if (shell := notebook_shell()) is None:
+            print(self.text())
+            return
+
+        def static(saved: SavedSweep, view: str) -> Bundle:
+            return bundle([sweep_static_view(saved)], view)
+
+        source = PolledTables(self._read)
+        now, sweep = source.saved, source.saved.sweep["id"]
+        subject = {"cluster": "", "sweep": sweep, "sections": []}
+        tables = ["sweeps", f"trials/{sweep}"]
+        outputs = Outputs(shell, partial(static, now), source, tables, subject)
+        if now.sweep["state"] == "running":
+            live = LiveSweep(source, sweep)
+            SweepWatch(live, now, lambda saved: outputs.rewrite(partial(static, saved)))
+
+    def text(self) -> str:
+        return as_text([sweep_static_view(self._read())])
 
 
 class _LiveSweepView(View):

@@ -2,29 +2,35 @@ import { useState } from "preact/hooks";
 import { useView } from "../ui/hooks";
 import { Tabs } from "../ui/Tabs";
 import { Curves, History } from "./Curves";
+import { objectivesOf } from "./entries";
 import { Importance } from "./Importance";
 import { Parallel } from "./Parallel";
+import { Pareto } from "./Pareto";
 import { Slice } from "./Slice";
 import type { Shown } from "./shown";
 
-const CHARTS = { Curves, History, Parallel, Slice, Importance };
+const CHARTS = { Pareto, Curves, History, Parallel, Slice, Importance };
 type Name = keyof typeof CHARTS;
 
 /** With `once`, the trials report a single time, and so have no curve to speak of. */
 export function Charts({ once, ...shown }: Shown & { once: boolean }) {
   const { narrow } = useView();
-  const first = once ? "History" : "Curves";
+  const several = objectivesOf(shown.sweep).length > 1;
+  const compared = shown.sweep.parts !== undefined;
+  const first = several ? "Pareto" : once || compared ? "History" : "Curves";
+  const scores: Name[] = several ? ["Pareto", "Curves", "History"] : ["Curves", "History"];
+  const settings: Name[] = compared ? ["Slice", "Parallel"] : ["Parallel", "Slice", "Importance"];
   return (
     <div class="ir-charts">
       {narrow ? (
-        <Pane key="all" names={Object.keys(CHARTS) as Name[]} first={first} shown={shown} />
+        <Pane key="all" names={[...scores, ...settings]} first={first} shown={shown} />
       ) : (
         <>
-          <Pane key="scores" names={["Curves", "History"]} first={first} shown={shown} />
+          <Pane key="scores" names={scores} first={first} shown={shown} />
           <Pane
             key="settings"
-            names={["Parallel", "Slice", "Importance"]}
-            first="Parallel"
+            names={settings}
+            first={compared ? "Slice" : "Parallel"}
             shown={shown}
           />
         </>

@@ -1,14 +1,12 @@
-import type { ComponentChildren } from "preact";
-import { useMemo, useState } from "preact/hooks";
-import type { Drawing, Layout } from "../plots/figure";
-import { Key, Plot } from "../plots/Plot";
-import { count, number, short } from "../ui/format";
+import { useMemo } from "preact/hooks";
+import type { Drawing } from "../plots/figure";
+import { count, number } from "../ui/format";
 import { useView } from "../ui/hooks";
-import { type Palette, palette } from "../ui/theme";
+import { palette } from "../ui/theme";
 import { Select } from "./choosers";
-import { finite } from "./entries";
-import { wantsLog } from "./scales";
-import { describer, dotSize, type Shown, styled } from "./shown";
+import { type Entry, finite } from "./entries";
+import { ScorePlot } from "./ScorePlot";
+import { dotSize, partColor, type Shown, styled } from "./shown";
 
 const MAX_CURVES = 60;
 const MAX_DOTS = 1000;
@@ -21,7 +19,8 @@ export function Curves(shown: Shown) {
   const colors = palette(useView().dark);
   const { drawing, bands, total, awaited } = useMemo(() => {
     const drawing: Drawing = { lines: [], dots: [], bands: [] };
-    const reported = entries.filter(({ reports }) => reports > 0);
+    // A score that was inherited without its curve belongs to no step.
+    const reported = entries.filter(({ reports, inherited }) => reports > (inherited ? 1 : 0));
     const lines = styled({ sweep, entries: reported, selected }, MAX_CURVES, colors);
     let awaited = false;
     for (const { entry, stroke } of lines) {
@@ -78,17 +77,13 @@ export function History(shown: Shown) {
       },
     );
     const done = scored.filter(({ state }) => state === "done").sort((a, b) => a.number - b.number);
-    const better = sweep.mode === "max" ? Math.max : Math.min;
-    const [xs, ys]: [number[], number[]] = [[], []];
-    for (const entry of done) {
-      const before = ys.at(-1) ?? (entry.score as number);
-      const best = better(before, entry.score as number);
-      if (best === before && xs.length && entry !== done.at(-1)) continue;
-      xs.push(entry.number, entry.number);
-      ys.push(before, best);
-    }
-    const line = { xs, ys, color: colors.ramp.at(-1) ?? "", width: 1.5, alpha: 0.8 };
-    return { drawing: { lines: xs.length ? [line] : [], dots, bands: [] }, total: scored.length };
+    const lines = [...Map.groupBy(done, ({ part }) => part)].map(([part, own]) => ({
+      ...bestSoFar(own, sweep.mode === "max" ? Math.max : Math.min),
+      color: partColor(sweep, part, colors) ?? colors.ramp.at(-1) ?? "",
+      width: part ? 2 : 1.5,
+      alpha: 0.8,
+    }));
+    return { drawing: { lines, dots, bands: [] }, total: scored.length };
   }, [sweep, entries, selected, colors]);
   const { length } = drawing.dots;
   return (
@@ -98,71 +93,22 @@ export function History(shown: Shown) {
       what={`${count(length, "score")} of ${sweep.metric}`}
       empty={`No trial has reported ${sweep.metric} yet.`}
     >
-      <span class="ir-text">{sweep.metric} by trial, with the best so far</span>
+      <span class="ir-text">
+        {sweep.metric} by {entries[0]?.key.startsWith("c") ? "config" : "trial"}, with the best so
+        far
+      </span>
     </ScorePlot>
   );
 }
 
-interface Props {
-  shown: Shown;
-  drawing: Drawing;
-  colors: Palette;
-  what: string;
-  empty: string;
-  notes: (string | false)[];
-  /** The caption. */
-  children: ComponentChildren;
-}
-
-function ScorePlot({ shown, drawing, colors, what, empty, notes, children }: Props) {
-  const [chosen, choose] = useState<boolean | null>(null);
-  const values = [...drawing.lines.flatMap(({ ys }) => ys), ...drawing.dots.map(({ y }) => y)];
-  const positive = values.every((value) => value > 0);
-  const log = positive && (chosen ?? wantsLog(values));
-  const layout = useMemo<Layout>(
-    () => ({ x: { label: short, whole: true }, y: { label: short, log }, margins: [6, 8, 20, 42] }),
-    [log],
-  );
-  const marked = drawing.dots.some(({ key }) => key === shown.selected)
-    ? shown.entries.find(({ key }) => key === shown.selected)
-    : undefined;
-  return (
-    <>
-      <span class="ir-caption">
-        {children}
-        <button
-          type="button"
-          class="ir-toggle"
-          aria-pressed={log}
-          disabled={!positive}
-          title={positive ? "Logarithmic scale" : "A logarithmic scale needs values above zero"}
-          onClick={() => choose(!log)}
-        >
-          log
-        </button>
-      </span>
-      <Plot
-        label={`${what}${marked ? `; ${marked.name} is marked` : ""}`}
-        layout={layout}
-        drawing={drawing}
-        describe={describer(shown)}
-        onPick={shown.onSelect}
-      >
-        {values.length === 0 && <div class="ir-empty">{empty}</div>}
-      </Plot>
-      <div class="ir-legend">
-        <Key color={`linear-gradient(90deg, ${colors.ramp.join()})`}>worse to better</Key>
-        {!!shown.sweep.counts.running && (
-          <Key color={colors.running} dashed>
-            running
-          </Key>
-        )}
-        {drawing.dots.some(({ color }) => color === colors.faint) && (
-          <Key color={colors.faint}>ended early</Key>
-        )}
-        {marked && <Key color={colors.marked}>{marked.name}</Key>}
-        <span>{notes.filter(Boolean).join("; ")}</span>
-      </div>
-    </>
-  );
+function bestSoFar(done: readonly Entry[], better: (a: number, b: number) => number) {
+  const [xs, ys]: [number[], number[]] = [[], []];
+  for (const entry of done) {
+    const before = ys.at(-1) ?? (entry.score as number);
+    const best = better(before, entry.score as number);
+    if (best === before && xs.length && entry !== done.at(-1)) continue;
+    xs.push(entry.number, entry.number);
+    ys.push(before, best);
+  }
+  return { xs, ys };
 }

@@ -2,11 +2,12 @@ import { useState } from "preact/hooks";
 import type { SweepRow, TrialRow } from "../data/rows";
 import { Action } from "../ui/Action";
 import { Button } from "../ui/Button";
-import { metric, roughly } from "../ui/format";
 import { useView } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
+import { Best } from "./Best";
 import { download, trialsCsv } from "./csv";
-import { type Entry, isBest } from "./entries";
+import type { Entry } from "./entries";
 import { withEveryMetric } from "./lookup";
 
 interface Props {
@@ -17,29 +18,22 @@ interface Props {
 }
 
 export function Header({ sweep, trials, ranked, steerable }: Props) {
-  const best = sweep.best === null ? undefined : ranked.find((entry) => isBest(entry, sweep));
+  const edges = Object.entries(sweep.edges ?? {}).map(([name, end]) => `the ${end} end of ${name}`);
   const steer = { target: `sweep ${sweep.name}`, values: { sweep: sweep.id } };
   const { source, attempt } = useView();
   async function exportCsv() {
-    download(`${sweep.name}.csv`, trialsCsv(sweep, await withEveryMetric(source, sweep, trials)));
+    download(
+      `${sweep.parts ? "comparison" : sweep.name}.csv`,
+      trialsCsv(sweep, await withEveryMetric(source, sweep, trials)),
+    );
   }
   const open = sweep.state === "running" || sweep.state === "paused";
   return (
     <>
       <header class="ir-head">
         <span class="ir-title">{sweep.name}</span>
-        <State state={sweep.state} />
-        {best ? (
-          <span class="ir-best ir-text">
-            <span class="ir-dim">best {sweep.metric}</span> <b>{metric(best.score)}</b>{" "}
-            {best.margin !== null && <span>± {roughly(best.margin)} </span>}
-            <span class="ir-dim">{best.name}</span>
-          </span>
-        ) : (
-          <span class="ir-best ir-text ir-dim">
-            {open ? "no finished trial yet" : "no best trial: none finished with a score"}
-          </span>
-        )}
+        {!sweep.parts && <State state={sweep.state} />}
+        {!sweep.parts && <Best sweep={sweep} ranked={ranked} />}
         <span class="ir-buttons">
           {steerable && sweep.state === "running" && (
             <Action {...steer} label="Pause" icon="pause" action="sweep.pause" />
@@ -58,6 +52,15 @@ export function Header({ sweep, trials, ranked, steerable }: Props) {
       </header>
       {sweep.detail && (
         <p class={sweep.state === "failed" ? "ir-remark ir-error" : "ir-remark"}>{sweep.detail}</p>
+      )}
+      {edges.length > 0 && (
+        <p class="ir-remark">
+          <span class="ir-state ir-warn">
+            <Icon name="warning" />
+          </span>{" "}
+          The best values lie at {edges.join(" and ")}. Widen the range, and add{" "}
+          <code>--from {sweep.name}</code> to keep these trials.
+        </p>
       )}
     </>
   );

@@ -19,7 +19,7 @@ export function Logs({ sweep, trial }: { sweep: SweepRow; trial: TrialRow }) {
   const [whole, setWhole] = useState(false);
   const output = useRef<HTMLPreElement>(null);
   const following = useRef(true);
-  const { number, state } = trial;
+  const { number, state, part } = trial;
 
   useEffect(() => {
     if (!visible) return;
@@ -29,7 +29,7 @@ export function Logs({ sweep, trial }: { sweep: SweepRow; trial: TrialRow }) {
       // Not for every row that an arrow key passes over.
       await pause(0.1);
       while (current) {
-        const answer = await source.act("trial.detail", { sweep: sweep.id, trial: number });
+        const answer = await source.act("trial.detail", { sweep: part ?? sweep.id, trial: number });
         if (current) setLogs(answer);
         if (state !== "running") return;
         await pause(REFRESH_SECONDS);
@@ -44,7 +44,7 @@ export function Logs({ sweep, trial }: { sweep: SweepRow; trial: TrialRow }) {
       current = false;
       clearTimeout(slow);
     };
-  }, [source, visible, sweep.id, number, state]);
+  }, [source, visible, sweep.id, part, number, state]);
 
   useEffect(() => {
     if (logs && following.current) output.current?.scrollTo(0, output.current.scrollHeight);
@@ -67,7 +67,8 @@ export function Logs({ sweep, trial }: { sweep: SweepRow; trial: TrialRow }) {
           <Button class="ir-link" onClick={() => setWhole(true)}>
             Show all
           </Button>
-          , or print <code>{`${sweep.name}[${number}].output`}</code>.
+          , or print{" "}
+          <code>{part ? `sweep[${number}].output` : `${sweep.name}[${number}].output`}</code>.
         </span>
       )}
       {text && (

@@ -11,13 +11,14 @@ import {
   dimensionAxis,
   Label,
   NO_DIMENSIONS,
+  objectiveAxis,
   SQUARE,
-  scoreAxis,
 } from "./axes";
-import { finite } from "./entries";
+import { objective, objectivesOf } from "./entries";
 import { describer, type Shown, styled } from "./shown";
 
 const MAX_LINES = 200;
+const MAX_OBJECTIVES = 3;
 // Points along each stretch between two axes, which is eased so that lines are easier to follow.
 const EASING = [0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.9, 1];
 
@@ -28,17 +29,20 @@ export function Parallel(shown: Shown) {
   const { sweep, entries, selected } = shown;
   const { dark, narrow } = useView();
   const colors = palette(dark);
-  const { axes, step, drawing, total } = useMemo(() => {
-    const scored = entries.filter(({ score }) => finite(score) !== null);
+  const { axes, step, drawing, total, weighed } = useMemo(() => {
+    const goals = objectivesOf(sweep).slice(0, MAX_OBJECTIVES);
+    const scored = entries.filter((one) =>
+      goals.every((name) => objective(one, sweep, name) !== null),
+    );
     const lines = styled({ sweep, entries: scored, selected }, MAX_LINES, colors);
     const drawn = lines.map(({ entry }) => entry);
     const weightiest = byImportance(sweep).slice(0, narrow ? 3 : 6);
     const dimensions = sweep.dimensions.filter((dimension) => weightiest.includes(dimension));
     // Each dimension has a whole step before it for its labels, and the score most of one after.
-    const step = 1 / (dimensions.length + 1.7);
+    const step = 1 / (dimensions.length + goals.length + 0.7);
     const axes = [
       ...dimensions.map((one) => dimensionAxis(one, drawn)),
-      scoreAxis(sweep, drawn),
+      ...goals.map((name) => objectiveAxis(sweep, name, drawn)),
     ].map((axis, index) => ({ ...axis, x: (index + 1) * step }));
     const post = { ys: [height(0), height(1)], color: colors.text, width: 1, alpha: 0.7 };
     const posts = axes.map(({ x }) => ({ ...post, xs: [x, x] }));
@@ -48,15 +52,14 @@ export function Parallel(shown: Shown) {
       return { ...stroke, alpha: stroke.alpha * crowded, ...eased(stops) };
     });
     const drawing: Drawing = { lines: [...posts, ...paths], dots: [], bands: [] };
-    return { axes, step, drawing, total: scored.length };
+    return { axes, step, drawing, total: scored.length, weighed: dimensions.length };
   }, [sweep, entries, selected, colors, narrow]);
 
   if (!sweep.dimensions.length) return <Empty>{NO_DIMENSIONS}</Empty>;
   const drawn = drawing.lines.length - axes.length;
   const notes = [
     drawn < total && `${drawn} of ${number(total)} lines`,
-    axes.length <= sweep.dimensions.length &&
-      `${axes.length - 1} of ${sweep.dimensions.length} dimensions`,
+    weighed < sweep.dimensions.length && `${weighed} of ${sweep.dimensions.length} dimensions`,
   ];
   return (
     <>

@@ -11,6 +11,17 @@ export function Progress({ sweep }: { sweep: SweepRow }) {
   // Adding to a sweep that has ended drops what it never drew, so those are counted apart.
   const total = STATES.reduce((sum, state) => sum + (sweep.counts[state] ?? 0), 0);
   const left = sweep.state === "running" ? sweep.seconds_left : null;
+  const { inherited = 0, unlimited } = sweep;
+  const noun = inherited ? "new trial" : "trial";
+  const words = [
+    sweep.total > total || unlimited
+      ? count(finished - inherited, noun)
+      : `${number(finished - inherited)} of ${count(total - inherited, noun)}`,
+    sweep.total > total && `${number(sweep.total - total)} more never started`,
+    unlimited && sweep.state === "running" && "no limit",
+    inherited && `${number(inherited)} inherited`,
+    left !== null && `about ${duration(Math.ceil(left))} left`,
+  ];
   return (
     <div class="ir-progress">
       <span
@@ -29,12 +40,7 @@ export function Progress({ sweep }: { sweep: SweepRow }) {
           />
         ))}
       </span>
-      <span class="ir-dim">
-        {sweep.total > total
-          ? `${count(total, "trial")} · ${number(sweep.total - total)} more never started`
-          : `${number(finished)} of ${count(total, "trial")}`}
-        {left !== null && ` · about ${duration(Math.ceil(left))} left`}
-      </span>
+      <span class="ir-dim">{words.filter(Boolean).join(" · ")}</span>
     </div>
   );
 }

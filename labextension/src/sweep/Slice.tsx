@@ -6,8 +6,8 @@ import { count, number } from "../ui/format";
 import { useView } from "../ui/hooks";
 import { Empty } from "../ui/Notice";
 import { palette } from "../ui/theme";
-import { AxisNames, dimensionAxis, Label, NO_DIMENSIONS, SQUARE, scoreAxis } from "./axes";
-import { finite } from "./entries";
+import { AxisNames, dimensionAxis, Label, NO_DIMENSIONS, objectiveAxis, SQUARE } from "./axes";
+import { finite, own } from "./entries";
 import { describer, dotSize, type Shown, styled } from "./shown";
 
 const MAX_DOTS = 500;
@@ -28,13 +28,22 @@ export function Slice(shown: Shown) {
     const scored = entries.filter(({ score }) => finite(score) !== null);
     const marks = styled({ sweep, entries: scored, selected }, MAX_DOTS, colors);
     const drawn = marks.map(({ entry }) => entry);
-    const score = scoreAxis(sweep, drawn);
+    const score = objectiveAxis(sweep, sweep.metric, drawn);
     const dimensions = sweep.dimensions.slice(first, first + PANELS);
     const width = (1 - MARGIN) / dimensions.length;
     const panels = dimensions.map((dimension, index) => {
       const x = MARGIN + (index + 0.5) * width;
       const across = (place: number) => x + (place - 0.5) * width * 0.74;
-      return { ...dimensionAxis(dimension, drawn), x, across };
+      const dots = marks.filter(({ entry }) => own(entry.config, dimension.name) !== undefined);
+      return {
+        ...dimensionAxis(
+          dimension,
+          dots.map(({ entry }) => entry),
+        ),
+        x,
+        across,
+        dots,
+      };
     });
     const rule = { color: colors.rule, width: 1, alpha: 1 };
     const lines = panels.flatMap(({ x }) =>
@@ -44,8 +53,8 @@ export function Slice(shown: Shown) {
         ys: [height(place), height(place)],
       })),
     );
-    const dots = panels.flatMap(({ across, place }) =>
-      marks.map(({ entry, stroke }) => ({
+    const dots = panels.flatMap(({ across, place, dots }) =>
+      dots.map(({ entry, stroke }) => ({
         key: entry.key,
         color: stroke.color,
         size: dotSize(stroke, marks.length),
@@ -61,7 +70,7 @@ export function Slice(shown: Shown) {
 
   if (!pages) return <Empty>{NO_DIMENSIONS}</Empty>;
   const names = panels.map(({ name }) => name).join(" and ");
-  const dots = drawing.dots.length / panels.length;
+  const dots = Math.max(...panels.map(({ dots }) => dots.length));
   return (
     <>
       <span class="ir-caption">

@@ -3,10 +3,11 @@ import type { SweepRow, TrialRow, TrialState } from "../data/rows";
 import { count } from "../ui/format";
 import { Empty } from "../ui/Notice";
 import { Tabs } from "../ui/Tabs";
+import { Parts } from "./Best";
 import { Charts } from "./Charts";
 import { ColumnChooser } from "./choosers";
 import { Detail } from "./Detail";
-import { configEntries, rank, trialEntry } from "./entries";
+import { configEntries, objectivesOf, rank, trialEntry } from "./entries";
 import { parseFilter } from "./filter";
 import { Header } from "./Header";
 import { useCurves, useMetrics } from "./lookup";
@@ -31,15 +32,14 @@ export function SweepView({ sweep, trials, steerable }: Props) {
   const [picked, pick] = useState<string[] | null>(null);
   const above = useRef<HTMLDivElement>(null);
   const grouped = sweep.seeds > 1 && level === "By config";
-  const isOther = (name: string) => name !== sweep.metric;
+  const isOther = (name: string) => !objectivesOf(sweep).includes(name);
   const metrics = picked ?? sweep.columns.filter(isOther);
 
   const filter = useMemo(() => parseFilter(text, sweep, trials), [text, sweep, trials]);
   const { rows, remark, fetching } = useMetrics(sweep, trials, [...metrics, ...filter.metrics]);
   const curves = useCurves(sweep, curveMetric ?? sweep.metric);
   const ranked = useMemo(
-    () =>
-      rank(grouped ? configEntries(rows, sweep.seeds, sweep.metric) : rows.map(trialEntry), sweep),
+    () => rank(grouped ? configEntries(rows, sweep) : rows.map(trialEntry), sweep),
     [rows, sweep, grouped],
   );
   const shown = useMemo(
@@ -73,7 +73,7 @@ export function SweepView({ sweep, trials, steerable }: Props) {
     <div class="ir-sweep" onKeyDownCapture={() => holdHeight(false)}>
       <div ref={above} class="ir-above">
         <Header sweep={sweep} trials={trials} ranked={ranked} steerable={steerable} />
-        <Progress sweep={sweep} />
+        {sweep.parts ? <Parts sweep={sweep} ranked={ranked} /> : <Progress sweep={sweep} />}
         <Charts {...view} once={once} />
         <div class="ir-bar">
           <StateFilter sweep={sweep} only={only} onChange={setOnly} />
@@ -114,9 +114,9 @@ export function SweepView({ sweep, trials, steerable }: Props) {
           sweep={sweep}
           entry={chosen}
           onClose={() => setSelected(null)}
-          onOpenTrial={(number) => {
+          onOpenTrial={(key) => {
             setLevel("By trial");
-            setSelected(`t${number}`);
+            setSelected(key);
           }}
         />
       )}

@@ -1,4 +1,5 @@
 import type { Plain, SweepRow } from "../data/rows";
+import { Key } from "../plots/Plot";
 import { Action } from "../ui/Action";
 import { duration, metric, NONE, number, roughly, setting } from "../ui/format";
 import { buttonColumn, type Column, Grid, Text } from "../ui/Grid";
@@ -7,21 +8,35 @@ import { useView } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { State } from "../ui/State";
 import { useSorted } from "../ui/sorting";
-import { type Entry, finite, isBest, isMetric, own, reported, STATES } from "./entries";
+import { type Palette, palette } from "../ui/theme";
+import {
+  type Entry,
+  finite,
+  isBest,
+  isMetric,
+  objectivesOf,
+  own,
+  reported,
+  STATES,
+  seedOf,
+} from "./entries";
 import type { Curves } from "./lookup";
 import { extent } from "./scales";
-import type { Shown } from "./shown";
+import { partColor, type Shown } from "./shown";
 
 type Props = Shown & { grouped: boolean; steerable: boolean; metrics: readonly string[] };
 
 export function TrialTable(props: Props) {
   const { sweep, entries, curves, selected, onSelect, grouped, steerable, metrics } = props;
-  const { narrow } = useView();
+  const { narrow, dark } = useView();
   const steps = narrow ? [] : entries.slice(0, 30).map((entry) => curves.of(entry)?.xs.at(-1) ?? 0);
   const lastStep = extent(steps)[1];
   const stoppable = steerable && !grouped && sweep.state === "running";
   const columns = [
-    ...leadingColumns(sweep, grouped),
+    ...(sweep.parts ? [partColumn(sweep, palette(dark))] : []),
+    ...leadingColumns(sweep, grouped, narrow),
+    ...objectivesOf(sweep).slice(1).map(metricColumn),
+    ...(sweep.seeds > 1 && !grouped ? seedColumns(sweep) : []),
     ...(lastStep > 1 ? [curveColumn(curves, lastStep)] : []),
     ...namedColumns(sweep, metrics, entries[0]),
     ...(stoppable ? [stopColumn(sweep)] : []),
@@ -47,8 +62,33 @@ function widthFor(name: string, least: number): number {
   return Math.min(Math.max(name.length * 6.5 + 30, least), 150);
 }
 
-function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
-  return [
+function partColumn(sweep: SweepRow, colors: Palette): Column<Entry> {
+  const longest = Math.max(...(sweep.parts ?? []).map(({ name }) => widthFor(name, 0)));
+  return {
+    id: "sweep",
+    title: "sweep",
+    width: [Math.max(longest + 10, 66), 0],
+    key: ({ part }) => part,
+    cell: ({ part }) => <Key color={partColor(sweep, part, colors) ?? ""}>{part}</Key>,
+  };
+}
+
+function metricColumn(name: string): Column<Entry> {
+  return {
+    id: `metric/${name}`,
+    title: name,
+    width: [widthFor(name, 72), 1],
+    numeric: true,
+    key: ({ metrics }) => sortKey(own(metrics, name)),
+    cell: ({ metrics }) => <Text>{reported(own(metrics, name))}</Text>,
+  };
+}
+
+/** Where little is in sight, the score comes before the state. */
+function leadingColumns(sweep: SweepRow, grouped: boolean, narrow: boolean): Column<Entry>[] {
+  const star = objectivesOf(sweep).length > 1 ? "on the Pareto front" : "best";
+  const score = sweep.scores_best ? `${sweep.metric} (best report)` : sweep.metric;
+  const [first, ...rest]: [Column<Entry>, ...Column<Entry>[]] = [
     {
       id: "number",
       title: grouped ? "config" : "trial",
@@ -58,7 +98,7 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
       cell: (entry) => (
         <>
           {isBest(entry, sweep) && (
-            <span class="ir-star" role="img" aria-label="best" title="The best">
+            <span class="ir-star" role="img" aria-label={star} title={star}>
               <Icon name="star" />
             </span>
           )}
@@ -66,18 +106,22 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
         </>
       ),
     },
-    ...(sweep.seeds > 1 && !grouped ? seedColumns(sweep.seeds) : []),
     {
       id: "state",
       title: "state",
-      width: [84, 0],
+      width: [sweep.inherited ? 132 : 84, 0],
       key: ({ state }) => STATES.indexOf(state),
-      cell: ({ state }) => <State state={state} />,
+      cell: ({ state, inherited }) => (
+        <>
+          <State state={state} />
+          {inherited && <span class="ir-dim">inherited</span>}
+        </>
+      ),
     },
     {
       id: "score",
-      title: sweep.metric,
-      width: [grouped ? 134 : 72, 1],
+      title: score,
+      width: [widthFor(score, grouped ? 134 : 72), 1],
       numeric: true,
       key: ({ score }) => finite(score),
       cell: ({ score, margin, partial }) =>
@@ -94,15 +138,16 @@ function leadingColumns(sweep: SweepRow, grouped: boolean): Column<Entry>[] {
         ),
     },
   ];
+  return [first, ...(narrow ? rest.toReversed() : rest)];
 }
 
-function seedColumns(seeds: number): Column<Entry>[] {
+function seedColumns(sweep: SweepRow): Column<Entry>[] {
   const column = (id: string, key: (entry: Entry) => number): Column<Entry> => {
     return { id, title: id, width: [60, 0], numeric: true, key, cell: key };
   };
   return [
     column("config", ({ trials }) => trials[0]?.group ?? 0),
-    column("seed", ({ number }) => number % seeds),
+    column("seed", ({ trials: [trial] }) => (trial ? seedOf(trial, sweep) : 0)),
   ];
 }
 
@@ -137,19 +182,9 @@ function namedColumns(
       cell: ({ config }) => <Text>{setting(own(config, name))}</Text>,
     };
   });
-  const metrics = others.map(
-    (name): Column<Entry> => ({
-      id: `metric/${name}`,
-      title: name,
-      width: [widthFor(name, 72), 1],
-      numeric: true,
-      key: ({ metrics }) => sortKey(own(metrics, name)),
-      cell: ({ metrics }) => <Text>{reported(own(metrics, name))}</Text>,
-    }),
-  );
   return [
     ...dimensions,
-    ...metrics,
+    ...others.map(metricColumn),
     {
       id: "reports",
       title: "reports",
@@ -164,8 +199,8 @@ function namedColumns(
       width: [62, 0.5],
       numeric: true,
       key: ({ seconds }) => seconds,
-      cell: ({ state, seconds }) => (
-        <span class="ir-dim">{state === "pending" ? NONE : duration(seconds)}</span>
+      cell: ({ state, seconds, inherited }) => (
+        <span class="ir-dim">{state === "pending" || inherited ? NONE : duration(seconds)}</span>
       ),
     },
   ];

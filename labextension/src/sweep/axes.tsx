@@ -2,7 +2,7 @@
 // user's text can be HTML that is placed by percentages.
 import type { SweepRow } from "../data/rows";
 import type { Layout } from "../plots/figure";
-import { type Entry, own } from "./entries";
+import { type Entry, objective, own } from "./entries";
 import { ruler, wantsLog } from "./scales";
 
 export const SQUARE: Layout = { x: { range: [0, 1] }, y: { range: [0, 1] }, margins: [0, 0, 0, 0] };
@@ -30,9 +30,14 @@ export function dimensionAxis(
   return axis(name, scale, read, drawn);
 }
 
-export function scoreAxis(sweep: SweepRow, drawn: readonly Entry[]) {
-  const scale = wantsLog(drawn.map(({ score }) => score as number)) ? "log" : "linear";
-  return axis(sweep.metric, scale, ({ score }) => score, drawn);
+export function objectiveAxis(sweep: SweepRow, name: string, drawn: readonly Entry[]) {
+  const read = (entry: Entry) => objective(entry, sweep, name) ?? undefined;
+  return axis(
+    name,
+    wantsLog(drawn.flatMap((one) => read(one) ?? [])) ? "log" : "linear",
+    read,
+    drawn,
+  );
 }
 
 export function byImportance({ dimensions, importance }: SweepRow) {

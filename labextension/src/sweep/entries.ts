@@ -1,8 +1,24 @@
 // A line of the table is an entry: one trial, or all the seeds of one config.
-import type { Plain, Curve as Points, SweepRow, TrialRow, TrialState } from "../data/rows";
+import type {
+  Plain,
+  Curve as Points,
+  SweepPart,
+  SweepRow,
+  TrialRow,
+  TrialState,
+} from "../data/rows";
 import { metric, NONE, setting } from "../ui/format";
 
-type Summed = "number" | "state" | "score" | "config" | "metrics" | "reports" | "seconds";
+type Summed =
+  | "number"
+  | "state"
+  | "score"
+  | "config"
+  | "metrics"
+  | "reports"
+  | "seconds"
+  | "part"
+  | "inherited";
 
 export interface Entry extends Pick<TrialRow, Summed> {
   key: string;
@@ -63,35 +79,62 @@ export function memoize<Key extends object, Value>(compute: (key: Key) => Value)
   return (key: Key) => known.get(key) ?? (known.set(key, compute(key)).get(key) as Value);
 }
 
+/** The sweep that a trial is from: in a comparison, one of its parts. */
+export function partOf({ part }: Pick<TrialRow, "part">, sweep: SweepRow): SweepPart {
+  return sweep.parts?.find(({ name }) => name === part) ?? sweep;
+}
+
+export function seedOf(trial: TrialRow, sweep: SweepRow): number {
+  return trial.number % partOf(trial, sweep).seeds;
+}
+
+export function objectivesOf(sweep: SweepRow): string[] {
+  // An object puts names that are numbers first.
+  return [...new Set([sweep.metric, ...Object.keys(sweep.objectives ?? {})])];
+}
+
+export function objective(entry: Entry, sweep: SweepRow, name: string): number | null {
+  return finite(name === sweep.metric ? entry.score : own(entry.metrics, name));
+}
+
+function identity(noun: "trial" | "config", number: number, part?: string) {
+  const [key, name] = [`${noun[0]}${number}`, `${noun} ${number}`];
+  return part
+    ? { key: `${key}/${encodeURIComponent(part)}`, name: `${name} of ${part}` }
+    : { key, name };
+}
+
 export const trialEntry = memoize((trial: TrialRow): Entry => {
-  const [key, name] = [`t${trial.number}`, `trial ${trial.number}`];
-  return { ...trial, key, name, margin: null, step: null, partial: "", trials: [trial] };
+  return {
+    ...trial,
+    ...identity("trial", trial.number, trial.part),
+    margin: null,
+    step: null,
+    partial: "",
+    trials: [trial],
+  };
 });
 
 type Seeds = [TrialRow, ...TrialRow[]];
 const groups = new WeakMap<TrialRow, Entry>();
 
-export function configEntries(
-  trials: readonly TrialRow[],
-  seeds: number,
-  scored?: string,
-): Entry[] {
-  const members = Map.groupBy(trials, ({ group }) => group) as Map<number, Seeds>;
-  return [...members.values()].map((group) => {
+export function configEntries(trials: readonly TrialRow[], sweep: SweepRow): Entry[] {
+  const members = Map.groupBy(trials, ({ group, part }) => (part ? `${group}/${part}` : group));
+  return ([...members.values()] as Seeds[]).map((group) => {
     const known = groups.get(group[0]);
     if (
       known?.trials.length === group.length &&
       group.every((trial, index) => known.trials[index] === trial)
     )
       return known;
-    const entry = configEntry(group, seeds, scored);
+    const entry = configEntry(group, partOf(group[0], sweep).seeds, sweep.metric);
     groups.set(group[0], entry);
     return entry;
   });
 }
 
-function configEntry(trials: Seeds, seeds: number, scored?: string): Entry {
-  const [{ group, config }] = trials;
+function configEntry(trials: Seeds, seeds: number, scored: string): Entry {
+  const [{ group, config, part, inherited }] = trials;
   const done = trials.filter(({ state }) => state === "done");
   // Seeds that are part of the way there count only until one has finished.
   const whole = done.length > 0 && !trials.some(({ state }) => state === "pruned");
@@ -110,18 +153,20 @@ function configEntry(trials: Seeds, seeds: number, scored?: string): Entry {
   const unfinished: TrialState[] = ["running", "paused", "failed", "diverged", "stopped", "pruned"];
   const found = unfinished.find((state) => trials.some((trial) => trial.state === state));
   return {
-    key: `c${group}`,
-    name: `config ${group}`,
+    ...identity("config", group, part),
+    part,
+    inherited,
     number: group,
     state: found ?? (done.length >= seeds ? "done" : done.length ? "running" : "pending"),
     score: scores.length ? mean(scores) : null,
-    margin: scores.length > 1 ? margin(scores) : null,
+    // A config that was inherited from another number of seeds has its mean in each.
+    margin: (inherited ? new Set(scores).size : scores.length) > 1 ? margin(scores) : null,
     config,
     step,
     partial: scores.length && scores.length < seeds ? `${scores.length} of ${seeds} seeds` : "",
     metrics: {
       ...Object.fromEntries(means),
-      ...(scored && scores.length ? { [scored]: mean(scores) } : {}),
+      ...(scores.length ? { [scored]: mean(scores) } : {}),
     },
     reports: Math.max(...trials.map(({ reports }) => reports)),
     seconds: trials.reduce((sum, { seconds }) => sum + seconds, 0),
@@ -146,14 +191,18 @@ function margin(values: number[]): number {
   return t * Math.sqrt(variance / values.length);
 }
 
-/** Best first. A trial that went wrong ranks below every sound one, whatever its last score. */
+/** The front, then best first. What went wrong ranks below the sound, whatever its last score. */
 export function rank(entries: readonly Entry[], sweep: SweepRow): Entry[] {
   const sign = sweep.mode === "max" ? -1 : 1;
   const scored = (entry: Entry) => {
     const score = finite(entry.score);
     const tier =
       entry.state === "done" || entry.state === "running" ? 0 : STATES.indexOf(entry.state);
-    return { entry, tier, score: score === null ? Number.MAX_VALUE : sign * score };
+    return {
+      entry,
+      tier: onFront(entry, sweep) ? -1 : tier,
+      score: score === null ? Number.MAX_VALUE : sign * score,
+    };
   };
   return entries
     .map(scored)
@@ -161,8 +210,17 @@ export function rank(entries: readonly Entry[], sweep: SweepRow): Entry[] {
     .map(({ entry }) => entry);
 }
 
+const setOf = memoize((groups: number[]) => new Set(groups));
+
+export function onFront(entry: Entry, sweep: SweepRow): boolean {
+  const { front } = partOf(entry, sweep);
+  return !!front?.length && setOf(front).has(entry.trials[0]?.group ?? -1);
+}
+
+/** Of its own sweep. With several objectives, all of the front is. */
 export function isBest(entry: Entry, sweep: SweepRow): boolean {
-  return entry.trials.some(({ number }) => number === sweep.best);
+  const { best } = partOf(entry, sweep);
+  return entry.trials.some(({ number }) => number === best) || onFront(entry, sweep);
 }
 
 /** One curve for the seeds of a config. */

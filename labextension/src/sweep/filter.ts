@@ -1,7 +1,7 @@
 // The filter box: words to look for, and comparisons such as `lr < 1e-3`.
 import type { Plain, SweepRow, TrialRow } from "../data/rows";
 import { duration, number, setting, short } from "../ui/format";
-import { type Entry, isMetric, memoize, own, reported } from "./entries";
+import { type Entry, isMetric, memoize, onFront, own, reported, seedOf } from "./entries";
 
 export interface Filter {
   matches(entry: Entry): boolean;
@@ -81,7 +81,10 @@ function fieldsOf(sweep: SweepRow): Field[] {
     })),
     ofSeeds("trial", (trial) => trial.number),
     ofSeeds("config", ({ group }) => group),
-    ...(sweep.seeds > 1 ? [ofSeeds("seed", (trial) => trial.number % sweep.seeds)] : []),
+    ...(sweep.seeds > 1 ? [ofSeeds("seed", (trial) => seedOf(trial, sweep))] : []),
+    ...(sweep.parts ? [field("sweep", ({ part }) => part)] : []),
+    field("inherited", ({ inherited = false }) => inherited),
+    field("front", (entry) => onFront(entry, sweep)),
     field("state", ({ state }) => state),
     field("reports", ({ reports }) => reports),
     field(
@@ -153,7 +156,8 @@ const errorOf = memoize((trial: TrialRow) => plain(trial.error));
 const textOf = memoize((entry: Entry) => {
   const values = [...Object.values(entry.config), ...Object.values(entry.metrics)];
   const words = values.filter((value) => typeof value !== "number").map(setting);
-  return [entry.state, ...words.map(plain), ...entry.trials.map(errorOf)].join("\n");
+  const marks = [entry.state, entry.inherited ? "inherited" : "", plain(entry.part ?? "")];
+  return [...marks, ...words.map(plain), ...entry.trials.map(errorOf)].join("\n");
 });
 
 function mention(text: string): Test {

@@ -13,14 +13,19 @@ const RETRY_SECONDS = 5;
 const SLOW_SECONDS = 2;
 
 type Metrics = TrialRow["metrics"];
-/** Answers for the first of the trials at least. */
-type Ask<Value> = (trials: number[]) => Promise<Value[]>;
+/** Answers for the first of the trials at least. In a comparison, `part` is their sweep. */
+type Ask<Value> = (trials: number[], part?: string) => Promise<Value[]>;
+
+const keyOf = ({ number, part }: TrialRow) => `${number}/${part}`;
 
 async function askAll<Value>(trials: readonly TrialRow[], ask: Ask<Value>): Promise<Value[]> {
   const values: Value[] = [];
   while (values.length < trials.length) {
     const batch = trials.slice(values.length, values.length + BATCH);
-    values.push(...(await ask(batch.map(({ number }) => number))));
+    const part = batch[0]?.part;
+    const other = batch.findIndex((trial) => trial.part !== part);
+    const numbers = batch.slice(0, other < 0 ? BATCH : other).map(({ number }) => number);
+    values.push(...(await ask(numbers, part)));
   }
   return values;
 }
@@ -31,8 +36,8 @@ export class Lookup<Value> {
   version = 0;
   slow = false;
   failure = "";
-  private readonly known = new Map<number, { reports: number; value: Value }>();
-  private readonly wanted = new Map<number, TrialRow>();
+  private readonly known = new Map<string, { reports: number; value: Value }>();
+  private readonly wanted = new Map<string, TrialRow>();
   private fetching = false;
   private closed = false;
 
@@ -42,9 +47,9 @@ export class Lookup<Value> {
   ) {}
 
   get(trial: TrialRow): Value | undefined {
-    const known = this.known.get(trial.number);
+    const known = this.known.get(keyOf(trial));
     if (trial.reports && known?.reports !== trial.reports) {
-      this.wanted.set(trial.number, trial);
+      this.wanted.set(keyOf(trial), trial);
       if (!this.fetching) void this.fetch();
     }
     return known?.value;
@@ -58,15 +63,15 @@ export class Lookup<Value> {
     this.fetching = true;
     await pause(GATHER_SECONDS);
     while (this.wanted.size && !this.closed) {
-      const trials = [...this.wanted.values()];
+      const trials = [...Map.groupBy(this.wanted.values(), ({ part }) => part).values()].flat();
       const timer = setTimeout(() => {
         this.slow = true;
         this.changed();
       }, SLOW_SECONDS * 1000);
       try {
         const values = await askAll(trials, this.ask);
-        trials.forEach(({ number, reports }, index) => {
-          this.known.set(number, { reports, value: values[index] as Value });
+        trials.forEach((trial, index) => {
+          this.known.set(keyOf(trial), { reports: trial.reports, value: values[index] as Value });
         });
         this.failure = "";
       } catch (error) {
@@ -104,7 +109,8 @@ export interface Curves {
 export function useCurves({ id: sweep, metric: score }: SweepRow, metric: string): Curves {
   const { lookup, remark } = useLookup<Points>(
     `${sweep} ${metric}`,
-    (source) => (trials) => source.act("trial.curves", { sweep, trials, metric }),
+    (source) => (trials, part) =>
+      source.act("trial.curves", { sweep: part ?? sweep, trials, metric }),
   );
   return useMemo(() => {
     const points = (trial: TrialRow) =>
@@ -117,8 +123,9 @@ export function useCurves({ id: sweep, metric: score }: SweepRow, metric: string
   }, [lookup, lookup.version, score, remark]);
 }
 
-const askMetrics = (sweep: string, names: string[]) => (source: Source) => (trials: number[]) =>
-  source.act("trial.metrics", { sweep, trials, names });
+const askMetrics =
+  (sweep: string, names: string[]) => (source: Source) => (trials: number[], part?: string) =>
+    source.act("trial.metrics", { sweep: part ?? sweep, trials, names });
 
 // An entry is made anew only when its row is, so a row with more metrics is kept too.
 const completed = new WeakMap<Metrics, { from: TrialRow; row: TrialRow }>();
@@ -150,6 +157,7 @@ export async function withEveryMetric(
   sweep: SweepRow,
   trials: readonly TrialRow[],
 ) {
-  const metrics = await askAll(trials, askMetrics(sweep.id, [])(source));
-  return trials.map((trial, index) => complete(trial, metrics[index]));
+  const sorted = [...Map.groupBy(trials, ({ part }) => part).values()].flat();
+  const metrics = await askAll(sorted, askMetrics(sweep.id, [])(source));
+  return sorted.map((trial, index) => complete(trial, metrics[index]));
 }

@@ -1,7 +1,7 @@
 import type { SweepRow } from "../data/rows";
 import { metric, setting } from "../ui/format";
 import type { Palette } from "../ui/theme";
-import { type Entry, isBest, own } from "./entries";
+import { type Entry, isBest, objectivesOf, own, reported } from "./entries";
 import type { Curves } from "./lookup";
 
 /** What the table and each chart are given: the entries that pass the filter, best first. */
@@ -21,6 +21,14 @@ export interface Styled {
   stroke: { key: string; color: string; width: number; alpha: number; dashed: boolean };
 }
 
+export const inheritedColor = (colors: Palette) => colors.series[2] ?? "";
+
+/** The colour of one sweep in a comparison. */
+export function partColor(sweep: SweepRow, part: string | undefined, colors: Palette) {
+  const index = sweep.parts?.findIndex(({ name }) => name === part) ?? -1;
+  return index < 0 ? undefined : (colors.series[index] ?? `hsl(${(index * 137) % 360}, 60%, 55%)`);
+}
+
 /** From 0 to 1, and the same each time, in an order that follows no grid's period. */
 export function scattered(number: number): number {
   return (Math.imul(number, 0x9e3779b1) >>> 0) / 2 ** 32;
@@ -37,12 +45,14 @@ export function styled(
 ): Styled[] {
   const stride = 2 ** Math.ceil(Math.log2(Math.max(entries.length / (limit / 2), 1)));
   const done = entries.reduce((sum, { state }) => sum + Number(state === "done"), 0);
-  let running = 0;
+  const several = objectivesOf(sweep).length > 1;
+  let [running, best] = [0, 0];
   const isChosen = (entry: Entry, index: number) =>
     entries.length <= limit ||
     index < limit / 2 ||
     entry.key === selected ||
     (entry.state === "running" && running++ < limit / 4) ||
+    (sweep.parts && isBest(entry, sweep) && best++ < limit / 4) ||
     scattered(entry.number) < 1 / stride;
   const chosen: [Entry, number][] = [];
   let better = 0;
@@ -55,10 +65,11 @@ export function styled(
     let layer = 0;
     if (entry.state === "done") {
       // The top of the ramp is kept for the few best.
-      const step = Math.floor((1 - Math.sqrt(place)) * (colors.ramp.length - 1.001));
+      const step = several ? 1 : Math.floor((1 - Math.sqrt(place)) * (colors.ramp.length - 1.001));
       // Without a GPU, a canvas draws a crowd of one-pixel lines several times as fast.
       const width = chosen.length > 40 ? 1 : 1.25;
-      Object.assign(stroke, { color: colors.ramp[step], width, alpha: 0.9 });
+      const color = entry.inherited ? inheritedColor(colors) : colors.ramp[step];
+      Object.assign(stroke, { color, width, alpha: 0.9 });
       layer = 1;
     }
     if (entry.state === "running") {
@@ -68,6 +79,10 @@ export function styled(
     if (isBest(entry, sweep)) {
       Object.assign(stroke, { color: colors.ramp.at(-1), width: 2.25, alpha: 1 });
       layer = 3;
+    }
+    if (entry.part && layer > 0) {
+      Object.assign(stroke, { color: partColor(sweep, entry.part, colors) });
+      if (layer === 1) stroke.alpha = 0.5;
     }
     if (entry.key === selected) {
       Object.assign(stroke, { color: colors.marked, width: 3, alpha: 1, dashed: false });
@@ -91,7 +106,12 @@ export function describer({ sweep, entries }: Shown): (key: string) => string {
       .slice(0, 6)
       .map(({ name }) => `${name} = ${setting(own(entry.config, name)).slice(0, 40)}`);
     const score = `${sweep.metric} ${metric(entry.score)}`;
-    const title = [entry.name, entry.state, score, entry.partial].filter(Boolean).join(" · ");
-    return [title, ...settings].join("\n");
+    const title = [entry.name, entry.state, score, entry.partial, entry.inherited && "inherited"]
+      .filter(Boolean)
+      .join(" · ");
+    const others = objectivesOf(sweep)
+      .slice(1)
+      .map((name) => `${name} ${reported(own(entry.metrics, name))}`);
+    return [title, ...others, ...settings].join("\n");
   };
 }

@@ -202,6 +202,17 @@ class Dimension(TypedDict):
     scale: Literal["linear", "log", "category"]
 
 
+class SweepPart(TypedDict):
+    """One of the sweeps in a comparison, under a name that no other of them has."""
+
+    name: str
+    state: Literal["running", "paused", "done", "stopped", "failed"]
+    counts: dict[TrialState, int]
+    seeds: int
+    best: int | None
+    front: NotRequired[list[int]]
+
+
 class SweepRow(TypedDict):
     """Table "sweeps". `columns` are those of its `metrics` to show by default."""
 
@@ -229,6 +240,7 @@ class SweepRow(TypedDict):
     inherited: NotRequired[int]  # how many trials, which are the first, and are in `counts`
     unlimited: NotRequired[bool]  # `total` counts only what has been drawn
     scores_best: NotRequired[bool]  # a trial's score is its best report, not its last
+    parts: NotRequired[list[SweepPart]]  # of a comparison, which has all their trials
 
 
 class TrialRow(TypedDict):
@@ -253,5 +265,5 @@ class TrialRow(TypedDict):
     started: float | None
     seconds: float
     error: str
-    scores: NotRequired[list[Metric | None]]  # for each of several objectives
     inherited: NotRequired[bool]
+    part: NotRequired[str]  # in a comparison, the name of its sweep

@@ -281,7 +281,9 @@ def test_the_panel_is_live_after_a_reload_while_the_cell_still_waits(notebook):
 
 
 @pytest.mark.long
-def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebook, tmp_path):
+def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(
+    notebook, tmp_path, request
+):
     empty = notebook.save().stat().st_size
     cell = notebook.run(
         "%%tune thousand --metric loss --mode min --samples 1000 --seed 0\n"
@@ -305,13 +307,15 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
         expect(view).not_to_contain_text("running")
         expect(view).not_to_contain_text("<")
         expect(view.get_by_text("This export was sanitized")).to_be_visible(visible=sanitized)
-        assert sanitized or view.locator(".chart").evaluate(DRAWN_WIDTH) == 640
+        assert sanitized or view.locator(".chart").first.evaluate(DRAWN_WIDTH) == 640
         expect(page.get_by_text("widget").locator("visible=true")).to_have_count(0)
 
     # A copy keeps the signature that makes it trusted. An edited one is not trusted.
     # While its cluster runs, a trusted one is live, so this one is told that it has gone.
     saved = path.read_text()
     gone = {"problem": {"kind": "gone", "message": "It has ended."}}
+    request.addfinalizer(notebook.reload)
+    request.addfinalizer(notebook.page.unroute_all)
     notebook.page.route("**/changes?*", lambda route: route.fulfill(body=json.dumps(gone) + "\n"))
     notebook.reload()
     copies = {"copy.ipynb": saved, "edited.ipynb": saved.replace("1e-3", "0.001")}
@@ -324,8 +328,6 @@ def test_a_saved_notebook_shows_the_final_view_with_no_kernel_and_as_html(notebo
         )
         check(notebook.page)
         notebook.command("application:close")
-    notebook.page.unroute("**/changes?*")
-    notebook.reload()
     # ipywidgets itself fails on any notebook that is opened with no kernel.
     notebook.complaints = [text for text in notebook.complaints if "jupyterlab-manager" not in text]
 

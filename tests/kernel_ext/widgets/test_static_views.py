@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from nbconvert.filters import clean_html
 
-from ipyray.widgets import SavedSweep, cluster_view, curves, sweep_view
+from ipyray.widgets import SavedSweep, canvas, cluster_view, curves, sweep_view
 from ipyray.widgets.static_sweep import sweep_static_view
 from ipyray.widgets.static_view import as_html
 from tests.end_to_end.browser import made_up
@@ -117,7 +117,7 @@ def test_the_static_view_does_not_grow_with_the_sweep():
     trials = [{**first, "number": number} for number in range(1000)]
     html = html_of(trials, dimensions=[{"name": name, "scale": "category"} for name in wordy])
 
-    assert len(html.encode()) < 180_000
+    assert len(html.encode()) < 200_000
     assert "and 900 more, in sweep.trials" in html
     drawn = [path for path in picture_in(html) if path.get("stroke-width")]
     assert len(drawn) == curves.MAX_CURVES
@@ -171,3 +171,40 @@ def test_a_terminal_gets_the_cluster_as_text(capsys):
     ):
         assert re.search(f"^{line}$", printed, re.MULTILINE), printed
     assert "runner_2" not in printed
+
+
+def dots_in(picture, colour=None):
+    paths = [path for path in ElementTree.fromstring(picture.svg) if path.get("stroke-width")]
+    places = (p.get("d")[1:-2].split() for p in paths if colour in (None, p.get("stroke")))
+    return sorted((float(x), float(y)) for x, y in places)
+
+
+def test_several_objectives_put_the_front_first_and_draw_it():
+    points = [(0.9, 30), (0.8, 40), (0.5, 10)]
+    trials = [made_up.trial(n, score=a, metrics={"ms": ms}) for n, (a, ms) in enumerate(points)]
+    fields = {"objectives": {"accuracy": "max", "ms": "min"}, "front": [0, 2], "best": None}
+    view = sweep_static_view(SavedSweep(made_up.sweep(trials, **fields), trials))
+
+    assert view.lines[1] == "The Pareto front of max accuracy, min ms has 2 trials, marked *"
+    assert [(row[0], row[3]) for row in view.table.rows] == [
+        ("* 0", "30"),
+        ("* 2", "10"),
+        ("1", "40"),
+    ]
+    # The frame runs from 62 to 622, and from 180 up to 30.
+    assert dots_in(view.pictures[0], canvas.ORANGE) == [(62, 180), (435.3, 30)]
+    assert dots_in(view.pictures[0], canvas.BLUE) == [(622, 67.5)]
+
+
+def test_a_slice_has_a_dot_for_each_value_that_a_trial_drew():
+    configs = [{"lr": 1e-4, "activation": "relu"}, {"lr": 1e-2}, {"lr": 1, "activation": None}]
+    trials = [made_up.trial(n, config=config) for n, config in enumerate(configs)]
+    _, slices = sweep_static_view(SavedSweep(made_up.sweep(trials), trials)).pictures
+    assert [x for x, _ in dots_in(slices)] == [78, 199, 320, 364, 606]
+
+
+def test_inherited_trials_and_a_range_that_is_too_narrow_are_named():
+    trials = [made_up.trial(0, inherited=True), made_up.trial(1)]
+    html = html_of(trials, inherited=1, edges={"lr": "high"})
+    assert "2 trials: 2 done; 1 of them inherited" in html and "done, inherited" in html
+    assert "lie at the high end of lr. Widen the range, and add --from sweep" in html

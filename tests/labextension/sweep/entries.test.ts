@@ -14,7 +14,7 @@ import { forSeeds, sweep, trial } from "../madeUp";
 function config(seeds: number, ...each: Partial<TrialRow>[]) {
   const [entry] = configEntries(
     each.map((fields, n) => trial(n, { group: 0, ...fields })),
-    seeds,
+    sweep([], { seeds }),
   );
   assert.ok(entry);
   return entry;
@@ -60,10 +60,13 @@ test("a config is the best if one of its seeds is", () => {
 
 test("an entry is made anew only when one of its rows is", () => {
   const [first, second] = [trial(0), trial(1, { group: 0 })];
-  const [entry] = configEntries([first, second], 2);
+  const [entry] = configEntries([first, second], sweep([], { seeds: 2 }));
   assert.equal(trialEntry(first), trialEntry(first));
-  assert.equal(configEntries([first, second], 2)[0], entry);
-  assert.equal(configEntries([first, { ...second, score: 4 }], 2)[0]?.score, 4);
+  assert.equal(configEntries([first, second], sweep([], { seeds: 2 }))[0], entry);
+  assert.equal(
+    configEntries([first, { ...second, score: 4 }], sweep([], { seeds: 2 }))[0]?.score,
+    4,
+  );
 });
 
 test("a curve leaves out what is not finite", () => {
@@ -135,7 +138,7 @@ test("the seeds of a pruned config are compared at the last step that all reache
       metrics: values.length ? { loss: values.at(-1) ?? 0, epoch: values.length } : {},
     }),
   );
-  const [entry] = configEntries(seeds, 4, "loss");
+  const [entry] = configEntries(seeds, sweep([], { seeds: 4, metric: "loss" }));
   assert.deepEqual(
     [entry?.score, entry?.margin].map((figure) => Number(figure).toFixed(3)),
     ["5.010", "0.025"],
@@ -149,7 +152,10 @@ test("a config says when its score lacks a seed, and ranks below the whole ones"
     trial(n, { group: Math.floor(n / 3), score, state: score === "nan" ? "diverged" : "done" }),
   );
   assert.deepEqual(
-    rank(configEntries(trials, 3), sweep()).map(({ score, partial }) => [score, partial]),
+    rank(configEntries(trials, sweep([], { seeds: 3 })), sweep()).map(({ score, partial }) => [
+      score,
+      partial,
+    ]),
     [
       [2, ""],
       [9, "2 of 3 seeds"],
@@ -160,4 +166,46 @@ test("a config says when its score lacks a seed, and ranks below the whole ones"
 test("a config lists the texts that its seeds reported", () => {
   const seeds = ["a", "b", "a"].map((note, loss) => ({ metrics: { note, loss } }));
   assert.deepEqual(config(3, ...seeds).metrics, { note: "a, b", loss: 1 });
+});
+
+test("the front comes first, whatever its first objective", () => {
+  const entries = [5, 3, 1].map((score, n) => trialEntry(trial(n, { score })));
+  const several = sweep([], { front: [0, 2] });
+  assert.deepEqual(
+    rank(entries, several).map(({ key }) => key),
+    ["t0", "t2", "t1"],
+  );
+  assert.deepEqual(
+    entries.map((entry) => isBest(entry, several)),
+    [true, false, true],
+  );
+});
+
+test("in a comparison each sweep has its own configs, seeds and best", () => {
+  const part = (name: string, seeds: number, best: number) => ({ ...sweep(), name, seeds, best });
+  const compared = sweep([], { seeds: 2, parts: [part("a", 2, 1), part("b", 1, 1)] });
+  const trials = [
+    trial(0, { part: "a", score: 1 }),
+    trial(1, { part: "a", score: 3, group: 0 }),
+    trial(0, { part: "b", score: 4 }),
+    trial(1, { part: "b", score: 5 }),
+  ];
+  assert.deepEqual(
+    configEntries(trials, compared).map((one) => [
+      one.name,
+      one.state,
+      one.score,
+      isBest(one, compared),
+    ]),
+    [
+      ["config 0 of a", "done", 2, true],
+      ["config 0 of b", "done", 4, false],
+      ["config 1 of b", "done", 5, true],
+    ],
+  );
+});
+
+test("a config that was inherited as its mean has no interval", () => {
+  const seed = { score: 1, inherited: true };
+  assert.equal(config(2, seed, seed).margin, null);
 });

@@ -89,7 +89,7 @@ test("a filter names the metrics that must be fetched for it", () => {
 test("config, seed and trial mean the same by config as by trial", () => {
   const trials = [0, 1, 2, 3, 4, 5].map((n) => trial(n, { group: Math.floor(n / 3) }));
   const names = (text: string) =>
-    [...configEntries(trials, 3), ...trials.map(trialEntry)]
+    [...configEntries(trials, sweep([], { seeds: 3 })), ...trials.map(trialEntry)]
       .filter(parseFilter(text, sweep([], { seeds: 3 }), trials).matches)
       .map(({ key }) => key);
   assert.deepEqual(names("config = 1"), ["c1", "t3", "t4", "t5"]);

@@ -9,7 +9,7 @@ from typing import Any
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import actions, rows
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.sweeps.store import importance, tables, transcripts
+from ipyray_runtime.sweeps.store import importance, runs, tables, transcripts
 from ipyray_runtime.sweeps.store.run_state import RunState, TrialRecord
 from ipyray_runtime.sweeps.store.runs import SweepRun
 
@@ -31,7 +31,11 @@ class RunDetails:
 
     def detail(self, trial: int) -> actions.TrialDetail:
         record = self._trial(trial)
-        output, pictures = _with_pictures(transcripts.read(self._run, trial))
+        run = self._run
+        # An inherited trial's output is with the run that ran it, under the same IPYRAY_HOME.
+        if record.origin and (origin := runs.by_id(run.folder.parents[2], record.origin[0])):
+            run, trial = origin, record.origin[1]
+        output, pictures = _with_pictures(transcripts.read(run, trial))
         error = "\n".join([*record.notes, record.explanation])
         return {"output": output, "pictures": pictures, "error": error}
 

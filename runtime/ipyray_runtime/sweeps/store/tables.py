@@ -81,7 +81,9 @@ def sweep_row(run_state: RunState, live: bool, seconds_left: float | None = None
     }
 
 
-def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.TrialRow:
+def trial_row(
+    trial: TrialRecord, run_state: RunState, live: bool, metrics: Sequence[str] = ()
+) -> rows.TrialRow:
     config = nested.drawn_entries(trial.config)
     row: rows.TrialRow = {
         "number": trial.number,
@@ -91,7 +93,7 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         "score": _finite(trial.score),
         "metrics": {
             name: reported(trial.metrics[name], _TEXT_CHARACTERS)
-            for name in columns(run_state)
+            for name in metrics or columns(run_state)
             if name in trial.metrics
         },
         "curve": curve(trial.values),
@@ -100,8 +102,6 @@ def trial_row(trial: TrialRecord, run_state: RunState, live: bool) -> rows.Trial
         "seconds": seconds_of(trial, run_state, live),
         "error": trial.error[:_ERROR_CHARACTERS],
     }
-    if run_state.manifest.others:
-        row["scores"] = [_finite(score) for score in run_state.scores(trial)]
     if trial.inherited:
         row["inherited"] = True
     if choices := {n: entries.shown(e) for n, e in trial.config.items() if e is not config[n]}:
