@@ -1,5 +1,6 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { SweepRow, TrialRow, TrialState } from "../data/rows";
+import { Action } from "../ui/Action";
 import { count } from "../ui/format";
 import { Empty } from "../ui/Notice";
 import { Tabs } from "../ui/Tabs";
@@ -77,6 +78,16 @@ export function SweepView({ sweep, trials, steerable }: Props) {
         <Charts {...view} once={once} />
         <div class="ir-bar">
           <StateFilter sweep={sweep} only={only} onChange={setOnly} />
+          {steerable && !!sweep.counts.failed && sweep.state !== "running" && (
+            <Action
+              label="Retry"
+              target="the failed trials"
+              icon="again"
+              action="sweep.retry"
+              values={{ sweep: sweep.id }}
+              quiet
+            />
+          )}
           <span class="ir-gap" />
           {filtered && (
             <span class="ir-dim">{count(shown.length, grouped ? "config" : "trial")}</span>

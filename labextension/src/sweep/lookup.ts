@@ -17,6 +17,9 @@ type Metrics = TrialRow["metrics"];
 type Ask<Value> = (trials: number[], part?: string) => Promise<Value[]>;
 
 const keyOf = ({ number, part }: TrialRow) => `${number}/${part}`;
+// A trial that was retried may end with as many reports as it had, but not with the same time.
+const stampOf = ({ reports, state, seconds }: TrialRow) =>
+  `${reports}/${state === "running" || seconds}`;
 
 async function askAll<Value>(trials: readonly TrialRow[], ask: Ask<Value>): Promise<Value[]> {
   const values: Value[] = [];
@@ -36,7 +39,7 @@ export class Lookup<Value> {
   version = 0;
   slow = false;
   failure = "";
-  private readonly known = new Map<string, { reports: number; value: Value }>();
+  private readonly known = new Map<string, { stamp: string; value: Value }>();
   private readonly wanted = new Map<string, TrialRow>();
   private fetching = false;
   private closed = false;
@@ -48,7 +51,7 @@ export class Lookup<Value> {
 
   get(trial: TrialRow): Value | undefined {
     const known = this.known.get(keyOf(trial));
-    if (trial.reports && known?.reports !== trial.reports) {
+    if (trial.reports && known?.stamp !== stampOf(trial)) {
       this.wanted.set(keyOf(trial), trial);
       if (!this.fetching) void this.fetch();
     }
@@ -71,7 +74,7 @@ export class Lookup<Value> {
       try {
         const values = await askAll(trials, this.ask);
         trials.forEach((trial, index) => {
-          this.known.set(keyOf(trial), { reports: trial.reports, value: values[index] as Value });
+          this.known.set(keyOf(trial), { stamp: stampOf(trial), value: values[index] as Value });
         });
         this.failure = "";
       } catch (error) {

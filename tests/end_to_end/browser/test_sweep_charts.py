@@ -2,6 +2,8 @@
 
 import csv
 
+import pytest
+
 from tests.end_to_end.browser.lab import expect
 
 TRADE_OFF = """%%tune {name} --metric accuracy,latency --mode max,min
@@ -12,6 +14,14 @@ SLOPE = """%%tune {name} --metric loss --mode min --seed 0 {flags}
 rate = tune.uniform({low}, 2)
 print("ran at", rate)
 tune.report(loss=rate)
+"""
+FLAKY = """%%tune {name} --metric loss --mode min
+import os, time
+hard = tune.grid_search([0, 1])
+assert not hard or os.path.exists("{name}-mended")
+while hard and not os.path.exists("{name}-go"):
+    time.sleep(0.05)
+tune.report(loss=-hard)
 """
 
 
@@ -34,6 +44,7 @@ def test_a_range_is_widened_from_its_edge_and_the_two_runs_are_compared(notebook
     expect(first.widget).to_contain_text("The best values lie at the low end of rate.")
 
     second = notebook.run(SLOPE.format(name=name, flags=f"--samples 5 --from {name}", low=0))
+    second.find_again()
     expect(second.widget).to_contain_text("5 of 5 new trials · 30 inherited")
     second.widget.get_by_label("Filter trials").fill("inherited #7")
     second.row(7).click()
@@ -42,6 +53,7 @@ def test_a_range_is_widened_from_its_edge_and_the_two_runs_are_compared(notebook
     code = f"import ipyray; both = ipyray.compare('{name}:1', {name})"
     bests = notebook.run(f"{code}; print(*both.summary.best)").printed.split()
     cell = notebook.run("both")
+    cell.find_again()
     sweeps = cell.widget.get_by_label("Sweeps").get_by_role("listitem")
     expect(sweeps).to_contain_text([f"best loss {float(best):#.4g}" for best in bests])
     expect(cell.widget.get_by_label("65 scores of loss")).to_have_attribute("aria-busy", "false")
@@ -54,3 +66,19 @@ def test_a_range_is_widened_from_its_edge_and_the_two_runs_are_compared(notebook
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["sweep"], row["trial"]) for row in csv.DictReader(file)]
     assert (len(rows), rows[29:31]) == (65, [(f"{name}:1", "29"), (f"{name}:2", "0")])
+
+
+@pytest.mark.long
+def test_a_comparison_follows_a_sweep_whose_failed_trial_is_retried(notebook, name):
+    notebook.run(SLOPE.format(name=f"{name}_old", flags="--samples 2", low=1))
+    cell = notebook.run(FLAKY.format(name=name))
+    (notebook.server.root / f"{name}-mended").touch()
+    cell.button("Retry the failed trials").click()
+    expect(cell.button("1 running")).to_be_visible()
+
+    both = notebook.run(f"import ipyray; ipyray.compare({name}, {name}_old)")
+    both.find_again()
+    expect(both.button("1 running")).to_be_visible()
+    (notebook.server.root / f"{name}-go").touch()
+    expect(both.widget.get_by_label("Sweeps")).to_contain_text("2 of 2 trials donebest loss -1")
+    expect(both.saved_view).to_contain_text("Best loss -1 in trial 1")

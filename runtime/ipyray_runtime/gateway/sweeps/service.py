@@ -44,6 +44,7 @@ class SweepService:
         handlers.add(actions.pause_sweep, lambda sweep: press(sweep, "pause"))
         handlers.add(actions.resume_sweep, lambda sweep: press(sweep, "resume"))
         handlers.add(actions.stop_sweep, lambda sweep: press(sweep, "stop"))
+        handlers.add(actions.retry_trials, lambda sweep: press(sweep, "retry"))
         handlers.add(actions.add_trials, lambda sweep, count: press(sweep, "add", count=count))
         handlers.add(
             actions.stop_trial, lambda sweep, trial: press(sweep, "stop_trial", trial=trial)
