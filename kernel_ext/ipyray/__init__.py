@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ipyray.handles.cluster import Cluster
     from ipyray.handles.job import Job
     from ipyray.handles.ref import Ref
+    from ipyray.sweeps.comparison import Comparison, compare
     from ipyray.sweeps.handle import Sweep
     from ipyray.sweeps.stored import delete_sweep, load_sweep
     from ipyray.sweeps.trial import Trial
@@ -30,6 +31,7 @@ __all__ = [
     "ActorGroup",
     "ActorMethod",
     "Cluster",
+    "Comparison",
     "Explanation",
     "Job",
     "Library",
@@ -43,6 +45,7 @@ __all__ = [
     "attach",
     "cluster",
     "clusters",
+    "compare",
     "delete_sweep",
     "detach",
     "errors",
@@ -71,6 +74,7 @@ _HOMES = {
     "handles.cluster": ("Cluster",),
     "handles.job": ("Job",),
     "handles.ref": ("Ref",),
+    "sweeps.comparison": ("Comparison", "compare"),
     "sweeps.handle": ("Sweep",),
     "sweeps.stored": ("delete_sweep", "load_sweep"),
     "sweeps.trial": ("Trial",),
