@@ -69,6 +69,10 @@ def submit(
                 hosts, digest = launcher.prepare(ssh.ssh or [""], ssh.python, logins, user)
             else:
                 hosts, digest = [RemoteHost("", str(registry.home()), sys.executable)], ""
+            if ssh.workdir:
+                logins[hosts[0].name].ask(
+                    hosts[0], launcher.PROGRAM, "check_workdir", path=ssh.workdir
+                )
         except BaseException:
             logins.close()
             raise
@@ -172,7 +176,7 @@ def _submit(new: SlurmSubmission, follows: str, user: User) -> None:
     except BaseException:
         with suppress(IpyrayError):  # It may have reached the queue.
             _ask(new, user, "cancel")
-        Logins(new.scratch).close()
+        _log_out(new)
         raise
     new.save()
 
@@ -247,6 +251,10 @@ def _close(submission: SlurmSubmission, *, keep_login: bool = False) -> None:
         return
     submission.save()
     if not keep_login:
-        logins = Logins(submission.scratch)
-        logins[submission.launch.hosts[0].name]
-        logins.close()
+        _log_out(submission)
+
+
+def _log_out(submission: SlurmSubmission) -> None:
+    logins = Logins(submission.scratch)
+    logins.close_one(submission.launch.hosts[0].name)
+    logins.close()

@@ -1,5 +1,7 @@
 """Carries sweeps from one allocation to the next, as a client of the gateway."""
 
+import time
+
 from ipyray_runtime import registry
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import ClusterLost, IpyrayError
@@ -15,7 +17,7 @@ from ipyray_runtime.sweeps.store.run_state import RunState
 
 class CarriedSweeps:
     def __init__(self, folder: JobFolder) -> None:
-        self._folder = folder
+        self._folder, self._began = folder, time.time()
         # Each run that this job has run, with how far it was when its last allocation took it up.
         self._seen: dict[str, list[int]] = folder.read("sweeps.json") or {}
 
@@ -42,7 +44,9 @@ class CarriedSweeps:
         """Notes the runs that are running, and returns them."""
         running = [row["id"] for row in client.rows("sweeps") if row["state"] == "running"]
         if new := [run for run in running if run not in self._seen]:
-            self._seen |= {run: _progress(_state_of(run)) for run in new}
+            for run, state in zip(new, map(_state_of, new), strict=True):
+                is_new = state.manifest.created > self._began
+                self._seen[run] = [0, 0] if is_new else _progress(state)
             self._folder.write("sweeps.json", self._seen)
         return running
 

@@ -28,7 +28,8 @@ def test_a_sweep_that_meets_the_time_limit_goes_on_in_a_second_allocation(site, 
     assert log.read_text().splitlines() == [f"{n} {n // 2}" for n in range(4)]
     assert laptop.value("sorted(sweep.trials.score.tolist())") == [0, 1, 2, 3]
     assert "Fetched the unread result of `early`" in cell.stdout
-    assert re.search("reaches its time limit.*Lost with it: the actor `counter`\\.", cell.stdout)
+    [warning] = re.findall("reaches its time limit.*", cell.stdout)
+    assert warning.endswith("Lost with it: the actor `counter`."), warning
     assert laptop.value("len(early.result())") == 3_000_000
 
     lost = laptop.fails("%%remote\nimport time\ntime.sleep(600)", "ClusterLost", 180)
@@ -37,7 +38,7 @@ def test_a_sweep_that_meets_the_time_limit_goes_on_in_a_second_allocation(site, 
     site.wait_until_clear()
 
 
-def test_a_preempted_sweep_goes_on_after_a_restart_and_scancel_is_never_requeued(site, laptop):
+def test_a_preempted_sweep_goes_on_by_restart_or_requeue_but_not_after_scancel(site, laptop):
     laptop.run(f"{START} --name preempted --time 1h", 300)
     log, gate = site.login.home / "preempted.log", site.login.home / "gate"
     sweep = SWEEP.format(flags="--bg", gate=f"os.path.exists({str(gate)!r})", log=str(log))
@@ -55,6 +56,12 @@ def test_a_preempted_sweep_goes_on_after_a_restart_and_scancel_is_never_requeued
 
     gate.unlink()
     laptop.run(sweep.replace("--bg", "--bg --fresh"))
+    laptop.eventually("sweep.trials.state.tolist()[2:3] == ['running']")
+    job, first = site.queue("%i"), laptop.cluster("preempted").id
+    site.run(f"scancel {site.fill('-p urgent')}")
+    wait_for(lambda: not laptop.cluster("preempted"))
+    assert "Joined" in laptop.run("%remote --cpus 0 1").stdout
+    assert site.queue("%i") == job and laptop.cluster("preempted").id != first
     laptop.eventually("sweep.trials.state.tolist()[2:3] == ['running']")
     site.run("scancel -u ada")
     site.wait_until_clear()

@@ -46,6 +46,7 @@ def test_a_queued_job_shows_its_reason_and_an_interrupt_cancels_it(site, laptop)
 
     refused = laptop.fails(f"{START} --name refused --partition none", "IpyrayError")
     assert "invalid partition specified: none" in refused.message
+    wait_for(lambda: not site.login.left_running())
 
 
 @pytest.mark.long
