@@ -35,11 +35,9 @@ class Allocation:
     def row(self) -> AllocationRow | None:
         return {"job": self.job, "ends": self.ends, "warning": self.warning} if self.job else None
 
-    def check(
-        self, last_work: float, running: Sequence[str], held: Sequence[str], has_unread: bool
-    ) -> str:
+    def check(self, last_work: float, at_stake: Sequence[str], has_unread: bool) -> str:
         """Updates the warning. Returns why the allocation is to be given back, if it is."""
-        self._last_work = max(self._last_work, last_work, now() if running else 0)
+        self._last_work = max(self._last_work, last_work)
         limit, idle = self._idle_timeout or IDLE_SECONDS, now() - self._last_work
         notice = min(_IDLE_WARNING_SECONDS, limit / 2)
         is_held = has_unread and self._idle_timeout is None
@@ -49,13 +47,13 @@ class Allocation:
             self.warning = (
                 f"Slurm job {self.job} reaches its time limit within "
                 f"{format_timespan(round(self._warn_before))}. Sweeps pause before that."
-                + _losses([*(it for it in running if not it.startswith("the sweep")), *held])
+                + _losses(at_stake)
             )
         elif idle > limit - notice:
             self.warning = (
                 f"Slurm job {self.job} is idle, and is given back within {format_timespan(notice)}."
                 f" Any remote cell keeps it{', and so does an unread result' * is_held}."
-                + _losses(held)
+                + _losses(at_stake)
             )
         else:
             self.warning = ""

@@ -14,7 +14,6 @@ def test_the_panel_shows_the_time_left_and_warns_near_the_end(notebook):
         expect(notebook.panel).not_to_contain_text("time limit")
         notebook.run(TELL.format(job="4711", left=500))
         expect(notebook.panel).to_contain_text("reaches its time limit within 10 minutes")
-        notebook.page.screenshot(path="/tmp/slurm/panel.png")
     finally:
         notebook.run(TELL.format(job="", left=0))
     expect(notebook.panel).not_to_contain_text("4711")

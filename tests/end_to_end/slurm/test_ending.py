@@ -68,6 +68,14 @@ def test_a_preempted_sweep_goes_on_by_restart_or_requeue_but_not_after_scancel(s
     assert "was cancelled" in laptop.fails("%remote 1", "ClusterLost").message
 
 
+def test_a_job_that_slurm_requeues_with_no_sweep_gives_its_allocation_back(site, laptop):
+    laptop.run(f"{START} --name requeued --time 1h --requeue 1", 300)
+    site.run(f"scontrol requeue {site.queue('%i')[0]}")
+    wait_for(lambda: not laptop.cluster("requeued"))
+    assert "no sweep has work left" in laptop.fails("%remote 1", "ClusterLost").message
+    site.wait_until_clear()
+
+
 def test_a_nodes_failure_is_named(site, laptop):
     laptop.run(f"{START} --name failing --time 1h", 300)
     [node] = site.queue("%N")

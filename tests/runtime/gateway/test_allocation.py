@@ -13,12 +13,12 @@ HELD = ["the actor `model`"]
 def after(monkeypatch):
     """Checks an allocation some minutes after it began; gives its warning, and why it ends."""
 
-    def after(minutes, *, left=10**6, idle_timeout=None, last_work=0, running=(), unread=False):
+    def after(minutes, *, left=10**6, idle_timeout=None, last_work=0, unread=False):
         allocation = Allocation()
         monkeypatch.setattr(module, "now", lambda: 0)
         asyncio.run(allocation.note("7", time.time() + left, 600, idle_timeout))
         monkeypatch.setattr(module, "now", lambda: 60 * minutes)
-        why = allocation.check(60 * last_work, running, HELD, unread)
+        why = allocation.check(60 * last_work, HELD, unread)
         return allocation.warning, why
 
     return after
@@ -32,7 +32,7 @@ def test_thirty_idle_minutes_end_it_after_a_warning_that_names_the_losses(after)
 
 
 def test_work_keeps_it(after):
-    assert after(31, last_work=10) == after(31, running=["a cell"]) == ("", "")
+    assert after(31, last_work=10) == ("", "")
 
 
 def test_an_unread_result_keeps_it_unless_a_timeout_was_chosen(after):
@@ -40,6 +40,6 @@ def test_an_unread_result_keeps_it_unless_a_timeout_was_chosen(after):
     assert after(3, unread=True, idle_timeout=120)[1]
 
 
-def test_the_time_limits_warning_names_all_but_sweeps(after):
-    warning, _ = after(1, left=590, running=["the sweep `s`", "the job `j`"])
-    assert warning.endswith("Lost with it: the job `j`, the actor `model`.")
+def test_the_time_limits_warning_comes_ten_minutes_before(after):
+    assert after(1, left=660) == ("", "")
+    assert after(1, left=590)[0].endswith("Lost with it: the actor `model`.")
