@@ -18,6 +18,7 @@ from ipyray_runtime.record.events import Frame
 from ipyray_runtime.record.facts import NoAnswer, NodeFacts
 from ipyray_runtime.record.logs import last_lines, read_tail, spied_stacks
 from ipyray_runtime.record.probe_log import may_fail
+from ipyray_runtime.registry import limits
 
 READ_BYTES = 2**20
 _SPY_SECONDS = 5
@@ -178,13 +179,16 @@ class LocalMachine:
             raise NoAnswer("the raylet has gone") from None
         found = {pid: self.process(pid) for pid in (self._raylet.pid, *pids)}
         devices = {gpu: use for gpu in self._gpus if (use := measure_gpu(gpu))}
+        # As Ray's memory monitor counts them, unless a cgroup that it misses is smaller.
+        used, total = get_used_memory(), get_system_memory()
+        if (own := limits.memory()).total < total:
+            used, total = own.total - own.available, own.total
         return Usage(
             cpu_percent=self._cpu_percent(),
             gpu_percent=_mean_use(devices),
             devices=devices,
-            # As Ray's memory monitor counts them, within a container too.
-            memory_used=get_used_memory(),
-            memory_total=get_system_memory(),
+            memory_used=used,
+            memory_total=total,
             raylet_pid=self._raylet.pid,
             raylet_cpu_percent=raylet_cpu,
             processes={pid: use for pid, use in found.items() if use},

@@ -79,10 +79,11 @@ class Lifetime:
                 self.supervisor.stop_cluster(reason, normal=True)
 
     def _check_allocation(self) -> None:
-        running, held = ([title for _, title in owned] for owned in (self.running(), self.held()))
-        if why := self.allocation.check(
-            self.jobs.last_end, running, held, bool(self.jobs.unread())
-        ):
+        # A sweep's job is an open one, and a sweep outlives its allocation.
+        jobs = [job.title for job in self.jobs.active.values() if not job.is_open]
+        at_stake = [*jobs, *(title for _, title in self.held())]
+        last_work = now() if self.running() else self.jobs.last_end
+        if why := self.allocation.check(last_work, at_stake, bool(self.jobs.unread())):
             self.supervisor.stop_cluster(why, normal=True)
 
     def _idle_limit(self) -> float:
