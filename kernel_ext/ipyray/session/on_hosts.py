@@ -1,7 +1,6 @@
 """Starting and changing a cluster, here or on hosts, for the notebook and the command alike."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ipyray_runtime import registry
 from ipyray_runtime.client.gateway import Client
@@ -19,7 +18,7 @@ def complete(name: str | None, default: str, ssh: SshOptions) -> tuple[str, SshO
         return name or name_for(ssh.ssh[0]), ssh
     name = name or default
     if (record := registry.find(name)) and record.launch:
-        return name, replace(ssh, ssh=record.launch.options.ssh)
+        return name, record.launch.options.but(ssh)
     if ssh != SshOptions():
         raise IpyrayError("--python, --workdir and --allow-public go with --ssh")
     return name, ssh

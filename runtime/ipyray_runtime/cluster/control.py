@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import signal
 import socket
 import subprocess
@@ -194,7 +195,7 @@ def _await_supervisor(record: ClusterRecord) -> ClusterRecord:
     with log.open("ab") as output:
         # The supervisor forks and this parent exits, so the cluster is no child of the kernel.
         subprocess.run(
-            [record.python, "-m", "ipyray_runtime.cluster.supervisor", str(record.folder)],
+            [_plain_python(record), "-m", "ipyray_runtime.cluster.supervisor", str(record.folder)],
             env=_environment(record),
             cwd=record.scratch,
             stdin=subprocess.DEVNULL,
@@ -214,6 +215,15 @@ def _await_supervisor(record: ClusterRecord) -> ClusterRecord:
     failure = record.end_reason_file
     cause = failure.read_text() if failure.exists() else log.read_text(errors="replace")[-2000:]
     raise IpyrayError(f"cluster `{record.name}` did not start: {cause.strip()}")
+
+
+def _plain_python(record: ClusterRecord) -> str:
+    """Ray gives its Python's path to a shell unquoted, so one with spaces gets a link."""
+    python = Path(record.python)
+    if shlex.quote(record.python) == record.python or python.parent.name != "bin":
+        return record.python
+    (link := Path(record.scratch, "environment")).symlink_to(python.parent.parent)
+    return str(link / "bin" / python.name)
 
 
 def _environment(record: ClusterRecord) -> dict[str, str]:

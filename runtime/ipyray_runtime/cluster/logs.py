@@ -17,8 +17,8 @@ def tail(cluster: ClusterRecord | None, name: str, lines: int) -> str | None:
         try:
             return str(launched.ask(cluster, cluster.launch.hosts[0], "logs", lines=lines))
         except IpyrayError as error:
-            own = _tails([cluster.record_dir / "tunnel.log"], lines)
-            return f"{own}\nThe head's logs cannot be read: {error}"
+            here = _tails([cluster.record_dir / "tunnel.log"], lines)
+            return f"{here}\nThe head's logs cannot be read: {error}"
     if cluster is None or cluster.kind == "remote":
         return None
     cluster = cluster.reloaded() or cluster

@@ -1,34 +1,27 @@
 """Starting a cluster on hosts that ssh reaches, and changing it, from the notebook's machine."""
 
-import contextlib
 import os
 import re
 import socket
 import sys
 import textwrap
-import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ipyray_runtime import registry
-from ipyray_runtime.client.gateway import Client
-from ipyray_runtime.client.presence import Presence, hello
 from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import ErrorCode, IpyrayError
-from ipyray_runtime.hosts import environment, packages, reaching
+from ipyray_runtime.hosts import environment, joining, packages
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord
-from ipyray_runtime.registry.launch import Launch, RemoteHost, SshOptions, name_for
+from ipyray_runtime.registry.launch import Launch, RemoteHost, SshOptions
 from ipyray_runtime.ssh import launched, tunnel
 from ipyray_runtime.ssh.login import Logins
 from ipyray_runtime.ssh.user import User
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PROGRAM = Launch.program
@@ -55,7 +48,7 @@ def start(
             if _rejoin(old, user):
                 follow_packages(old, user)
                 return old, False
-            scratch, ssh = old.scratch, old.launch.options.but(ssh)
+            scratch = old.scratch
         elif old:
             shut_down(old, "it was lost, and a new cluster took its name")
         logins = Logins(scratch)
@@ -101,8 +94,10 @@ def add_host(cluster: ClusterRecord, name: str, options: ClusterOptions, user: U
         try:
             logins.open(head.name, user)
             (host,), _ = prepare([name], launch.options.python, logins, user)
-            host = _with_addresses([head, host], launch.options, logins, user)[1]
-            (node,) = _join(cluster, [host], cluster.options.but(options), logins, user)
+            host = joining.with_addresses([head, host], launch.options, logins, user)[1]
+            (node,) = joining.join(
+                cluster, [host], cluster.options.but(options), ray_variables(), logins, user
+            )
         except BaseException:
             if others == launch.hosts:
                 logins.close_one(name)
@@ -141,7 +136,7 @@ def follow_packages(cluster: ClusterRecord, user: User) -> None:
 
     names = filter(spared(lambda it: logins.open(it, user)), [it.name for it in launch.hosts])
     update = spared(lambda it: environment.prepare(logins[it], it, own, user))
-    for note in environment.notes([*filter(None, _on_each([*names], update, logins))], own):
+    for note in environment.notes([*filter(None, logins.on_each([*names], update))], own):
         user.note(note)
     for problem in problems:
         again = f"`%cluster start {cluster.name}` tries again."
@@ -157,10 +152,8 @@ def prepare(
     for name in names:
         logins.open(name, user)
     own = packages.of_notebook()
-    prepared = _on_each(
-        names,
-        lambda it: environment.prepare(logins[it], it, own, user, python, again=again),
-        logins,
+    prepared = logins.on_each(
+        names, lambda it: environment.prepare(logins[it], it, own, user, python, again=again)
     )
     for shell in (logins[name] for name in names if logins[name].printed):
         user.note(
@@ -216,7 +209,7 @@ def _launch(
     for host in hosts if ssh.workdir else ():
         logins[host.name].ask(host, PROGRAM, "check_workdir", path=ssh.workdir)
     if len(hosts) > 1:
-        hosts = _with_addresses(hosts, ssh, logins, user)
+        hosts = joining.with_addresses(hosts, ssh, logins, user)
     head = hosts[0]
     user.status(f"{head.name}: starting Ray")
     given = {"options": asdict(options), "address": head.address, "variables": ray_variables()}
@@ -240,8 +233,8 @@ def _launch(
         launched.register(cluster, logins)
         _check_tunnel(cluster)
         if len(hosts) > 1:
-            with _held(cluster):
-                _join(cluster, hosts[1:], cluster.options, logins, user)
+            with joining.held(cluster):
+                joining.join(cluster, hosts[1:], cluster.options, ray_variables(), logins, user)
     except BaseException:
         if found["is_new"]:
             with suppress(IpyrayError):
@@ -264,79 +257,3 @@ def _check_tunnel(cluster: ClusterRecord) -> None:
         "cannot be reached. AllowTcpForwarding and AllowStreamLocalForwarding must be on there, "
         "and your key must not be restricted."
     )
-
-
-@contextlib.contextmanager
-def _held(cluster: ClusterRecord) -> Iterator[None]:
-    """As by a notebook, against a short idle timeout."""
-    greeting = hello(uuid.uuid4().hex, "ipyray start")
-    with Client(cluster) as client, contextlib.closing(Presence(client, greeting)):
-        yield
-
-
-def _with_addresses(
-    hosts: list[RemoteHost], ssh: SshOptions, logins: Logins, user: User
-) -> list[RemoteHost]:
-    user.status("checking that the hosts reach each other")
-    with contextlib.ExitStack() as listeners:
-
-        def listen(host: RemoteHost) -> Any:
-            given = {"allow_public": ssh.allow_public, "only": host.address}
-            program = logins[host.name].request(host, PROGRAM, "listen", given)
-            return listeners.enter_context(program).result()
-
-        def reach(host: RemoteHost) -> Any:
-            others = {name: it for name, it in listening.items() if name != host.name}
-            return logins[host.name].ask(host, PROGRAM, "reach", others=others)
-
-        names = [host.name for host in hosts]
-        listening = dict(zip(names, _on_each(hosts, listen, logins), strict=True))
-        seen = dict(zip(names, _on_each(hosts, reach, logins), strict=True))
-    chosen = reaching.choose(listening, seen)
-    return [replace(host, address=chosen[host.name]) for host in hosts]
-
-
-def _join(
-    cluster: ClusterRecord,
-    hosts: list[RemoteHost],
-    options: ClusterOptions,
-    logins: Logins,
-    user: User,
-) -> list[str]:
-    """Returns the nodes' names, once the gateway lists them."""
-    assert cluster.launch
-    user.status(f"{', '.join(host.name for host in hosts)}: joining the head")
-    given = launched.ask(cluster, cluster.launch.hosts[0], "invitation")
-    given |= {"name": cluster.name, "options": asdict(options), "variables": ray_variables()}
-
-    def join(host: RemoteHost) -> None:
-        place = {"node_name": name_for(host.name), "node_ip": host.address}
-        logins[host.name].ask(host, PROGRAM, "join", **given, **place)
-
-    _on_each(hosts, join, logins)
-    deadline = time.monotonic() + SILENCE_SECONDS
-    with Client(cluster) as client:
-        while True:
-            alive = {
-                it["address"]: it["name"] for it in client.rows("nodes") if it["state"] != "dead"
-            }
-            if not (late := [host.name for host in hosts if host.address not in alive]):
-                return [alive[host.address] for host in hosts]
-            if time.monotonic() > deadline:
-                raise IpyrayError(f"the node on {late[0]} started, and the head does not list it")
-            time.sleep(0.1)
-
-
-def _on_each(items: Iterable[Item], work: Callable[[Item], Result], logins: Logins) -> list[Result]:
-    """At once. The first failure, or an interrupt, ends the others."""
-    with ThreadPoolExecutor(32, "ipyray-host") as pool:
-        futures = [pool.submit(work, item) for item in items]
-        try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            while wait([it for it in futures if not it.cancelled()], 0.05).not_done:
-                logins.abort()
-            raise
-    return [future.result() for future in futures]

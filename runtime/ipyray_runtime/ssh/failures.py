@@ -45,7 +45,7 @@ _OF_LOGIN = (
         _DOWN,
         "the host `{host}` is unknown. Check its spelling, your ~/.ssh/config and your VPN",
     ),
-    (r"Connection refused", _DOWN, "{host} refused the connection: is its sshd running?"),
+    (r"Connection refused", _DOWN, "{host} refused the connection. Check that its sshd is running"),
     (
         r"timed out|No route to host|unreachable",
         _DOWN,

@@ -13,8 +13,10 @@ import shlex
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import TypeVar
 
 from ipyray_runtime.errors import ErrorCode, IpyrayError
 from ipyray_runtime.log import suppress
@@ -22,6 +24,9 @@ from ipyray_runtime.registry import sharing
 from ipyray_runtime.ssh import askpass, failures
 from ipyray_runtime.ssh.shell import READER, Shell
 from ipyray_runtime.ssh.user import NOBODY, User
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # What a user's configuration may hold for a terminal's sake.
 _PLAIN = ("RemoteCommand=none", "RequestTTY=no", "ClearAllForwardings=yes", "ForwardX11=no")
@@ -170,9 +175,23 @@ class Logins:
             shell.open(user)
         return shell
 
+    def on_each(self, items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result]:
+        """At once. The first failure, or an interrupt, ends the others."""
+        with ThreadPoolExecutor(32, "ipyray-host") as pool:
+            futures = [pool.submit(work, item) for item in items]
+            try:
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                while wait([it for it in futures if not it.cancelled()], 0.05).not_done:
+                    self.abort()
+                raise
+        return [future.result() for future in futures]
+
     def abort(self) -> None:
         """Ends the programs that this process runs through them."""
-        for shell in self._shells.values():
+        for shell in list(self._shells.values()):
             shell.abort()
 
     def close_one(self, host: str) -> None:

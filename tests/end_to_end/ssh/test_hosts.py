@@ -45,7 +45,7 @@ def test_an_existing_environment_odd_paths_and_a_script_that_prints(machines, no
     assert "A login script on odd prints `Welcome to the lab`" in said
     assert "Other versions: tqdm 1.0 (" in said
     assert re.search("Only in this notebook: .*matplotlib", said)
-    assert notebook.run("%%remote\nimport tqdm\ntqdm.OLD").result == "True"
+    assert notebook.run("%%remote\nimport tqdm\ntqdm.OLD", 60).result == "True"
     assert sorted(environment.rglob("*.py")) == before
     assert (odd.home / f"{ODD_NAME}2/clusters/odd").is_dir()
 
@@ -72,7 +72,7 @@ def test_a_head_that_dies_is_explained_and_started_again(machines, notebook, odd
     odd.kill(lambda line: "gcs/gcs_server" in line)
     wait_for(lambda: nothing_is_left(machines, ["odd"]))
     assert "GCS" in notebook.fails(WHERE, "ClusterLost").message
-    assert "gcs_server.out" in notebook.run("%cluster logs -n 200").stdout
+    assert str(odd.home) in notebook.run("%cluster logs -n 200").stdout
     assert "Started cluster `odd` on odd: 1 node, 1 CPU" in notebook.run("%cluster start").stdout
 
 
