@@ -49,6 +49,13 @@ class Call:
         return (*parts[:3], *(it if it is None else iter(it) for it in parts[3:5]), *parts[5:])
 
 
+class NotKept:
+    """Loads as `value` in a cell's inputs and outputs, and as None in a value that is stored."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 def sealed(value: Any) -> Call:
     """Loads as `value`, whose arrays share memory with nothing and get no patches of their own."""
     return Call(operator.getitem, ((SEAL, value, UNSEAL), 1))
@@ -68,6 +75,8 @@ class Sender:
     as_released: bool = False
     # The ids of the objects that stay behind.
     left: Container[int] = ()
+    # Whether it is only hashed, to see what a cell changes.
+    watching: bool = False
     seals: int = 0
     globals: dict[str, None] = field(default_factory=dict)
     attributes: set[str] = field(default_factory=set)

@@ -14,6 +14,8 @@ from ipyray_runtime.shipping.lookup import contents_of, originals
 # A module's name, and then the attribute or key to take at each step.
 Place: TypeAlias = tuple[Any, ...]
 
+GLOBALS = "__dict__"  # the step to a module's `globals()`
+
 
 class Holding(Protocol):
     """What is known of one held object."""
@@ -58,7 +60,10 @@ def find(place: Place) -> Any:
     found: Any = importlib.import_module(place[0])
     for step in place[1:]:
         key = id(found), step
-        found = originals[key] if key in originals else contents_of(found)[step]
+        if step == GLOBALS:
+            found = contents_of(found)
+        else:
+            found = originals[key] if key in originals else contents_of(found)[step]
     return found
 
 

@@ -163,13 +163,13 @@ class ReplyWriter:
             self.writer.add(self.writer.pickle(PATCHES, writes))
         for batch, error in self._add_batches(batches) if batches else ():
             number = batch[0][1]
-            try:
-                notes = self._add_without_parts(batch, nodes[number], name_of(number).strip("`"))
-            except Untransportable:
-                notes = [
-                    f"The change to {name_of(number)} was left behind, since part of it "
-                    f"cannot travel: {error.reason}"
-                ]
+            notes = [
+                f"The change to {name_of(number)} was left behind, since part of it "
+                f"cannot travel: {error.reason}"
+            ]
+            if not parts.is_resource(target := nodes[number]):
+                with suppress(Untransportable):
+                    notes = self._add_without_parts(batch, target, name_of(number).strip("`"))
             self.notes += notes[: max(0, _MAX_NOTES - len(self.notes))]
 
     def _add_batches(self, batches: list[list[Any]]) -> list[tuple[list[Any], Untransportable]]:

@@ -30,7 +30,7 @@ def pickle_without_parts(
             return writer.pickle(name, value, left)
         except Untransportable as error:
             first_error = first_error or error
-            way = [] if _is_resource(value) else way_to(error.culprit, value, avoiding=left)
+            way = [] if is_resource(value) else way_to(error.culprit, value, avoiding=left)
             way = _up_to_part(way, writer, left) if error.path else []
             if not way or (as_input and not _is_held_by_library(way)):
                 break
@@ -48,7 +48,7 @@ def pickle_without_parts(
 def _up_to_part(way: list[Step], writer: Writer, left: dict[int, LeftPart]) -> list[Step]:
     """A log writer without its lock is of no use, so the outermost such thing goes as a whole."""
     for end, step in enumerate(way, 1):
-        if (end == len(way) or _is_resource(step.held)) and _fails(step.held, writer, left):
+        if (end == len(way) or is_resource(step.held)) and _fails(step.held, writer, left):
             return way[:end]
     return []
 
@@ -61,11 +61,12 @@ def _fails(obj: Any, writer: Writer, left: dict[int, LeftPart]) -> bool:
     return False
 
 
-def _is_resource(obj: Any) -> bool:
+def is_resource(obj: Any) -> bool:
+    """Whether an object stands for something outside Python, and is broken without it."""
     cls = type(obj)
     if cls in (types.FunctionType, types.MethodType, functools.partial):
         return True
-    closes = hasattr(cls, "close") or hasattr(cls, "shutdown")
+    closes = any(hasattr(cls, name) for name in ("close", "shutdown", "__del__"))
     return in_library(str(cls.__module__)) and (closes or _package(cls) in _CONCURRENCY)
 
 

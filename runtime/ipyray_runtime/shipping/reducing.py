@@ -3,6 +3,7 @@
 import copyreg
 import enum
 import importlib
+import operator
 import pickle
 import sys
 import sysconfig
@@ -12,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from ipyray_runtime.shipping.context import Call, Reduction, Refusal, Sender
+from ipyray_runtime.shipping.context import Call, NotKept, Reduction, Refusal, Sender
 from ipyray_runtime.shipping.lookup import (
     forget_all,
     is_importable,
@@ -196,6 +197,8 @@ def reduce(obj: Any, sender: Sender) -> Reduction | None:
     cls: type = type(obj)
     if cls is Call:
         return obj.__reduce__()  # type: ignore[no-any-return]
+    if cls is NotKept:
+        return operator.getitem, ((obj.value if sender.with_bases or sender.watching else None,), 0)
     if cls in sender.reducers:
         return sender.reducers[cls](obj)
     if name := global_name(obj):

@@ -19,6 +19,7 @@ from ipyray_runtime.shipping.context import (
     KeptHandle,
     Marker,
     Namespace,
+    NotKept,
     Reducers,
     Sender,
 )
@@ -163,7 +164,7 @@ class _SegmentPickler(reducing.ValuePickler):
         if issubclass(cls, KeptHandle):
             self._segment.kept[obj._key] = obj
             return "kept", obj._key
-        if cls is Call or reducing.is_immutable(cls) or self._is_shared(obj, cls):
+        if cls in (Call, NotKept) or reducing.is_immutable(cls) or self._is_shared(obj, cls):
             return None
         return self._number(obj)
 

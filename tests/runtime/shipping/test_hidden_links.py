@@ -94,3 +94,11 @@ def ask(): return engine.sql(f"select {1} from a")""")
         notebook.remote(cell)
         assert notebook.worker.keys() & set("abcn") == {sent}
     assert not analyse("cursor.fetch('select n from a')").mentions
+
+
+def test_a_slot_that_two_classes_declare_is_patched():
+    notebook = Notebook("""class Base: __slots__ = ("rows",)
+class Table(Base): __slots__ = ("rows",)
+table = Table(); table.rows = 1""")
+    notebook.remote("table.rows = 2")
+    assert notebook["table"].rows == 2

@@ -11,7 +11,7 @@ from ipyray_runtime.process_state.edits import owners
 from ipyray_runtime.process_state.edits.tables import Fixed, ItemsTable, Table
 from ipyray_runtime.shipping import held
 from ipyray_runtime.shipping.held import Place
-from ipyray_runtime.shipping.lookup import is_python_class, per_class
+from ipyray_runtime.shipping.lookup import contents_of, is_python_class, per_class
 from ipyray_runtime.shipping.reducing import ATOMS
 
 # How far below a module, and into how large a container, its objects are followed.
@@ -38,6 +38,8 @@ class Adoption:
         self._depth = _LOCAL_DEPTH if local else _INSTALLED_DEPTH
         self._width = _LOCAL_WIDTH if local else _INSTALLED_WIDTH
         self._add(Table, (name,), sys.modules[name])
+        scope = contents_of(sys.modules[name])
+        held.holdings[id(scope)] = Fixed((name, held.GLOBALS), scope)
         for table in self.tables:
             if len(table.place) <= self._depth and (
                 table.is_definition or len(table.base) <= self._width
@@ -79,12 +81,8 @@ class Adoption:
             self.others.append((place, value))
 
     def _add(self, kind: type[Table], place: Place, owner: Any) -> None:
-        if (
-            id(owner) in self._known
-            or owner is sys.modules
-            or owner is sys.path
-            or owner is sys.argv
-        ):
+        of_python = any(owner is it for it in (sys.modules, sys.path, sys.argv))
+        if of_python or id(owner) in self._known or id(owner) in held.holdings:
             return
         table = self._known[id(owner)] = kind(place, owner, local=self._local, late=self._late)
         self.tables.append(table)

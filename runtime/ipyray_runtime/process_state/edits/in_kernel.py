@@ -1,5 +1,6 @@
 """The kernel's side: the edits that go with a cell, and the imports that a worker must repeat."""
 
+import ast
 import functools
 import sys
 import types
@@ -54,6 +55,9 @@ class KernelEdits(Watcher):
 
     def visit(self, tree: Any) -> Any:
         """IPython calls it before each cell, which may import a package and patch it at once."""
+        match tree.body:
+            case [ast.Expr(ast.Call(ast.Attribute(_, "run_cell_magic")))]:
+                return tree  # its code comes here by itself
         version = self.words.version
         self.words.visit(tree)
         if version != self.words.version:

@@ -2,6 +2,7 @@
 
 import duckdb
 
+from ipyray_runtime.log import ignored
 from ipyray_runtime.process_state.library import Library
 
 _MADE = """
@@ -12,7 +13,12 @@ select database_name from duckdb_databases() where not internal and database_nam
 
 
 def _drop_tables(returned: bool) -> str | None:
-    names = [name for (name,) in duckdb.execute(_MADE).fetchall()]
+    try:
+        names = [name for (name,) in duckdb.execute(_MADE).fetchall()]
+    except duckdb.Error:  # as after a result that was not read to its end
+        ignored()
+        duckdb.default_connection().close()
+        return None
     if not names:
         return None
     duckdb.default_connection().close()  # the next query opens another

@@ -156,7 +156,9 @@ class Tracker:
 
     def _hasher(self, digests: Digests, reducers: Reducers) -> Hasher:
         numbers = {**self.numbers, **self._opaque} if self._opaque else self.numbers
-        return Hasher(Sender(self.namespace, reducers, left=self._left), digests, numbers)
+        return Hasher(
+            Sender(self.namespace, reducers, left=self._left, watching=True), digests, numbers
+        )
 
 
 def _snapshot(watcher: Watcher, obj: Any, hasher: Hasher) -> Snapshot | None:

@@ -40,6 +40,16 @@ class Layout(NamedTuple):
     plain: bool
 
 
+def _slots_of(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for ancestor in reversed(cls.__mro__)
+        if "__slots__" in vars(ancestor)
+        for name, member in vars(ancestor).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
 @per_class
 def layout_of(cls: type) -> Layout | None:
     """The layout of a class's instances, or None if part of them is hidden in C."""
@@ -47,13 +57,7 @@ def layout_of(cls: type) -> Layout | None:
     if base not in _BASES:
         return None
     written = [ancestor for ancestor in cls.__mro__ if ancestor not in base.__mro__]
-    slots = {
-        name: member
-        for ancestor in reversed(written)
-        if "__slots__" in vars(ancestor)
-        for name, member in vars(ancestor).items()
-        if isinstance(member, types.MemberDescriptorType)
-    }
+    slots = _slots_of(cls)
     pointers = len(slots) + (cls.__weakrefoffset__ > 0 and not base.__weakrefoffset__)
     if not base.__dictoffset__ and not cls.__flags__ & _MANAGED_DICT:
         pointers += cls.__dictoffset__ != 0
@@ -88,7 +92,7 @@ def attributes_of(obj: Any, layout: Layout) -> dict[str, Any]:
 
 def set_attributes(obj: Any, changed: dict[str, Any], removed: Iterable[str] = ()) -> None:
     layout = layout_of(type(obj))
-    slots = layout.slots if layout else {}
+    slots = layout.slots if layout else _slots_of(type(obj))
     own = instance_dict(obj)
     for name in removed:
         with suppress(AttributeError, KeyError):
