@@ -5,7 +5,7 @@ import sys
 import types
 from typing import Any
 
-from ipyray_runtime.shipping.paths import Step, Untransportable, reachable, spell, way_to
+from ipyray_runtime.shipping.paths import PathStep, Untransportable, reachable, spell, way_to
 from ipyray_runtime.shipping.reducing import in_library
 from ipyray_runtime.shipping.writer import LeftPart, Segment, Writer
 
@@ -45,7 +45,7 @@ def pickle_without_parts(
     raise first_error
 
 
-def _up_to_part(way: list[Step], writer: Writer, left: dict[int, LeftPart]) -> list[Step]:
+def _up_to_part(way: list[PathStep], writer: Writer, left: dict[int, LeftPart]) -> list[PathStep]:
     """A log writer without its lock is of no use, so the outermost such thing goes as a whole."""
     for end, step in enumerate(way, 1):
         if (end == len(way) or is_resource(step.held)) and _fails(step.held, writer, left):
@@ -70,7 +70,7 @@ def is_resource(obj: Any) -> bool:
     return in_library(str(cls.__module__)) and (closes or _package(cls) in _CONCURRENCY)
 
 
-def _is_held_by_library(way: list[Step]) -> bool:
+def _is_held_by_library(way: list[PathStep]) -> bool:
     cls = next((type(step.holder) for step in way[::-1] if step.form == ".{}"), object)
     return in_library(str(cls.__module__)) and _package(cls) not in sys.stdlib_module_names
 

@@ -72,7 +72,7 @@ def _steps(obj: Any) -> Iterator[tuple[str, Any, Any]]:
     yield from (("", None, held) for held in _held_by(obj))
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """From an object to one that it holds. `form` and `key` spell it."""
 
     holder: Any
@@ -81,15 +81,15 @@ class Step(NamedTuple):
     held: Any
 
 
-def way_to(culprit: Any, root: Any, avoiding: Container[int] = ()) -> list[Step]:
+def way_to(culprit: Any, root: Any, avoiding: Container[int] = ()) -> list[PathStep]:
     """The shortest way from `root` to an object in it; empty if there is none."""
-    ways = {id(root): Step(None, "", None, root)}
+    ways = {id(root): PathStep(None, "", None, root)}
     pending = collections.deque([root])
     while pending and id(culprit) not in ways and len(ways) < _MAX_SEARCHED:
         obj = pending.popleft()
         for form, key, held in _steps(obj):
             if type(held) not in ATOMS and id(held) not in ways and id(held) not in avoiding:
-                ways[id(held)] = Step(obj, form, key, held)
+                ways[id(held)] = PathStep(obj, form, key, held)
                 pending.append(held)
     way = []
     obj = culprit if id(culprit) in ways else root
@@ -103,7 +103,7 @@ def path_to(culprit: Any, root: Any) -> str:
     return spell(way_to(culprit, root))
 
 
-def spell(way: list[Step]) -> str:
+def spell(way: list[PathStep]) -> str:
     """As in `["guard"].lock`."""
     steps = [it.form.format(_key_text(it.key) if it.form == "[{}]" else it.key) for it in way]
     if len(steps) > _MAX_STEPS_SHOWN:

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from ipyray_runtime.process_state.edits import owners
-from ipyray_runtime.process_state.edits.tables import Fixed, ItemsTable, Table
+from ipyray_runtime.process_state.edits.tables import Fixed, ItemsTable, ModuleTable
 from ipyray_runtime.shipping import held
 from ipyray_runtime.shipping.held import Place
 from ipyray_runtime.shipping.lookup import contents_of, is_python_class, per_class
@@ -26,8 +26,10 @@ _STANDARD_HOLDERS = ("SimpleNamespace", "Namespace")
 class Adoption:
     """One module's. What is in `known` has a table already."""
 
-    def __init__(self, known: dict[int, Table], name: str, *, local: bool, late: bool) -> None:
-        self.tables: list[Table] = []
+    def __init__(
+        self, known: dict[int, ModuleTable], name: str, *, local: bool, late: bool
+    ) -> None:
+        self.tables: list[ModuleTable] = []
         # Of a local module: the objects whose insides are not watched.
         self.others: list[tuple[Place, Any]] = []
         self._known = known
@@ -37,7 +39,7 @@ class Adoption:
         self._only_classes = standard and name not in _STANDARD_REGISTRIES
         self._depth = _LOCAL_DEPTH if local else _INSTALLED_DEPTH
         self._width = _LOCAL_WIDTH if local else _INSTALLED_WIDTH
-        self._add(Table, (name,), sys.modules[name])
+        self._add(ModuleTable, (name,), sys.modules[name])
         scope = contents_of(sys.modules[name])
         held.holdings[id(scope)] = Fixed((name, held.GLOBALS), scope)
         for table in self.tables:
@@ -51,14 +53,14 @@ class Adoption:
         tables = (it for it in self.tables if held.holdings.get(id(it.owner)) is it)
         return [*((it.place, it.owner) for it in tables), *self.others]
 
-    def _look_into(self, table: Table) -> None:
+    def _look_into(self, table: ModuleTable) -> None:
         for key, value in table.base.items():
             cls = type(value)
             if cls in ATOMS or id(value) in self._known or type(key) not in (str, int):
                 continue
             if cls is types.FunctionType:
                 if "_clear_cache" in vars(value) and "registry" in vars(value):  # singledispatch
-                    self._add(Table, (*table.place, key, "registry"), vars(value)["registry"])
+                    self._add(ModuleTable, (*table.place, key, "registry"), vars(value)["registry"])
             elif not (type(key) is str and key.startswith("__")):
                 self._adopt((*table.place, key), value, in_class=isinstance(table.owner, type))
 
@@ -68,7 +70,7 @@ class Adoption:
             own = owners.USER if self._local else self._package
             from_notebook = vars(value).get("__module__") == "__main__"
             if is_python_class(value) and owners.package_of(value) == own and not from_notebook:
-                self._add(Table, place, value)
+                self._add(ModuleTable, place, value)
         elif cls is object:
             held.holdings.setdefault(id(value), Fixed(place, value))
         elif self._only_classes:
@@ -76,11 +78,11 @@ class Adoption:
         elif cls in (list, set):
             self._add(ItemsTable, place, value)
         elif issubclass(cls, dict) or ((self._local or not in_class) and _holds_state(cls)):
-            self._add(Table, place, value)
+            self._add(ModuleTable, place, value)
         elif self._local and not issubclass(cls, types.ModuleType):
             self.others.append((place, value))
 
-    def _add(self, kind: type[Table], place: Place, owner: Any) -> None:
+    def _add(self, kind: type[ModuleTable], place: Place, owner: Any) -> None:
         of_python = any(owner is it for it in (sys.modules, sys.path, sys.argv))
         if of_python or id(owner) in self._known or id(owner) in held.holdings:
             return

@@ -13,8 +13,15 @@ from ipyray_runtime.process_state import sources
 from ipyray_runtime.process_state.edits import owners, rules, sending
 from ipyray_runtime.process_state.edits.adoption import Adoption
 from ipyray_runtime.process_state.edits.owners import MACHINERY, USER
-from ipyray_runtime.process_state.edits.tables import SIGNALS, Edit, Table, Whole, is_code, label_of
-from ipyray_runtime.process_state.edits.watcher import Watcher
+from ipyray_runtime.process_state.edits.tables import (
+    SIGNALS,
+    ModuleEdit,
+    ModuleTable,
+    Whole,
+    is_code,
+    label_of,
+)
+from ipyray_runtime.process_state.edits.watcher import ModuleWatcher
 from ipyray_runtime.process_state.secrets import is_credential, stand_in
 from ipyray_runtime.process_state.setting import Absent
 from ipyray_runtime.shipping.analysis import subclasses
@@ -34,7 +41,7 @@ class Imports(NamedTuple):
     following: dict[str, tuple[str, ...]]
 
 
-class KernelEdits(Watcher):
+class KernelEdits(ModuleWatcher):
     def __init__(self) -> None:
         super().__init__()
         self._affecting: dict[str, dict[str, None]] = {}  # by package: the imports that changed it
@@ -74,11 +81,11 @@ class KernelEdits(Watcher):
             extras = sending.extras_of((it for it in entries if it not in secret), self._left)
             # A module's model or array has gone by value, and takes the place of the worker's.
             held = [it for key, it in self._held_by_local.items() if key in sent]
-        edits = [Edit(table.place, key, _stand_in(table, key)) for table, key in secret]
-        edits += (Edit(place[:-1], place[-1], obj) for place, obj in held)
+        edits = [ModuleEdit(table.place, key, _stand_in(table, key)) for table, key in secret]
+        edits += (ModuleEdit(place[:-1], place[-1], obj) for place, obj in held)
         return [Extra(label_of(*it[:2]), (True, [it]), lambda _: []) for it in edits] + extras
 
-    def credentials(self) -> list[Edit]:
+    def credentials(self) -> list[ModuleEdit]:
         with self.lock:
             return [sending.edit_of(*entry) for entry in self.edits() if _is_secret(entry)]
 
@@ -92,7 +99,7 @@ class KernelEdits(Watcher):
                 if table.place != SIGNALS and not _is_secret((table, key))
             }
 
-    def apply(self, returned: Iterable[tuple[bool, list[Edit]]]) -> list[str]:
+    def apply(self, returned: Iterable[tuple[bool, list[ModuleEdit]]]) -> list[str]:
         """Make the edits that a cell made on its worker. Returns notes."""
         notes = []
         for deliberate, edits in returned:
@@ -134,7 +141,7 @@ class KernelEdits(Watcher):
         self._told.add(note)
         return [note]
 
-    def changed_by_import(self, module: str, table: Table, value: Any) -> None:
+    def changed_by_import(self, module: str, table: ModuleTable, value: Any) -> None:
         package, spec = module.partition(".")[0], sources.spec_of(sys.modules.get(module))
         if spec is not None and sources.is_local(spec):
             counts = table.place[0] != module
@@ -168,7 +175,9 @@ class KernelEdits(Watcher):
         order = [name for name in list(sys.modules) if name in candidates or name == package]
         return set(order[order.index(package) + 1 :]) if package in order else set()
 
-    def _look_back(self, table: Table, key: Any, value: Any, later: set[str], late: bool) -> None:
+    def _look_back(
+        self, table: ModuleTable, key: Any, value: Any, later: set[str], late: bool
+    ) -> None:
         """Find what was done to a module before it was watched, by the values that it has."""
         assigned = (rules.last_name(table), key) in self.words.assigned_on
         if late and assigned and table.has_attributes and not _is_own_code(table, key, value):
@@ -184,14 +193,14 @@ class KernelEdits(Watcher):
                 for package in packages & later:
                     self._affecting.setdefault(table.package, {})[package] = None
 
-    def _record_late(self, table: Table, key: Any, value: Any) -> None:
+    def _record_late(self, table: ModuleTable, key: Any, value: Any) -> None:
         verdict = self.rules.judge(table, key, value)
         if verdict is not rules.Verdict.LIBRARYS:
             table.absorb(key, Absent.KEY)  # what it was is not known
             self.record(table, key, value, verdict is rules.Verdict.DELIBERATE)
 
 
-def _is_own_code(table: Table, key: Any, value: Any) -> bool:
+def _is_own_code(table: ModuleTable, key: Any, value: Any) -> bool:
     """Then the assignment has yet to run."""
     is_compiled = type(value) is types.BuiltinFunctionType
     is_own = is_compiled or (is_code(value) and owners.package_of(value) == table.package)
@@ -202,12 +211,12 @@ def _is_notebooks(value: Any) -> bool:
     return getattr(value, "__module__", None) == "__main__"
 
 
-def _is_secret(entry: tuple[Table, Any]) -> bool:
+def _is_secret(entry: tuple[ModuleTable, Any]) -> bool:
     table, key = entry
     named = any(is_credential(step, "text") for step in table.place[1:])
     return is_credential(key, table.value(key), named=named)
 
 
-def _stand_in(table: Table, key: Any) -> Any:
+def _stand_in(table: ModuleTable, key: Any) -> Any:
     missing = stand_in(label_of(table.place, key))
     return [missing] if key is Whole.ITEMS else missing

@@ -11,12 +11,12 @@ from ipyray_runtime.log import logger, suppress
 from ipyray_runtime.process_state.edits import sending
 from ipyray_runtime.process_state.edits.adoption import Adoption, is_cached
 from ipyray_runtime.process_state.edits.in_kernel import Imports
-from ipyray_runtime.process_state.edits.tables import Edit, Table, label_of
-from ipyray_runtime.process_state.edits.watcher import Watcher
+from ipyray_runtime.process_state.edits.tables import ModuleEdit, ModuleTable, label_of
+from ipyray_runtime.process_state.edits.watcher import ModuleWatcher
 from ipyray_runtime.shipping.extras import Extra
 
 
-class WorkerEdits(Watcher):
+class WorkerEdits(ModuleWatcher):
     """An edit waits until its package is imported, so that a cell loads only what it uses."""
 
     def __init__(self) -> None:
@@ -24,9 +24,9 @@ class WorkerEdits(Watcher):
         self.notes: list[str] = []
         self._imports: Imports | None = None
         self._to_import: dict[str, tuple[str, ...]] = {}
-        self._waiting: dict[str, list[Edit]] = {}
-        self._received: dict[tuple[Table, Any], Any] = {}
-        self._own: set[tuple[Table, Any]] = set()
+        self._waiting: dict[str, list[ModuleEdit]] = {}
+        self._received: dict[tuple[ModuleTable, Any], Any] = {}
+        self._own: set[tuple[ModuleTable, Any]] = set()
         self._caches: dict[str, list[Any]] = {}  # of local modules' functions
         self._catching_up = threading.local()
 
@@ -38,7 +38,7 @@ class WorkerEdits(Watcher):
             self.settle()
         self.after_import()
 
-    def receive(self, edits: Iterable[Edit], *, lasting: bool) -> None:
+    def receive(self, edits: Iterable[ModuleEdit], *, lasting: bool) -> None:
         """Take on all of the notebook's edits. An actor keeps what it has itself changed."""
         if lasting:
             self.settle()
@@ -66,7 +66,7 @@ class WorkerEdits(Watcher):
         finally:
             del self._catching_up.now
 
-    def _make(self, edit: Edit) -> None:
+    def _make(self, edit: ModuleEdit) -> None:
         try:
             entry = self.table_at(edit.place), edit.key
             if entry not in self._own:
@@ -90,7 +90,7 @@ class WorkerEdits(Watcher):
             ]
             return sending.extras_of(entries, _left_behind)
 
-    def in_force(self) -> list[Edit]:
+    def in_force(self) -> list[ModuleEdit]:
         self.settle()
         with self.lock:
             waiting = (edit for edits in self._waiting.values() for edit in edits)
@@ -107,7 +107,7 @@ class WorkerEdits(Watcher):
             for cached in caches:
                 cached.cache_clear()
 
-    def _undo(self, table: Table, key: Any) -> None:
+    def _undo(self, table: ModuleTable, key: Any) -> None:
         table.write(key, table.original(key))
         table.record(key, table.original(key), deliberate=False)
 

@@ -12,7 +12,7 @@ from typing import Any
 from ipyray_runtime.process_state import catalog
 from ipyray_runtime.process_state.edits import owners
 from ipyray_runtime.process_state.edits.owners import MACHINERY, USER
-from ipyray_runtime.process_state.edits.tables import SIGNALS, Table, Whole, is_code
+from ipyray_runtime.process_state.edits.tables import SIGNALS, ModuleTable, Whole, is_code
 from ipyray_runtime.process_state.edits.vocabulary import Vocabulary
 from ipyray_runtime.process_state.setting import Absent
 from ipyray_runtime.shipping import held
@@ -35,7 +35,7 @@ class Verdict(enum.Enum):
     DELIBERATE = 2
 
 
-def is_bookkeeping(table: Table, key: Any, value: Any) -> bool:
+def is_bookkeeping(table: ModuleTable, key: Any, value: Any) -> bool:
     if not table.has_attributes:
         return False
     submodule = sys.modules.get(f"{table.place[0]}.{key}", Absent)
@@ -43,12 +43,12 @@ def is_bookkeeping(table: Table, key: Any, value: Any) -> bool:
 
 
 class Rules:
-    def __init__(self, words: Vocabulary, tables: dict[str, list[Table]]) -> None:
+    def __init__(self, words: Vocabulary, tables: dict[str, list[ModuleTable]]) -> None:
         self._words = words
         self._tables = tables
         self._functions: dict[str, tuple[int, dict[str, list[types.CodeType]]]] = {}
 
-    def judge(self, table: Table, key: Any, value: Any) -> Verdict:
+    def judge(self, table: ModuleTable, key: Any, value: Any) -> Verdict:
         if is_bookkeeping(table, key, value) or _is_covered(table):
             return Verdict.LIBRARYS
         new = _new_items(table, key, value)
@@ -72,13 +72,13 @@ class Rules:
             return Verdict.INCIDENTAL
         return Verdict.LIBRARYS
 
-    def is_assigned(self, table: Table, key: Any) -> bool:
+    def is_assigned(self, table: ModuleTable, key: Any) -> bool:
         if not table.has_attributes:
             return False
         computed = (last_name(table), "*") in self._words.assigned_on and key[:1] != "_"
         return computed or key in self._words.assigned
 
-    def _is_set(self, table: Table, key: Any, value: Any) -> bool:
+    def _is_set(self, table: ModuleTable, key: Any, value: Any) -> bool:
         """By a setter that the user's code calls, or in a container or object that it names."""
         if _is_record(table, key, value):
             return False
@@ -88,7 +88,7 @@ class Rules:
         setters = self._called(table.package, filter(_SETTER.match, self._words.called), depth=1)
         return any(not names.isdisjoint(_mentioned_by(code)) for code in setters)
 
-    def _is_registered(self, table: Table, new: list[Any]) -> bool:
+    def _is_registered(self, table: ModuleTable, new: list[Any]) -> bool:
         """For a value with the user's code in it, which a library may also just be using."""
         if table.is_definition:
             is_class = issubclass(type(table.owner), type)
@@ -101,12 +101,14 @@ class Rules:
         called = self._called(table.package, self._words.called, depth=0)
         return any(not names.isdisjoint(_mentioned_by(code)) for code in called)
 
-    def _is_stored(self, table: Table, key: Any) -> bool:
+    def _is_stored(self, table: ModuleTable, key: Any) -> bool:
         """By any function that the user's code calls itself."""
         called = self._called(table.package, self._words.called, depth=0)
         return table.has_attributes and any(key in _stored_by(code) for code in called)
 
-    def _is_foreign_patch(self, table: Table, key: Any, value: Any, packages: set[str]) -> bool:
+    def _is_foreign_patch(
+        self, table: ModuleTable, key: Any, value: Any, packages: set[str]
+    ) -> bool:
         """Code that one of the user's libraries has put into another, as `tqdm.pandas()` does."""
         foreign = (packages & self._words.packages) - sys.stdlib_module_names - {table.package}
         if not (foreign and table.is_definition and is_code(value)):
@@ -140,25 +142,25 @@ class Rules:
         self._functions.pop(package, None)
 
 
-def last_name(table: Table) -> str:
+def last_name(table: ModuleTable) -> str:
     return str(table.place[-1]).rpartition(".")[2]
 
 
-def _names_of(table: Table, key: Any) -> set[str]:
+def _names_of(table: ModuleTable, key: Any) -> set[str]:
     """The names by which code reaches an entry."""
     if table.is_definition:
         return {key}
     return {step for step in table.place[1:] if isinstance(step, str) and step}
 
 
-def _is_covered(table: Table) -> bool:
+def _is_covered(table: ModuleTable) -> bool:
     """Whether a setting carries it."""
     covered = (held.holdings.get(id(it)) for it in catalog.get().covered_objects)
     places = [it.place for it in covered if it]
     return any(table.place[: len(place)] == place for place in places)
 
 
-def _is_record(table: Table, key: Any, value: Any) -> bool:
+def _is_record(table: ModuleTable, key: Any, value: Any) -> bool:
     if not table.is_definition and "cache" in last_name(table).lower():
         return True
     return value is True and type(key) is str and _RECORD.search(key.lower()) is not None
@@ -168,7 +170,7 @@ def _is_definition(value: Any) -> bool:
     return issubclass(type(value), (type, types.FunctionType))
 
 
-def _new_items(table: Table, key: Any, value: Any) -> list[Any]:
+def _new_items(table: ModuleTable, key: Any, value: Any) -> list[Any]:
     if key is Whole.ITEMS:
         old = set(map(id, table.original(key)))
         return [item for item in value if id(item) not in old]

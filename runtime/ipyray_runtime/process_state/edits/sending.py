@@ -4,22 +4,23 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ipyray_runtime.process_state.edits.tables import Edit, Table, Whole, label_of
+from ipyray_runtime.process_state.edits.tables import ModuleEdit, ModuleTable, Whole, label_of
 from ipyray_runtime.shipping.extras import Extra
 
 # Of what a module's own functions have changed in it. More than this is taken for a cache.
 MAX_INCIDENTAL_BYTES = 1 << 20
 
-Entries = list[tuple[Table, Any]]
+Entries = list[tuple[ModuleTable, Any]]
 
 
-def edit_of(table: Table, key: Any) -> Edit:
+def edit_of(table: ModuleTable, key: Any) -> ModuleEdit:
     value = table.value(key)
-    return Edit(table.place, key, list(value) if key is Whole.ITEMS else value)
+    return ModuleEdit(table.place, key, list(value) if key is Whole.ITEMS else value)
 
 
 def extras_of(
-    entries: Iterable[tuple[Table, Any]], left_behind: Callable[[Entries, str, str], list[str]]
+    entries: Iterable[tuple[ModuleTable, Any]],
+    left_behind: Callable[[Entries, str, str], list[str]],
 ) -> list[Extra]:
     """Each deliberate edit alone. A module's others go together, as one may depend on another."""
     extras = []

@@ -21,7 +21,7 @@ MAX_COMPARED = 10_000
 
 
 # Their lengths no longer tell enough.
-shared_lists: list["Table"] = []
+shared_lists: list["ModuleTable"] = []
 
 
 class Whole(enum.Enum):
@@ -30,7 +30,7 @@ class Whole(enum.Enum):
     ITEMS = 0
 
 
-class Edit(NamedTuple):
+class ModuleEdit(NamedTuple):
     """`value` is `Absent.KEY` for a deletion."""
 
     place: Place
@@ -54,7 +54,7 @@ def is_code(value: Any) -> bool:
     return issubclass(cls, type) or callable(value) or hasattr(cls, "__get__")
 
 
-class Table:
+class ModuleTable:
     """The attributes of a module, class or instance, or the items of a dict."""
 
     __slots__ = ("base", "drifted", "edits", "live", "local", "owner", "place", "shared")
@@ -167,12 +167,12 @@ class Table:
         unchanged = not (self.drifted and self.base) and not self.edits and not self.changes()
         return unchanged and ATOMS.issuperset(map(type, self.base.values()))
 
-    def _with_children(self) -> list["Table"]:
+    def _with_children(self) -> list["ModuleTable"]:
         found = {id(self.owner): self}
         waiting = [self]
         for table in waiting:
             for key in map(id, table.held_values()):
-                if key not in found and isinstance(child := held.holdings.get(key), Table):
+                if key not in found and isinstance(child := held.holdings.get(key), ModuleTable):
                     found[key] = child
                     waiting.append(child)
         return waiting
@@ -194,7 +194,7 @@ def _is_watched(value: Any) -> bool:
     return reducing.is_immutable(cls) or issubclass(cls, (type, types.FunctionType))
 
 
-class ItemsTable(Table):
+class ItemsTable(ModuleTable):
     """A list or a set, which is edited as a whole."""
 
     __slots__ = ()
@@ -219,7 +219,7 @@ class ItemsTable(Table):
         return len(self.live) <= MAX_COMPARED and super()._sees_all()
 
 
-class SignalTable(Table):
+class SignalTable(ModuleTable):
     """The handlers of signals, but for the two by which ipyray and Ray end a run."""
 
     __slots__ = ()

@@ -17,10 +17,10 @@ from ipyray_runtime.process_state.edits.rules import Rules, Verdict
 from ipyray_runtime.process_state.edits.tables import (
     MAX_COMPARED,
     SIGNALS,
-    Edit,
     ItemsTable,
+    ModuleEdit,
+    ModuleTable,
     SignalTable,
-    Table,
     shared_lists,
 )
 from ipyray_runtime.process_state.edits.versions import Versions
@@ -29,7 +29,7 @@ from ipyray_runtime.shipping import held
 from ipyray_runtime.shipping.held import Place
 
 
-class Watcher:
+class ModuleWatcher:
     """Watches local modules, and the packages that the user's code or an outermost import names.
 
     No code of a library's runs under its lock, which imports on any thread take.
@@ -39,14 +39,14 @@ class Watcher:
         self.words = Vocabulary()
         self.lock = threading.RLock()
         self.packages: set[str] = set()
-        self.edited: dict[Table, None] = {}
+        self.edited: dict[ModuleTable, None] = {}
         self.adoptions: dict[str, Adoption] = {}  # by module
-        self.by_package: dict[str, list[Table]] = {}
+        self.by_package: dict[str, list[ModuleTable]] = {}
         self.rules = Rules(self.words, self.by_package)
         self._signals = SignalTable()
-        self._known: dict[int, Table] = {id(self._signals.owner): self._signals}
-        self._versions = Versions[Table]()
-        self._polled: list[Table] = []  # whose versions do not show every change
+        self._known: dict[int, ModuleTable] = {id(self._signals.owner): self._signals}
+        self._versions = Versions[ModuleTable]()
+        self._polled: list[ModuleTable] = []  # whose versions do not show every change
         self._seen: set[str] = set()
         self._unwatched: dict[str, list[str]] = {}
         self._module_count = 0
@@ -60,7 +60,7 @@ class Watcher:
     def adopted(self, name: str, adoption: Adoption, *, late: bool) -> None:
         """For a subclass."""
 
-    def changed_by_import(self, module: str, table: Table, value: Any) -> None:
+    def changed_by_import(self, module: str, table: ModuleTable, value: Any) -> None:
         """For a subclass."""
 
     def after_import(self) -> None:
@@ -105,28 +105,28 @@ class Watcher:
                 for name in self._unwatched.pop(package, ()):
                     self._adopt(name, late=True)
 
-    def put(self, edit: Edit, *, deliberate: bool = True) -> None:
+    def put(self, edit: ModuleEdit, *, deliberate: bool = True) -> None:
         table = self.table_at(edit.place)
         with self.lock:
             table.write(edit.key, edit.value)
             self.record(table, edit.key, table.current().get(edit.key, edit.value), deliberate)
 
-    def table_at(self, place: Place) -> Table:
+    def table_at(self, place: Place) -> ModuleTable:
         """It imports the module if need be."""
         owner = self._signals.owner if place == SIGNALS else held.find(place)
         with self.lock:
             self.watch_packages([place[0].partition(".")[0]])
             self._adopt_new()
             if id(owner) not in self._known:  # the other side has looked deeper
-                kind = ItemsTable if type(owner) in (list, set) else Table
+                kind = ItemsTable if type(owner) in (list, set) else ModuleTable
                 self._known[id(owner)] = kind(place, owner, local=False, late=True)
             return self._known[id(owner)]
 
-    def record(self, table: Table, key: Any, value: Any, deliberate: bool) -> None:
+    def record(self, table: ModuleTable, key: Any, value: Any, deliberate: bool) -> None:
         table.record(key, value, deliberate=deliberate)
         self.edited[table] = None
 
-    def edits(self) -> Iterator[tuple[Table, Any]]:
+    def edits(self) -> Iterator[tuple[ModuleTable, Any]]:
         self.edited = {table: None for table in self.edited if table.edits}
         return ((table, key) for table in list(self.edited) for key in list(table.edits))
 
@@ -144,7 +144,7 @@ class Watcher:
             for key, value in changes.items():
                 self._take(table, key, value, stack[-1][0] if stack else "")
 
-    def _take(self, table: Table, key: Any, value: Any, importing: str) -> None:
+    def _take(self, table: ModuleTable, key: Any, value: Any, importing: str) -> None:
         if importing:
             if not rules.is_bookkeeping(table, key, value):
                 self.changed_by_import(importing, table, value)
@@ -192,7 +192,7 @@ class Watcher:
         self._follow(adoption.tables)
         self.adopted(name, adoption, late=late)
 
-    def _follow(self, tables: list[Table]) -> None:
+    def _follow(self, tables: list[ModuleTable]) -> None:
         for table in tables:
             is_list = isinstance(table, ItemsTable)
             if table.place == SIGNALS or (
