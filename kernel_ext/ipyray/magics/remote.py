@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ipyray.cells.request import Code
 
 _LOCALS = "__ipyray_locals"
+_WITH_SETUP = ("setup", "inputs", "files", "dry_run")
 
 
 def _mapping(text: str) -> tuple[str, str]:
@@ -61,6 +62,7 @@ _FLAGS = [
     Flag("--on", "Run in this actor's namespace.", _ACTOR),
     Flag("--ranks", "With --on a group: only these replicas.", ValueType(_ranks, "0,1", "list")),
     Flag("--trial", "Give the cell's tune.* calls the values of this trial.", _TRIAL),
+    Flag("--setup", "Run it here, and once in every worker, trial and actor; NAME names it."),
     Flag("--dry-run", "List the inputs and their sizes, and run nothing."),
 ]
 CELL = Grammar("%%remote", _FLAGS)
@@ -101,6 +103,11 @@ class RemoteMagics(Magics):
         code = _code(rest if cell is None else cell, given, local, is_cell=cell is not None)
         if "dry_run" in given:
             return _list_inputs(code, given)
+        if "setup" in given:
+            from ipyray.api import setups
+
+            name = words[0] if words else setups.DEFAULT_NAME
+            return setups.define(name, code, given.get("files", ()))
         return _run(grammar, code, words[0] if words else "", given, scope)
 
 
@@ -109,6 +116,10 @@ def _check(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
     grammar.exclude(given, "on", (*placed, "map", "each_node"), "the actor's process runs the cell")
     grammar.exclude(given, "each_node", ("map", "node"), "it runs once on every node")
     grammar.exclude(given, "trial", ("on", "map", "each_node"), "it runs once, as that trial did")
+    others = [flag.key for flag in _FLAGS if flag.key not in _WITH_SETUP]
+    grammar.exclude(given, "setup", others, "it runs wherever the notebook's other work does")
+    if "setup" in given and grammar is LINE:
+        grammar.refuse("--setup is for a cell: use %%remote --setup, or ipyray.setup(function)")
     if "ranks" in given and "on" not in given:
         grammar.refuse("--ranks needs --on")
     for word in words:

@@ -29,6 +29,14 @@ def large_pieces(payloads: Iterable[pb.Payload]) -> list[pb.Piece]:
     return list(found.values())
 
 
+def setup_payloads(setups: Iterable[pb.Setup]) -> list[pb.Payload]:
+    return [payload for setup in setups for payload in (setup.inputs, setup.process_state)]
+
+
+def payloads_in(work: pb.Work) -> list[pb.Payload]:
+    return [work.inputs, work.process_state, *setup_payloads(work.setups)]
+
+
 def payloads_of(ending: pb.Ending) -> list[pb.Payload]:
     kept = [value.payload for value in ending.kept]
     return [ending.result, ending.process_state, ending.raised.payload, *kept]

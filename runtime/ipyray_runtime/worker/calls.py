@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,7 +15,8 @@ from ipyray_runtime.errors import ActorDied, IpyrayError
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.naming import current_among, ray_namespace, replica_name
-from ipyray_runtime.worker.attachments import Attachments
+from ipyray_runtime.protocol.payloads import large_pieces, setup_payloads
+from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture import routing
 from ipyray_runtime.worker.link import current_link
 
@@ -23,13 +24,21 @@ from ipyray_runtime.worker.link import current_link
 # name stands for just one of that replica's places.
 OCCUPIED = "+"
 _blocked: ContextVar[Sequence[str]] = ContextVar("ipyray_blocked_actors", default=())
+# The run's setups, with the chunks that came with it. An actor that it calls may not have had them.
+_Setups = tuple[Sequence[pb.Setup], Attached]
+_setups: ContextVar[_Setups] = ContextVar("ipyray_setups")
 _handles: dict[tuple[str, str], Any] = {}
 
 
-def serving(blocked: Sequence[str] = ()) -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def serving(blocked: Sequence[str] = (), setups: _Setups = ((), {})) -> Iterator[None]:
     """Around each run. An actor is looked up once a run, as it may have been replaced since."""
     _handles.clear()
-    return references.meanwhile(_blocked, blocked)
+    with (
+        references.meanwhile(_blocked, blocked),
+        references.meanwhile(_setups, setups),
+    ):
+        yield
 
 
 class ActorCall:
@@ -61,12 +70,15 @@ class ActorCall:
         )
         work = pb.Work(call=call, inputs=self._attachments.outgoing.add(self._sent.payload))
         work.call.waiting.extend(_blocked.get() if waits else ())
+        setups, arrived = _setups.get(((), {}))
+        work.setups.extend(setup for setup in setups if setup.notebook == target.notebook)
+        chunks = {it.digest: arrived[it.digest] for it in large_pieces(setup_payloads(work.setups))}
         handle = _handles.get(self._key) or _find(*self._key)
         if handle is None:
             raise self._died()
         _handles[self._key] = handle
         self._reply = handle.call.remote(
-            self._id, work.SerializeToString(), self._attachments.to_pass()
+            self._id, work.SerializeToString(), self._attachments.to_pass() | chunks
         )
 
     def done(self) -> bool:

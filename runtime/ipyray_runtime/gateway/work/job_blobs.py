@@ -12,7 +12,7 @@ from ipyray_runtime.gateway.values import Reference, Value, Values
 from ipyray_runtime.gateway.work.event_log import EventLog
 from ipyray_runtime.gateway.work.held_results import HeldResults
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import chunk_count, large_pieces, payloads_of
+from ipyray_runtime.protocol.payloads import chunk_count, large_pieces, payloads_in, payloads_of
 
 # Work that is larger goes into the object store once, and not into each task.
 _SHARED_WORK_BYTES = 48_000
@@ -41,7 +41,7 @@ class PinnedInputs(NamedTuple):
 def pin_inputs(spec: pb.JobSpec, blobs: Blobs, values: Values) -> PinnedInputs:
     uploaded = blobs.claim(spec.id)
     used, references = values.inputs(spec.work)
-    sent = blobs.of([spec.work.inputs, spec.work.process_state])
+    sent = blobs.of(payloads_in(spec.work))
     shared = sent + [blob for value in used for blob in value.blobs]
     blobs.remember(sent, spec.origin.kernel)
     kept, every = [value.kept for value in used], list(dict.fromkeys(uploaded + shared))

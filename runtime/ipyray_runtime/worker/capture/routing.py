@@ -1,6 +1,7 @@
 """Sends all that a run prints or displays to the cell that started it."""
 
 import base64
+import contextlib
 import functools
 import json
 import logging
@@ -13,7 +14,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from ipyray_runtime import log
+from ipyray_runtime import log, references
 from ipyray_runtime.log import suppress
 from ipyray_runtime.output.flood import Item
 from ipyray_runtime.output.outbox import Outbox
@@ -22,6 +23,7 @@ from ipyray_runtime.worker.capture.descriptors import Descriptors
 from ipyray_runtime.worker.capture.streams import OutputStream, write_to
 
 Emit = Callable[[pb.Output], None]
+Divert = Callable[[pb.Output.Kind.ValueType, str], None]
 
 HEAD_BYTES = 500_000
 TAIL_BYTES = 100_000
@@ -71,6 +73,12 @@ class Capture:
 
 
 _own: ContextVar[Capture | None] = ContextVar("ipyray_capture", default=None)
+_diversion: ContextVar[Divert | None] = ContextVar("ipyray_diversion", default=None)
+
+
+def diverted(divert: Divert) -> contextlib.AbstractContextManager[object]:
+    """Meanwhile `divert` gets what this thread prints and displays, and the cell does not."""
+    return references.meanwhile(_diversion, divert)
 
 
 class _Router:
@@ -126,6 +134,9 @@ class _Router:
                 capture.outbox.finish()
 
     def write(self, kind: pb.Output.Kind.ValueType, text: str) -> None:
+        if divert := _diversion.get():
+            divert(kind, text)
+            return
         with self.lock:
             capture = _own.get()
             if capture is None or not capture.active:
@@ -209,6 +220,9 @@ def publish(kind: pb.Output.Kind.ValueType, content: dict[str, Any]) -> None:
     """Send the content of one of Jupyter's display messages."""
     display_id = str(content.get("transient", {}).get("display_id", ""))
     item = Item(kind, json.dumps(content, default=_as_json), display_id)
+    if divert := _diversion.get():
+        divert(kind, item.text)
+        return
     router = _router()
     with router.lock:
         capture = current_capture()
