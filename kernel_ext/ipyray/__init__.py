@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ipyray.api.functions import RemoteFunction, actor, remote, sweep
     from ipyray.api.libraries import Library, LibrarySetting
     from ipyray.api.names import get
+    from ipyray.api.setups import setup
     from ipyray.cells.explanation import Explanation, why
     from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
     from ipyray.handles.cluster import Cluster
@@ -55,6 +56,7 @@ __all__ = [
     "remote",
     "restart",
     "restart_actor",
+    "setup",
     "start",
     "stop",
     "sweep",
@@ -69,6 +71,7 @@ _HOMES = {
     "api.functions": ("RemoteFunction", "actor", "remote", "sweep"),
     "api.libraries": ("Library", "LibrarySetting"),
     "api.names": ("get",),
+    "api.setups": ("setup",),
     "cells.explanation": ("Explanation", "why"),
     "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),
     "handles.cluster": ("Cluster",),

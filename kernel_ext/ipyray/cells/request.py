@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from humanfriendly import format_size
 
 from ipyray import session
-from ipyray.cells import gpus, raised
+from ipyray.cells import gpus, raised, setups
 from ipyray.cells.following import follow_packages
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
@@ -20,6 +20,7 @@ from ipyray.session.connection import Connection
 from ipyray_runtime import process_state, references, shipping
 from ipyray_runtime.client.transfer import upload
 from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
+from ipyray_runtime.process_state.sources import imports_in
 from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.shipping.wire import Outgoing
@@ -112,6 +113,36 @@ def job_spec(connection: Connection, options: RunOptions, default_cpus: float) -
     return spec
 
 
+def capture_for_setup(
+    setup: setups.NotebookSetup, connection: Connection, output: CellOutput
+) -> None:
+    options = RunOptions(files=setup.files)
+    _survey(connection, output)
+    state = _capture(connection, options, setup.modules, setup.source, random=True)
+    setup.process_states[connection.cluster.id] = state
+
+
+def _survey(connection: Connection, output: CellOutput) -> None:
+    for note in connection.node_survey.refresh(connection.presence.heartbeat, output.status):
+        output.note(note)
+
+
+def _capture(
+    connection: Connection, options: RunOptions, modules: set[str], source: str, *, random: bool
+) -> shipping.Payload:
+    workdir = connection.workdir(force=options.force)
+    return process_state.capture(
+        session.current().namespace,
+        modules=modules,
+        source=source,
+        random=random,
+        shared_disk=connection.node_survey.shared_disk and not workdir,
+        workdir=workdir,
+        files=options.files,
+        pinned=options.env,
+    )
+
+
 class Request:
     """Packs at once, so that an input that cannot travel is refused before anything runs."""
 
@@ -147,25 +178,22 @@ class Request:
         """With `random`, the global generators go along."""
         if self._run_options.force and not self._run_options.files:
             raise IpyrayError("--force goes with --files, which it lets replace a file")
-        nodes = self.connection.node_survey
-        notes = nodes.refresh(self.connection.presence.heartbeat, self.output.status)
+        _survey(self.connection, self.output)
+        source, modules = self.spec.work.source, self.modules | self.sent.other_modules
         if not self._run_options.pip:
-            notes += nodes.warnings(self.modules, self.spec.work.source)
-        for note in notes:
-            self.output.note(note)
-        workdir = self.connection.workdir(force=self._run_options.force)
-        payload = process_state.capture(
-            self.namespace,
-            modules=self.modules | self.sent.other_modules,
-            source=self.spec.work.source,
-            random=random,
-            shared_disk=nodes.shared_disk and not workdir,
-            workdir=workdir,
-            files=self._run_options.files,
-            pinned=self._run_options.env,
-        )
+            for note in self.connection.node_survey.warnings(self.modules, source):
+                self.output.note(note)
+        for setup in setups.active.values():  # or the worker would unload its local modules
+            modules |= setup.modules | set(imports_in(setup.source.encode(), ""))
+        payload = _capture(self.connection, self._run_options, modules, source, random=random)
         self.spec.work.process_state.CopyFrom(self.outgoing.add(payload))
         self.spec.work.credentials = process_state.credentials(self.namespace)
+
+    def add_setups(self) -> None:
+        for setup in setups.active.values():
+            if self.connection.cluster.id not in setup.process_states:
+                capture_for_setup(setup, self.connection, self.output)
+            self.spec.work.setups.append(setup.message(self.connection, self.outgoing.add))
 
     def add_items(self, name: str, items: Iterable[object]) -> list[object]:
         listed = list(itertools.islice(items, MAX_ITEMS + 1))

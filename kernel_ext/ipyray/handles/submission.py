@@ -104,6 +104,8 @@ class Submission:
             request.note_shared_generators()
         if not code.is_method_call:
             request.add_process_state(random=alone and not (background or target.part))
+        if not target.on or target.on.notebook == connection.notebook:
+            request.add_setups()
         returns = spec.work.returns
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from ipyray.cells import setups
 from ipyray.cells.request import Code, Request
 from ipyray.handles.actor import Actor, ActorGroup
 from ipyray.session import plain_ray
@@ -64,6 +65,9 @@ def identify(
             identity[_TITLES.get(name, f"`{name}`")] = digest
     sources = process_state.local_sources(request.modules, code.source)
     identity |= _edits(request, code.source, sources)
+    for name, setup in setups.active.items():
+        identity[f"the setup `{name}`"] = _digest(setup.fingerprint)
+        sources |= process_state.local_sources(setup.modules, setup.source)
     for name, source in sources.items():
         if not name.startswith("ipyray"):  # local in an editable install
             identity[f"the module `{name}`"] = _digest(source)

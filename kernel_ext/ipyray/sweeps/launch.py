@@ -97,6 +97,7 @@ def _pack(
     request = Request(connection, code, run_options, without=given)
     request.modules |= {type(own).__module__ for own in (options.search, options.scheduler)}
     request.add_process_state(random=False)
+    request.add_setups()
     request.note_shared_generators()
     spec = request.spec
     spec.kind, spec.name, spec.worker_pool = pb.JobSpec.OPEN, options.name, spec.origin.kernel

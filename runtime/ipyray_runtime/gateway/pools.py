@@ -38,6 +38,9 @@ class Pools:
         elif gpu_slots:
             # A process that has used CUDA can take neither other devices nor other settings.
             pool = f"{pool} gpus={list(gpu_slots)} {spec.gpu_settings}"
+        if spec.work.setups and pool != "single-use":
+            # What a setup did to a process cannot be undone, so another takes other workers.
+            pool += "".join(f" {setup.version}" for setup in spec.work.setups)
         environment = self._runtime_env(pool, dict(spec.env), list(spec.pip))
         return Placement(tuple(demand.items()), environment, node, single_use)
 

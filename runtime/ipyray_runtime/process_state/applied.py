@@ -233,8 +233,9 @@ class AppliedState:
     def _refresh(self, setting: Setting, previous: "AppliedState") -> None:
         """Apply only what the notebook has changed since an actor's last cell."""
         data = self._snapshot.settings.get(setting.name)
-        if isinstance(setting, Generator) and self.seed is not None:
-            setting.seed(self.seed)
+        if isinstance(setting, Generator):
+            if self.seed is not None:
+                setting.seed(self.seed)
         elif data is not None and data != previous._snapshot.settings.get(setting.name):
             old, new = previous.notebook_value(setting.name), self.notebook_value(setting.name)
             if old is None:

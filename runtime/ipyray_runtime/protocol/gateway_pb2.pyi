@@ -308,9 +308,12 @@ class KeptValue(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     TYPE_NAME_FIELD_NUMBER: builtins.int
     PAYLOAD_FIELD_NUMBER: builtins.int
+    OUTLINE_FIELD_NUMBER: builtins.int
     key: builtins.str
     name: builtins.str
     type_name: builtins.str
+    outline: builtins.str
+    """JSON: see shipping/outline.py"""
     @property
     def payload(self) -> global___Payload: ...
     def __init__(
@@ -320,9 +323,10 @@ class KeptValue(google.protobuf.message.Message):
         name: builtins.str = ...,
         type_name: builtins.str = ...,
         payload: global___Payload | None = ...,
+        outline: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["payload", b"payload"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "payload", b"payload", "type_name", b"type_name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "outline", b"outline", "payload", b"payload", "type_name", b"type_name"]) -> None: ...
 
 global___KeptValue = KeptValue
 
@@ -467,6 +471,52 @@ class Call(google.protobuf.message.Message):
 global___Call = Call
 
 @typing.final
+class Setup(google.protobuf.message.Message):
+    """Code that a process runs once, before its first run that has it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    FILENAME_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    PROCESS_STATE_FIELD_NUMBER: builtins.int
+    OWN_FIELD_NUMBER: builtins.int
+    NOTEBOOK_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    version: builtins.int
+    """grows each time that the notebook runs it"""
+    source: builtins.str
+    """empty for a function, which is among the inputs"""
+    filename: builtins.str
+    notebook: builtins.str
+    @property
+    def inputs(self) -> global___Payload: ...
+    @property
+    def process_state(self) -> global___Payload: ...
+    @property
+    def own(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """its variables that cannot travel"""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        version: builtins.int = ...,
+        source: builtins.str = ...,
+        filename: builtins.str = ...,
+        inputs: global___Payload | None = ...,
+        process_state: global___Payload | None = ...,
+        own: collections.abc.Iterable[builtins.str] | None = ...,
+        notebook: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["inputs", b"inputs", "process_state", b"process_state"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filename", b"filename", "inputs", b"inputs", "name", b"name", "notebook", b"notebook", "own", b"own", "process_state", b"process_state", "source", b"source", "version", b"version"]) -> None: ...
+
+global___Setup = Setup
+
+@typing.final
 class Work(google.protobuf.message.Message):
     """What every part of a job shares."""
 
@@ -482,6 +532,10 @@ class Work(google.protobuf.message.Message):
     CALL_FIELD_NUMBER: builtins.int
     ITEM_NAME_FIELD_NUMBER: builtins.int
     CREDENTIALS_FIELD_NUMBER: builtins.int
+    SETUPS_FIELD_NUMBER: builtins.int
+    IN_JUPYTER_FIELD_NUMBER: builtins.int
+    ATTENDED_FIELD_NUMBER: builtins.int
+    LIVE_WIDGETS_FIELD_NUMBER: builtins.int
     source: builtins.str
     filename: builtins.str
     harness: builtins.str
@@ -489,6 +543,11 @@ class Work(google.protobuf.message.Message):
     item_name: builtins.str
     credentials: builtins.bytes
     """the part of the process state that is never written to disk"""
+    in_jupyter: builtins.bool
+    """its output is shown by a notebook's page"""
+    attended: builtins.bool
+    """the kernel waits for it, and so can prompt"""
+    live_widgets: builtins.bool
     @property
     def inputs(self) -> global___Payload: ...
     @property
@@ -503,6 +562,8 @@ class Work(google.protobuf.message.Message):
     def call(self) -> global___Call:
         """in place of a source: of an actor's method, or of a function among the inputs"""
 
+    @property
+    def setups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Setup]: ...
     def __init__(
         self,
         *,
@@ -516,9 +577,13 @@ class Work(google.protobuf.message.Message):
         call: global___Call | None = ...,
         item_name: builtins.str = ...,
         credentials: builtins.bytes = ...,
+        setups: collections.abc.Iterable[global___Setup] | None = ...,
+        in_jupyter: builtins.bool = ...,
+        attended: builtins.bool = ...,
+        live_widgets: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["call", b"call", "inputs", b"inputs", "process_state", b"process_state", "returns", b"returns"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "credentials", b"credentials", "filename", b"filename", "harness", b"harness", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "process_state", b"process_state", "returns", b"returns", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attended", b"attended", "call", b"call", "credentials", b"credentials", "filename", b"filename", "harness", b"harness", "in_jupyter", b"in_jupyter", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "live_widgets", b"live_widgets", "process_state", b"process_state", "returns", b"returns", "setups", b"setups", "source", b"source"]) -> None: ...
 
 global___Work = Work
 
@@ -759,6 +824,8 @@ class Output(google.protobuf.message.Message):
         DISPLAY: Output._Kind.ValueType  # 2
         UPDATE_DISPLAY: Output._Kind.ValueType  # 3
         CLEAR: Output._Kind.ValueType  # 4
+        WIDGET: Output._Kind.ValueType  # 75
+        """see protocol/widgets.py"""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     STDOUT: Output.Kind.ValueType  # 0
@@ -766,6 +833,8 @@ class Output(google.protobuf.message.Message):
     DISPLAY: Output.Kind.ValueType  # 2
     UPDATE_DISPLAY: Output.Kind.ValueType  # 3
     CLEAR: Output.Kind.ValueType  # 4
+    WIDGET: Output.Kind.ValueType  # 75
+    """see protocol/widgets.py"""
 
     KIND_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int

@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from ipyray_runtime.shipping import held, reducing
+from ipyray_runtime.shipping import held, reducing, setup_values
 from ipyray_runtime.shipping.context import Call, KeptHandle, Marker, Sender
 from ipyray_runtime.shipping.lookup import travels_by_value
 from ipyray_runtime.shipping.memory import Digests, Span, gather, raw
@@ -59,6 +59,8 @@ class Hasher(reducing.ValuePickler):
             return self._numbers[key]
         if key in self.sender.left:
             return "left"
+        if key in setup_values.names:
+            return f"made by a setup: {setup_values.names[key]}"
         is_held = key in held.holdings and not self.sender.as_released
         if is_held and (place := held.place_of(obj, with_edits=False)):
             return repr(place)

@@ -22,6 +22,7 @@ from ipyray_runtime.shipping.writer import Segment, Writer
 
 _MAX_REPR = 100_000
 _MAX_NOTES = 20
+_FOR_LATER_CELLS = " If later cells need it, make it in a `%%remote --setup` cell."
 
 
 @dataclass(frozen=True)
@@ -217,4 +218,5 @@ def _holding(target: Any, left: Container[int]) -> tuple[list[str], list[Any]]:
 def left_behind_note(name: str, error: Untransportable) -> str:
     label = "result" if name == VALUE else name
     part = f"`{label}{error.path}` cannot travel: " if error.path else ""
-    return f"{describe(name)} was left behind: {part}{error.reason}"
+    fix = "" if error.has_fix or name == VALUE else _FOR_LATER_CELLS
+    return f"{describe(name)} was left behind: {part}{error.reason}{fix}"

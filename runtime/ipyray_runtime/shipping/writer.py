@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping import held, reducing
+from ipyray_runtime.shipping import held, reducing, setup_values
 from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
@@ -118,6 +118,9 @@ class _SegmentPickler(reducing.ValuePickler):
             if key in self.sender.handles:
                 self._segment.handles.add(key)
             return self._known[key]
+        if key in setup_values.names:
+            self._seen[key] = pid = "value", Call(setup_values.find, (setup_values.names[key],))
+            return pid
         if (key in self._left or key in held.holdings or cls is object) and (
             pid := self._stand_in(obj)
         ):

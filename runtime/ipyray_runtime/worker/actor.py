@@ -13,7 +13,7 @@ from ipyray_runtime import shipping
 from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
-from ipyray_runtime.worker import actor_target, calls, gpus, shell
+from ipyray_runtime.worker import actor_target, calls, gpus, setups, shell
 from ipyray_runtime.worker.actor_variables import ActorVariables
 from ipyray_runtime.worker.attachments import Attached, Attachments
 from ipyray_runtime.worker.capture.routing import set_idle_sink
@@ -56,13 +56,22 @@ class ActorHost:
         blocked = [*run.work.call.waiting, calls.OCCUPIED + self._name]
         if blocked.count(blocked[-1]) >= self._concurrency:
             blocked.append(self._name)
-        with calls.serving(blocked):
+        with run.serving(blocked):
+            if setups.is_due(run.work) and not self._set_up(run):
+                return
             if run.assignment.define_actor:
                 self._define(run)
             elif run.work.call.attribute or run.work.call.operation:
                 self._answer(run)
             else:
                 self._run_cell(run)
+
+    def _set_up(self, run: CellRun) -> bool:
+        is_new = run.assignment.define_actor and not run.assignment.keep_state
+        if is_new:
+            gpus.reserve(run.assignment)
+            os.environ.update(run.assignment.environment)  # a setup may read its rank
+        return run.set_up(in_living_actor=not is_new)
 
     def _define(self, run: CellRun) -> None:
         namespace = run.namespace

@@ -6,7 +6,8 @@ import os
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Container, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +23,7 @@ from ipyray_runtime.shipping.extras import FindExtras
 from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
-from ipyray_runtime.worker import calls, gpus, leftovers, shell
+from ipyray_runtime.worker import calls, gpus, leftovers, setups, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
 from ipyray_runtime.worker.capture.routing import Capture, Emit
 from ipyray_runtime.worker.context import RunContext
@@ -47,6 +48,15 @@ class CellRun:
     applied: AppliedState | None = None
     _call: dict[str, Any] = field(default_factory=dict)
     _figures: LastFigures = field(default_factory=LastFigures)
+
+    def serving(self, blocked: Sequence[str] = ()) -> AbstractContextManager[None]:
+        return calls.serving(blocked, (self.work.setups, self.attachments.arrived))
+
+    def set_up(self, *, in_living_actor: bool = False) -> bool:
+        """Run the setups that this process has not. If one fails, that is the run's ending."""
+        given = self.work, self.attachments, self.assignment.cpus
+        self.attempt(lambda: setups.run_due(*given, in_living_actor=in_living_actor))
+        return self.ending.kind == pb.Ending.DONE
 
     def enter_process_state(self, *, lasting: bool) -> AppliedState:
         part = self.assignment.part
@@ -77,7 +87,7 @@ class CellRun:
             )
             self._call = loaded.call
             if self.applied:
-                self.applied.take_edits(loaded.edits)
+                self.applied.take_edits([*setups.edits(), *loaded.edits])
             if self.work.item_name:
                 item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
                 self.namespace[self.work.item_name] = item
@@ -247,10 +257,15 @@ def serve(
 
 def _cell(run: CellRun) -> None:
     shell.reset_namespace()
+    if setups.is_due(run.work):
+        if not run.set_up():
+            leftovers.retire()
+            return
+        leftovers.clean_libraries(returned=False)  # so that the first run is like the later ones
     leftovers.follow_threads()
     returns, notes = run.work.returns, run.ending.notes
     waited = returns.variables and not returns.detached
-    with calls.serving(), run.enter_process_state(lasting=False) as applied:
+    with run.serving(), run.enter_process_state(lasting=False) as applied:
         try:
             loaded = run.unpack(track=returns.variables)
             value = run.attempt(run.run_cell)

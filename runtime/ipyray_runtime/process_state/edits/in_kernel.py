@@ -136,6 +136,7 @@ class KernelEdits(ModuleWatcher):
             if key in table.edits and not table.edits[key].deliberate:
                 table.absorb(key, table.value(key))  # so as not to try it for each cell
         note = f"The notebook's change to {label} does not reach workers: {reason}"
+        note += " Make it in a `%%remote --setup` cell."
         if note in self._told:
             return []
         self._told.add(note)

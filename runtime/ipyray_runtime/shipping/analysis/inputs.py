@@ -64,7 +64,9 @@ def visit_inputs(
 
 
 def refusal(way: str, error: Untransportable) -> NotSerializable:
-    fix = " Create it inside the remote cell, or keep it in an %%actor."
+    fix = (
+        " Create it inside the remote cell or a `%%remote --setup` cell, or keep it in an %%actor."
+    )
     return NotSerializable(
         f"`{way}{error.path}` cannot travel: {error.reason}{'' if error.has_fix else fix}"
     )

@@ -11,7 +11,7 @@ from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.protocol import CHUNK_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import chunk_count, large_pieces
+from ipyray_runtime.protocol.payloads import chunk_count, large_pieces, payloads_in
 from ipyray_runtime.shipping import Piece
 from ipyray_runtime.shipping.wire import Outgoing, open_payload
 from ipyray_runtime.sweeps.store import payload_files, runs
@@ -28,7 +28,7 @@ def save(client: Client, run: SweepRun, job: pb.JobSpec, search: bytes) -> None:
     run.inputs.mkdir(exist_ok=True)
     siblings = runs.listed(run.folder.parents[2], run.manifest.notebook, run.manifest.name)
     wanted = {_JOB, _SEARCH}
-    for piece in large_pieces([job.work.inputs, job.work.process_state]):
+    for piece in large_pieces(payloads_in(job.work)):
         path = run.inputs / piece.digest.hex()
         wanted.add(path.name)
         twin = next((p for other in siblings if (p := other.inputs / path.name).exists()), None)
@@ -79,7 +79,7 @@ def search_objects(run: SweepRun) -> dict[str, Any]:
 
 def upload(client: Client, run: SweepRun, job: pb.JobSpec) -> None:
     outgoing = Outgoing()
-    for piece in large_pieces([job.work.inputs, job.work.process_state]):
+    for piece in large_pieces(payloads_in(job.work)):
         data = _mapped(run, piece)
         outgoing.large[piece.digest] = Piece(data=data, digest=piece.digest, label=piece.label)
     transfer.upload(client, job.id, job.origin, outgoing)
