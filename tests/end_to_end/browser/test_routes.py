@@ -13,7 +13,7 @@ from tests.end_to_end.browser.lab import PASSWORD
 from tests.end_to_end.browser.stand_in import StandIn
 
 ROUTES = [
-    (method.upper(), re.sub(r"\(.*\)", "routes", pattern).replace("\\", "").lstrip("/"))
+    (method.upper(), re.sub(r"\(.*?\)", "routes", pattern).replace("\\", "").lstrip("/"))
     for pattern, handler, _ in handlers.routes("/", None)
     for method in ("get", "post", "put", "patch", "delete")
     if method in vars(handler)

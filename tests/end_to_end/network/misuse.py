@@ -24,6 +24,7 @@ JOIN = [pb.DESCRIPTOR.services_by_name["Gateway"].methods_by_name["Join"]]
 class Raw:
     def __init__(self, data):
         self.SerializeToString = lambda: data
+        self.ByteSize = lambda: 0  # so that it is sent whole, and not in segments
 
 
 def answers(record, message, methods=METHODS):
