@@ -62,7 +62,8 @@ class Adoption:
                 if "_clear_cache" in vars(value) and "registry" in vars(value):  # singledispatch
                     self._add(ModuleTable, (*table.place, key, "registry"), vars(value)["registry"])
             elif not (type(key) is str and key.startswith("__")):
-                self._adopt((*table.place, key), value, in_class=isinstance(table.owner, type))
+                in_class = issubclass(type(table.owner), type)  # `isinstance` can run its code
+                self._adopt((*table.place, key), value, in_class=in_class)
 
     def _adopt(self, place: Place, value: Any, *, in_class: bool) -> None:
         cls = type(value)
