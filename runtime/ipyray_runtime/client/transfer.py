@@ -11,6 +11,7 @@ from ipyray_runtime.client import observer
 from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.payloads import is_large
 from ipyray_runtime.shipping import Payload
 from ipyray_runtime.shipping.wire import Outgoing, chunks, fresh_memory, open_payload
 
@@ -119,15 +120,13 @@ def download(client: Client, payload: pb.Payload, progress: Progress | None = No
     moves: list[tuple[pb.Piece, memoryview]] = []
 
     def allocate(piece: pb.Piece) -> memoryview:
-        if piece.HasField("filed"):
-            wanted = pb.Chunk(filed=piece.filed, size=piece.size)
-            return memoryview(bytearray(client.call("Gateway/GetChunk", wanted, pb.Chunk).data))
-        moves.append((piece, fresh_memory(piece.size)))
-        return moves[-1][1]
+        memory = fresh_memory(piece.size) if is_large(piece) else memoryview(bytearray(piece.size))
+        moves.append((piece, memory))
+        return memory
 
     def receive(load: _Load) -> None:
         request = load.request()
-        with _window(client) as window:
+        with contextlib.nullcontext() if request.HasField("filed") else _window(client) as window:
             if window:
                 request.window.CopyFrom(window.message)
             answer = client.call("Gateway/GetChunk", request, pb.Chunk, CHUNK_SECONDS)
@@ -151,7 +150,9 @@ def _loads(
                 continue
             if client.local or not loads or loads[-1].size + memory.nbytes > CHUNK_BYTES:
                 loads.append(_Load(piece.label, abandoned))
-            loads[-1].add(pb.Chunk(digest=piece.digest, index=index, size=memory.nbytes), memory)
+            filed = piece.filed if piece.HasField("filed") else None
+            chunk = pb.Chunk(digest=piece.digest, index=index, size=memory.nbytes, filed=filed)
+            loads[-1].add(chunk, memory)
     return loads
 
 

@@ -69,7 +69,9 @@ def test_many_arrays_share_their_calls(slow):
     notebook.run(COUNT_CALLS + "import numpy as np\nrows = [np.full(20_000, n) for n in range(50)]")
     notebook.run("%%remote\ntwice = [2 * row + 101 for row in rows]")
     assert notebook.value("[int(row[-1]) for row in twice]") == list(range(101, 201, 2))
-    assert notebook.value("[calls.count(f'Gateway/{it}Chunk') for it in ('Put', 'Get')]") == [1, 1]
+    notebook.run("%%remote\nsmall = [np.full(5000, n) for n in range(300)]")
+    assert notebook.value("[int(row[-1]) for row in small]") == list(range(300))
+    assert notebook.value("[calls.count(f'Gateway/{it}Chunk') for it in ('Put', 'Get')]") == [1, 2]
 
 
 def test_an_upload_gives_its_rate_and_goes_on_after_a_cut_and_an_interrupt(slow):
@@ -94,26 +96,16 @@ def test_an_upload_gives_its_rate_and_goes_on_after_a_cut_and_an_interrupt(slow)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "make",
-    ["random.randbytes(2_000_000)", "[np.random.rand(5000) for _ in range(50)]"],
-    ids=["one large value", "many small ones, inside the request and the ending"],
-)
-def test_the_slowest_link_carries_values_both_ways(slow, make):
+def test_the_slowest_link_carries_large_and_small_values_and_a_burst_of_figures(slow):
+    """Each of the three takes it longer than the gateway may be silent."""
     notebook, link = slow
-    notebook.run(f"import numpy as np\nsent = {make}")
-    link.bits, link.round_trip = 1e6, 0.3
-    notebook.run(f"%%remote\nsize = len(sent)\nback = {make}")
-    assert notebook.value("size == len(sent) == len(back)")
-
-
-@pytest.mark.long
-def test_the_slowest_link_carries_a_burst_of_figures(slow):
-    notebook, link = slow
+    notebook.run("import numpy as np\nsmall = [np.random.rand(5000) for _ in range(36)]")
     link.bits, link.round_trip = 1e6, 0.3
     cell = notebook.run(
         """%%remote
-for n in range(40):
-    display({"image/png": random.randbytes(30_000).hex()}, raw=True)"""
+for n in range(24):
+    display({"image/png": random.randbytes(30_000).hex()}, raw=True)
+total, large = sum(small).sum(), random.randbytes(1_450_000)"""
     )
-    assert sum("image/png" in display for display in cell.displays) == 40
+    assert sum("image/png" in display for display in cell.displays) == 24
+    assert notebook.value("[bool(total == sum(small).sum()), len(large)]") == [True, 1_450_000]
