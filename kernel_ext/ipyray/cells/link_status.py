@@ -37,7 +37,7 @@ class Meter:
         return f"{text}, {format_size(round(rate))}/s, {as_clock((total - done) / rate)} left"
 
 
-class LinkStatus(observer.Observer):
+class LinkStatus(observer.CallObserver):
     """Keeps a cell's status line, and lets its calls wait for the grace time."""
 
     def __init__(self, output: CellOutput) -> None:

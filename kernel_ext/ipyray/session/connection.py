@@ -41,7 +41,7 @@ def in_thread(call: Callable[[], object]) -> threading.Thread:
     return sender
 
 
-class _Patience(observer.Observer):
+class _Patience(observer.CallObserver):
     """For a cell that begins while the link is down, and has no status line yet."""
 
     def __init__(self, grace: float) -> None:

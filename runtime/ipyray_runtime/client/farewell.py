@@ -34,7 +34,7 @@ class Farewell:
         self._shell.communicate()
 
 
-class _Patient(observer.Observer):
+class _Patient(observer.CallObserver):
     grace = 3600.0
 
 

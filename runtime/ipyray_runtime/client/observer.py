@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ipyray_runtime.ssh.user import NOBODY
 
 
-class Observer:
+class CallObserver:
     """This one is told nothing and does not wait. What a method raises ends the call."""
 
     # For how long a call waits while the link to a cluster that is reached through ssh is down.
@@ -23,16 +23,16 @@ class Observer:
         """So many bytes of one large message have crossed the network."""
 
 
-_NOBODY = Observer()
+_NOBODY = CallObserver()
 _current = contextvars.ContextVar("observer", default=_NOBODY)
 
 
-def current() -> Observer:
+def current() -> CallObserver:
     return _current.get()
 
 
 @contextlib.contextmanager
-def observed_by(observer: Observer = _NOBODY) -> Iterator[None]:
+def observed_by(observer: CallObserver = _NOBODY) -> Iterator[None]:
     """For the calls that this thread makes meanwhile."""
     token = _current.set(observer)
     try:

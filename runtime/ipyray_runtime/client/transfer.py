@@ -54,7 +54,7 @@ def _window(client: Client) -> Iterator[_Window | None]:
     _spare_windows.append(window)
 
 
-class _Load(observer.Observer):
+class _Load(observer.CallObserver):
     """The chunks of one call, each with its memory in this process."""
 
     def __init__(self, label: str, abandoned: threading.Event) -> None:
