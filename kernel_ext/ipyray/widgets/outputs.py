@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 LIVE_WIDGETS = 50
 _senders: "deque[RowSender]" = deque()
 # Hides a widget that has no kernel to draw from, as the JupyterLab extension's style sheet does.
-# An export prefers the script to the HTML, which a sanitized one would show as raw text.
+# A script adds the rule, since a sanitized export would show a <style> element as raw text.
 _STYLE = {
-    "text/html": "<style class=ipyray-style>.jp-OutputArea-child:has(.ipyray-style),"
+    "application/javascript": "element.innerHTML = '<style class=ipyray-style>"
+    ".jp-OutputArea-child:has(.ipyray-style),"
     ".jp-OutputArea-child:has(+.jp-OutputArea-child .ipyray-saved):not(:has(.ipyray))"
-    "{display:none}</style>",
-    "application/javascript": ";",
+    "{display:none}</style>'",
     "text/plain": "",
 }
 
