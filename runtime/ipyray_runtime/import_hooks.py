@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Protocol
 
 
-class Observer(Protocol):
+class ImportObserver(Protocol):
     def observes(self) -> bool:
         """Whether `around` is wanted for an import that this thread begins now."""
 
@@ -25,7 +25,7 @@ class _Finder:
         # Each may change the spec that was found, or give another. It is told of a reload.
         self.inspectors: list[Callable[[str, ModuleSpec | None, bool], ModuleSpec | None]] = []
         self.around_outermost: Callable[[], contextlib.AbstractContextManager[None]] | None = None
-        self.observer: Observer | None = None
+        self.observer: ImportObserver | None = None
 
     def install(self) -> None:
         if sys.meta_path[0] is not self:

@@ -7,6 +7,7 @@ import sys
 import types
 from typing import Any
 
+from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.edits import owners
 from ipyray_runtime.process_state.edits.tables import Fixed, ItemsTable, ModuleTable
 from ipyray_runtime.shipping import held
@@ -46,7 +47,8 @@ class Adoption:
             if len(table.place) <= self._depth and (
                 table.is_definition or len(table.base) <= self._width
             ):
-                self._look_into(table)
+                with suppress(Exception):  # an odd object must not fail its library's import
+                    self._look_into(table)
 
     def held_objects(self) -> list[tuple[Place, Any]]:
         """With their places: the objects that may have to travel by value."""

@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from ipyray_runtime.import_hooks import watch
+from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import catalog, sources
 from ipyray_runtime.process_state.edits import rules
 from ipyray_runtime.process_state.edits.adoption import Adoption
@@ -138,11 +139,12 @@ class ModuleWatcher:
     def _scan(self) -> None:
         stack = self._stack()
         for table in dict.fromkeys([*self._versions.changed(), *self._polled, *shared_lists]):
-            changes = table.changes()
-            if changes and not stack:
-                self.before_judging()
-            for key, value in changes.items():
-                self._take(table, key, value, stack[-1][0] if stack else "")
+            with suppress(Exception):  # a library's odd object must not fail an import or a cell
+                changes = table.changes()
+                if changes and not stack:
+                    self.before_judging()
+                for key, value in changes.items():
+                    self._take(table, key, value, stack[-1][0] if stack else "")
 
     def _take(self, table: ModuleTable, key: Any, value: Any, importing: str) -> None:
         if importing:
@@ -190,7 +192,8 @@ class ModuleWatcher:
             adoption.tables.append(self._signals)
         self.by_package.setdefault(package, []).extend(adoption.tables)
         self._follow(adoption.tables)
-        self.adopted(name, adoption, late=late)
+        with suppress(Exception):
+            self.adopted(name, adoption, late=late)
 
     def _follow(self, tables: list[ModuleTable]) -> None:
         for table in tables:
