@@ -30,11 +30,22 @@ for epoch in range(1, 6):
         pathlib.Path(folder, "epoch").write_text(str(epoch))
         saved = tune.Checkpoint.from_directory(folder)
         tune.report(dict(loss=abs(x - goal) + 1 / epoch, epoch=epoch), checkpoint=saved)"""
+# From format 2 on: two objectives, inherited trials, Optuna's trial and a retry.
+PAIR = """%%tune pair --metric loss,epoch --mode min,max --from fit --samples 3 --unique --seed 1 \
+--concurrency 1
+import os
+trial = tune.trial()
+x = trial.suggest_float("x", 0, 1, step=0.25)
+trial.set_user_attr("twice", 2 * x)
+assert trial.number != 3 or os.path.exists("mended")
+(1 + x, 9 + x)"""
 
 
 def work(notebook):
     notebook.run(f"%cluster start --nodes 2 --cpus 1\n{SETUP}")
     notebook.run(SWEEP.format(8))
+    notebook.run(PAIR)
+    notebook.run("open('mended', 'w').close()\nassert pair.retry()\npair.wait()")
     notebook.run("%%actor fragile\nimport os\ndef crash(): os.abort()")
     notebook.fails("fragile.crash()", "ActorDied")
     notebook.run("%cluster kill-node worker-1")

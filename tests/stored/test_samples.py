@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import ipyray
 from ipyray_runtime.record.files import read_record
 from tests.harness import command
 from tests.stored.sample import NOTEBOOK, PYTHON, SETUP, SWEEP
@@ -40,7 +41,10 @@ with best.checkpoint.as_directory() as folder:
 
 @pytest.mark.parametrize(
     "stored_home",
-    [pytest.param(one, marks=[pytest.mark.long] * (one != SAMPLES[-1])) for one in SAMPLES],
+    [
+        pytest.param(one, marks=[pytest.mark.long] * (one.name != f"format-1{PYTHON}"))
+        for one in SAMPLES
+    ],
     ids=lambda sample: sample.name,
     indirect=True,
 )
@@ -49,7 +53,7 @@ def test_its_cell_continues_it_and_draws_what_a_new_run_draws(stored_home, open_
     notebook.run(SETUP)
     assert "changed" not in notebook.run(SWEEP.format(10)).stdout
     assert notebook.value("list(fit.trials.state)")[:8] == STATES
-    assert len(list(stored_home.glob("sweeps/*/*"))) == 1
+    assert len(list(stored_home.glob("sweeps/*/fit-*"))) == 1
     continued = notebook.value("list(fit.trials.x)")
     notebook.run(SWEEP.format("10 --fresh"))
     assert notebook.value("list(fit.trials.x)") == continued
@@ -68,6 +72,21 @@ def test_it_resumes_with_its_stored_code_and_inputs(stored_home, open_notebook):
     for number in (8, 9):
         x, metrics = notebook.value(f"[fit[{number}].config['x'], fit[{number}].metrics]")
         assert metrics["loss"] == pytest.approx(abs(x - 0.3) + 1 / metrics["epoch"])
+
+
+@pytest.mark.parametrize(
+    "sample", [one for one in SAMPLES if one.name >= "format-2"], ids=lambda one: one.name
+)
+def test_a_front_with_inherited_and_retried_trials_opens(sample, home, monkeypatch):
+    monkeypatch.setenv("IPYRAY_HOME", str(shutil.copytree(sample, home)))
+    pair = ipyray.load_sweep("pair", notebook=NOTEBOOK)
+    assert [(trial.inherited, trial.state) for trial in pair] == [
+        *[(True, "done")] * 2,
+        *[(False, "done")] * 3,
+    ]
+    assert set(pair.pareto.index) == {t.number for t in pair.study.best_trials} == {1, 2, 3, 4}
+    assert pair[3].user_attrs == {"twice": 2 * pair[3].config["x"]}
+    assert pair[1].get("model") == {"x": 0.2805838225813}
 
 
 def test_a_stored_record_loses_no_event_and_still_explains(stored_home):
