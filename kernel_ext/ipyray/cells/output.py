@@ -44,6 +44,15 @@ class CellOutput:
         if origin.cell_id:
             self._transcript = self._target.record(job, origin.cell_id, origin.cell_number)
 
+    @property
+    def in_jupyter(self) -> bool:
+        return self._target.is_page
+
+    def prepare_for_prompt(self) -> None:
+        with self._lock:
+            self.clear_status()
+            self._outbox.flush()
+
     def hold_last_figures(self) -> None:
         """For a cell that waits: as in a local one, they then follow its value."""
         self._held = []
@@ -51,7 +60,9 @@ class CellOutput:
     def show(self, output: pb.Output, label: str = "") -> None:
         """Show a worker's output. A `label` goes before each of its lines."""
         with self._lock:
-            if output.kind not in STREAMS:
+            if output.kind == pb.Output.WIDGET:
+                _show_widget(output.text)
+            elif output.kind not in STREAMS:
                 self._display(output, label)
             elif label:
                 self._labels.write(label, output.kind, output.text)
@@ -169,6 +180,13 @@ class CellOutput:
                 self._outbox.flush()
                 self._draw_status()
                 self._schedule()
+
+
+def _show_widget(text: str) -> None:
+    with suppress(Exception):  # it must not cost the job its result
+        from ipyray.cells import live_widgets
+
+        live_widgets.show(text)
 
 
 def _status_bundle(text: str, fraction: float | None) -> dict[str, str]:

@@ -24,6 +24,8 @@ class OutputTarget(Protocol):
     status_seconds: float
     # Whether a later version takes the place of the first, and so splits no line.
     redraws: bool
+    # Whether a browser shows it, and so can show HTML and widgets.
+    is_page: bool
 
     def send(self, item: Item) -> None: ...
 
@@ -51,7 +53,7 @@ class _Jupyter:
     """Addresses each message itself: ipykernel would give a thread's output to the latest cell."""
 
     status_seconds = 0.1
-    redraws = True
+    redraws = is_page = True
 
     def __init__(self, publisher: Any) -> None:
         self._events = publisher.shell.events
@@ -105,6 +107,8 @@ class _Jupyter:
 
 class _Plain:
     """A terminal, a pipe or a file. A display that is updated is one line of text."""
+
+    is_page = False
 
     def __init__(self, publisher: Any) -> None:
         self._publisher = publisher

@@ -10,7 +10,8 @@ from ipyray import session
 from ipyray.cells import written_files
 from ipyray.cells.link_status import LinkStatus, as_clock
 from ipyray.cells.output import CellOutput
-from ipyray.session import lifetime
+from ipyray.session import kept_values, lifetime
+from ipyray_runtime.protocol import PROMPT
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 _larger = contextvars.ContextVar[Callable[[int], None] | None]("larger", default=None)
@@ -60,6 +61,7 @@ class Progress:
         self.finished: pb.Finished | None = None
         self.started = False
         self.interrupted = False
+        self.questions: list[pb.Message] = []  # for whoever waits
         self.failed: set[int] = set()
         self._cancelled: set[int] = set()
         self.doing = "queued"
@@ -80,6 +82,8 @@ class Progress:
                 case "notice" if event.notice not in self._notices:  # each part may give it
                     self._notices.add(event.notice)
                     self.output.note(event.notice)
+                case "message" if event.message.topic == PROMPT:
+                    self.questions.append(event.message)
                 case "waiting":
                     self.doing, self._waiting = event.waiting, True
                 case "started":
@@ -90,6 +94,7 @@ class Progress:
                     self.endings[event.part] = event.ending
                     node = self._nodes.get(event.part, "") if self.items is None else ""
                     self._written |= dict.fromkeys(event.ending.written, node)
+                    kept_values.note_outlines(event.ending.kept)
                     lifetime.note_references(self.job, event.ending)
                     if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
                         self.failed.add(event.part)

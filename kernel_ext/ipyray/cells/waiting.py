@@ -5,10 +5,11 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from ipyray.cells import prompts
 from ipyray.cells.progress import Progress
 from ipyray_runtime.client.gateway import Client, Events
 from ipyray_runtime.errors import IpyrayError
-from ipyray_runtime.log import ignored
+from ipyray_runtime.log import ignored, suppress
 from ipyray_runtime.protocol import SILENCE_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.ssh import tunnel
@@ -41,6 +42,24 @@ class _Interrupt:
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
+    def relay(self, question: pb.Message, progress: Progress) -> None:
+        """Prompt for a worker. Only an exception ends a prompt, so SIGINT raises meanwhile."""
+        if self.pressed or question.part in progress.endings:
+            return
+        progress.output.prepare_for_prompt()
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            answer = prompts.answer(question, progress.label(question.part))
+        except KeyboardInterrupt:
+            ignored()
+            self.pressed = True
+            self.cancel()
+            return
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        with suppress(IpyrayError):  # the job has ended meanwhile, and its events say how
+            self._client.steer(pb.Steering(job=self._job, tell=[answer]))
+
     def cancel(self) -> None:
         def send() -> None:
             # A link that works may be slow.
@@ -72,6 +91,8 @@ def wait_for(client: Client, events: Events, progress: Progress) -> None:
         with interrupt.listening(), progress.link.shown():
             for batch in events:
                 progress.take(batch)
+                while progress.questions:
+                    interrupt.relay(progress.questions.pop(0), progress)
                 if not progress.finished or progress.items:
                     progress.show_status(progress.output)
     except BaseException:

@@ -3,6 +3,7 @@
 import functools
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from ipyray import session
@@ -128,9 +129,25 @@ class Actor:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return ActorMethod(self._ipyray_address, "__call__")(*args, **kwargs)
 
+    def __len__(self) -> int:
+        return int(_pass_on(self._ipyray_address, "__len__"))
+
+    def __getitem__(self, key: Any) -> Any:
+        return _pass_on(self._ipyray_address, "__getitem__", key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _pass_on(self._ipyray_address, "__setitem__", key, value)
+
+    def __bool__(self) -> bool:
+        return True
+
+    # Python would loop through `__getitem__`, with a call for each item and perhaps no end.
+    __iter__: Any = None
+
     def __dir__(self) -> list[str]:
         interface = interface_of(self._ipyray_address)
-        return [*interface["methods"], *interface["attributes"]]
+        names = [*interface["methods"], *interface["attributes"]]
+        return [name for name in names if not name.startswith("__")]
 
     def getdoc(self) -> str:
         """What IPython's `?` shows."""
@@ -168,6 +185,12 @@ class ActorGroup(Actor):
     def __len__(self) -> int:
         return len(self._ipyray_address.ranks)
 
+    def __iter__(self) -> Iterator[Actor]:
+        return (self[rank] for rank in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a group's items are its replicas: choose one, as in group[0][key] = value")
+
     def __getitem__(self, rank: int | slice) -> Actor:
         address = self._ipyray_address
         if isinstance(rank, slice):
@@ -175,6 +198,13 @@ class ActorGroup(Actor):
                 raise IndexError(f"{rank} holds no rank of `{address.name}`")
             return handle_to(address._replace(ranks=address.ranks[rank]))
         return handle_to(address._replace(ranks=(address.ranks[rank],), group=False))
+
+
+def _pass_on(address: Address, method: str, *args: Any) -> Any:
+    inspected = sys._getframe(2).f_globals.get("__name__", "").startswith(_INSPECTORS)
+    if inspected or method not in interface_of(address)["methods"]:
+        raise TypeError(f"the object in the actor `{address.name}` has no {method}")
+    return ActorMethod(address, method)(*args)
 
 
 class _Unread:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipyray import session
+from ipyray.cells import prompts
 from ipyray.cells.applying import NONE_APPLIED, Applying
 from ipyray.cells.progress import Progress
 from ipyray.cells.request import Code, Request, derive_seed
@@ -14,7 +15,7 @@ from ipyray.cells.waiting import wait_for
 from ipyray.flags.run import RunOptions
 from ipyray.handles.background_job import BackgroundJob, JobWatcher
 from ipyray.handles.job import Job
-from ipyray.handles.ref import ref_maker
+from ipyray.handles.ref import homecoming_notes, ref_maker
 from ipyray.session import lifetime
 from ipyray.session.connection import Connection
 from ipyray.text import quantities
@@ -106,6 +107,9 @@ class Submission:
             request.add_process_state(random=alone and not (background or target.part))
         if not target.on or target.on.notebook == connection.notebook:
             request.add_setups()
+        spec.work.in_jupyter = request.output.in_jupyter
+        spec.work.attended = not background and prompts.can_ask()
+        spec.work.live_widgets = spec.work.in_jupyter and not (background or target.many)
         returns = spec.work.returns
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.
@@ -182,10 +186,11 @@ class Submission:
         reply = self._open(results, ending)
         state = results.open(ending.process_state) if ending.process_state.pieces else []
         reply.load()
+        came_home = homecoming_notes(reply.sizes, results.namespace)
         with self._applying.uninterrupted():
             applied = reply.apply()
             process_state.apply_changes(state, results.namespace)
-            results.show_notes(applied.notes + process_state.apply_edits(applied.edits))
+            results.show_notes(came_home + applied.notes + process_state.apply_edits(applied.edits))
             if ending.kind == pb.Ending.DONE:
                 results.show_notes(ending.notes)
                 if name:

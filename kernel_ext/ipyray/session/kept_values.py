@@ -1,11 +1,16 @@
 """Whether a kept value is still on its cluster. A view's button can release it at any time."""
 
+import threading
 import time
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+from cachetools import LRUCache
 
 from ipyray import session
 from ipyray.session import lifetime
 from ipyray.session.connection import Connection, in_thread
+from ipyray_runtime.protocol import gateway_pb2 as pb
 
 # A cell that shows a thousand Refs asks once, and a frozen cluster holds it up only once.
 _FRESH_SECONDS = 2.0
@@ -20,6 +25,19 @@ class _Answer(NamedTuple):
 
 
 _answers: dict[str, _Answer] = {}
+_outlines: LRUCache[str, str] = LRUCache(20_000)
+_outlines_lock = threading.Lock()
+
+
+def note_outlines(values: Iterable[pb.KeptValue]) -> None:
+    for value in values:
+        with _outlines_lock:
+            _outlines[value.key] = value.outline
+
+
+def outline_of(key: str) -> str:
+    with _outlines_lock:
+        return _outlines.get(key, "")
 
 
 def state_of(cluster: str, key: str) -> Literal["kept", "released", "left"]:

@@ -29,5 +29,8 @@ CALL_ARGUMENTS = "__ipyray_arguments"
 CALL_FUNCTION = "__ipyray_function"
 CALL_ITEM = "__ipyray_item"
 
+# The topic of a worker's prompt and of its answer, which are JSON.
+PROMPT = "prompt"
+
 # In the metadata of a display that a notebook would show only after the cell's value or error.
 AFTER_VALUE = "ipyray_after_value"

@@ -191,6 +191,7 @@ class LoadedInputs:
             return writer.finish(builder) | {
                 "notes": notes + kept_writer.notes + reply.notes,
                 "deleted": deleted,
+                "sizes": writer.sizes,
                 "refs": kept_writer.descriptions,
                 "updated": updated,
                 "whole": detached and changes is None,

@@ -12,6 +12,7 @@ from ipyray_runtime.protocol import INLINE_BYTES
 from ipyray_runtime.shipping import parts
 from ipyray_runtime.shipping.changes import patches
 from ipyray_runtime.shipping.changes.tracker import InputChanges
+from ipyray_runtime.shipping.outline import outline_of
 from ipyray_runtime.shipping.paths import Untransportable, reachable, type_name
 from ipyray_runtime.shipping.payload import Payload, read_header, readable_size
 from ipyray_runtime.shipping.reader import PATCHES, VALUE, describe
@@ -33,6 +34,7 @@ class KeptValue:
     name: str
     type_name: str
     payload: Payload
+    outline: str = ""
 
 
 class LeftBehind:
@@ -88,7 +90,7 @@ class KeptValueWriter:
         label = "result" if name == VALUE else name
         payload = write_value(value, self._new_writer(), label, notes=self.notes)
         key = key or os.urandom(16).hex()
-        self.kept.append(KeptValue(key, label, type_name(value), payload))
+        self.kept.append(KeptValue(key, label, type_name(value), payload, outline_of(value)))
         size = sum(len(piece.data) for piece in payload)
         self.descriptions[key] = (label, type_name(value), size, read_header(payload)["globals"])
         if has_identity(value):

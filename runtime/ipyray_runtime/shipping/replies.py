@@ -90,6 +90,11 @@ class Reply:
         return {name: it for name, it in loaded if not name.startswith((VALUE, PATCHES, EXTRA))}
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """The bytes that came for each variable."""
+        return dict(self._header.get("sizes", {}))
+
+    @property
     def notes(self) -> list[str]:
         return [*self._header["notes"], *self._reader.receiver.notes]
 

@@ -11,6 +11,8 @@ from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored, suppress
 
 _DOC_CHARACTERS = 4000
+# The special methods that a handle passes on.
+_PASSED_ON = ("__len__", "__getitem__", "__setitem__")
 
 
 class Variables:
@@ -78,7 +80,8 @@ def interface_of(target: object, owned: Iterable[str]) -> str:
     for name in list(vars(target)) if variables else dir(target):
         # Statically, since a property may be slow or have effects.
         member = inspect.getattr_static(target, name, None)
-        if name.startswith("__") or name == "get_ipython" or isinstance(member, ModuleType):
+        special = name.startswith("__") and name not in _PASSED_ON
+        if special or name == "get_ipython" or isinstance(member, ModuleType):
             continue
         if is_method(member) and not inspect.isdatadescriptor(member) and _binds(member):
             methods[name] = _help(getattr(target, name))

@@ -1,5 +1,6 @@
 """The one runner: code and inputs in; output, results and an ending out."""
 
+import functools
 import importlib
 import inspect
 import os
@@ -21,11 +22,12 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
 from ipyray_runtime.shipping.extras import FindExtras
 from ipyray_runtime.shipping.loaded_inputs import Bind
+from ipyray_runtime.shipping.outline import outline_of
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
-from ipyray_runtime.worker import calls, gpus, leftovers, setups, shell
+from ipyray_runtime.worker import calls, gpus, leftovers, prompts, setups, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
-from ipyray_runtime.worker.capture.routing import Capture, Emit
+from ipyray_runtime.worker.capture.routing import Audience, Capture, Emit
 from ipyray_runtime.worker.context import RunContext
 from ipyray_runtime.worker.figures import LastFigures
 from ipyray_runtime.worker.link import RunChannel, link_for
@@ -115,6 +117,7 @@ class CellRun:
             _leave_if_forked(None)
             if interrupts.requested:
                 self.channel.announce_unwinding()
+        prompts.leave_debugger()
         self.ending.seconds = time.perf_counter() - began
         for note in gpus.notes():
             if self.work.harness:  # a trial's ending shows no notes
@@ -200,16 +203,24 @@ class CellRun:
                 value, self.namespace, label=name, reducers=self.attachments.reducers, notes=notes
             )
             self.ending.notes.extend(notes)
-            self._add_kept(KeptValue(uuid.uuid4().hex, name, type(value).__name__, payload))
+            key, kind = uuid.uuid4().hex, type(value).__name__
+            self._add_kept(KeptValue(key, name, kind, payload, outline_of(value)))
 
     def _add_kept(self, kept: KeptValue) -> None:
         payload = self.attachments.outgoing.add(kept.payload)
         self.ending.kept.add(**vars(kept) | {"payload": payload})
 
+    def _audience(self) -> Audience:
+        work = self.work
+        ask = functools.partial(prompts.ask, self.channel) if work.attended else None
+        # A trial's processes, such as RLlib's runners, would bury its own lines.
+        origin = self.assignment if self.assignment.run and not work.harness else None
+        return Audience(work.in_jupyter, work.live_widgets, ask, origin)
+
     def take(self, steps: Callable[["CellRun"], None], emit: Emit) -> pb.Ending:
         """Take the steps with the output captured. A failure of ipyray's own is a fault."""
         try:
-            with self.channel.interrupts, Capture(emit):
+            with self.channel.interrupts, Capture(emit, self._audience()):
                 steps(self)
         except Exception as error:
             logger.exception("a run failed outside the user's code")

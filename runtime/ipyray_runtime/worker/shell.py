@@ -17,12 +17,13 @@ import tokenize
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from types import CodeType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from ipyray_runtime.import_hooks import when_imported
 from ipyray_runtime.process_state import process
 from ipyray_runtime.process_state.process import INLINE_BACKEND
-from ipyray_runtime.worker.capture import bars
+from ipyray_runtime.worker import plain_tasks, prompts
+from ipyray_runtime.worker.capture import bars, routing
 
 _REMEMBERED_CELLS = 1000
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.DEDENT, tokenize.ENDMARKER)
@@ -45,6 +46,8 @@ def reset_namespace() -> None:
     _prepare_process()
     _cancel_tasks()
     _empty_namespace()
+    if rich := sys.modules.get("rich"):
+        vars(rich)["_console"] = None  # it knows whether the last run was shown in a page
     if "matplotlib.pyplot" in sys.modules and sys.modules["matplotlib.pyplot"].get_fignums():
         sys.modules["matplotlib.pyplot"].close("all")
 
@@ -164,16 +167,29 @@ def _empty_namespace() -> None:
 @functools.cache
 def _prepare_process() -> None:
     _empty_namespace()
-    vars(builtins).update(display=_display, input=_refuse_input)
-    getpass.getpass = _refuse_input
-    sys.breakpointhook = _refuse_breakpoint
+    vars(builtins).update(display=_display, input=prompts.read_line)
+    getpass.getpass = prompts.read_password
+    sys.breakpointhook = prompts.stop_at_breakpoint
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
     has_inline = importlib.util.find_spec("matplotlib_inline") is not None
     os.environ["MPLBACKEND"] = INLINE_BACKEND if has_inline else "agg"
     when_imported("IPython", _start_shell)
+    when_imported("ipywidgets", _show_widgets)
+    when_imported("rich.console", _tell_rich)
+    when_imported("ray", plain_tasks.install)
     bars.install()
+
+
+def _show_widgets(_: ModuleType) -> None:
+    from ipyray_runtime.worker.capture import widgets
+
+    widgets.install()
+
+
+def _tell_rich(console: ModuleType) -> None:
+    vars(console)["_is_jupyter"] = lambda: routing.audience().in_jupyter
 
 
 def _start_shell(_: ModuleType) -> None:
@@ -192,13 +208,3 @@ def _display(*objects: object, **options: Any) -> Any:
     from IPython.display import display
 
     return display(*objects, **options)
-
-
-def _refuse_input(*_: object, **__: object) -> NoReturn:
-    raise RuntimeError(
-        "A remote cell cannot ask for input. Read it in a local cell and use the variable here."
-    )
-
-
-def _refuse_breakpoint(*_: object, **__: object) -> NoReturn:
-    raise RuntimeError("A remote cell cannot stop at a breakpoint. Run %debug to open this frame.")

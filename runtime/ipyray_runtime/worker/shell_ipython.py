@@ -11,7 +11,6 @@ from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.worker.capture import routing
 
-# A widget's model lives in this process, where the browser cannot reach it.
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -25,11 +24,14 @@ class _Publisher(DisplayPublisher):
         update: bool = False,
         **_: Any,
     ) -> None:
-        content = {
-            "data": {mime: value for mime, value in data.items() if mime != _WIDGET},
-            "metadata": metadata or {},
-            "transient": transient or {},
-        }
+        content = {"data": data, "metadata": metadata or {}, "transient": transient or {}}
+        if _WIDGET in data and "ipywidgets" in sys.modules:
+            from ipyray_runtime.worker.capture import widgets
+
+            is_live, instead = widgets.prepare_display(data[_WIDGET]["model_id"])
+            if not is_live:
+                content["data"] = {mime: it for mime, it in data.items() if mime != _WIDGET}
+                content |= instead
         routing.publish(pb.Output.UPDATE_DISPLAY if update else pb.Output.DISPLAY, content)
 
     def clear_output(self, wait: bool = False) -> None:

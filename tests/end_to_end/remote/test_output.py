@@ -97,8 +97,8 @@ for step in range(5000):
 
 
 @pytest.mark.parametrize("module", ["tqdm.auto", "tqdm.notebook"])
-def test_each_progress_bar_is_one_line(notebook, module):
-    cell = notebook.run(f"""%%remote
+def test_each_progress_bar_is_one_line_where_widgets_are_not_live(notebook, module):
+    cell = notebook.run(f"""%%remote --each-node
 from {module} import tqdm
 for _ in tqdm(range(300), mininterval=0):
     for _ in tqdm(range(2), leave=False):
@@ -109,7 +109,6 @@ for _ in tqdm(range(300), mininterval=0):
     assert "300/300" in line
     assert "\n" not in line
     assert len(cell.outputs) <= 3
-    assert notebook.value(f"tqdm is __import__('sys').modules['{module}'].tqdm")
 
 
 def test_magics_shell_commands_and_await_work(notebook):

@@ -13,6 +13,7 @@ FILES = {
     "decimal": "decimal",
     "duckdb": "duckdb",
     "gymnasium": "gymnasium",
+    "ipywidgets": "ipywidgets",
     "jax": "jax",
     "lightning.pytorch": "lightning",
     "matplotlib": "matplotlib",
@@ -27,6 +28,7 @@ FILES = {
     "sklearn": "sklearn",
     "stable_baselines3": "stable_baselines",
     "torch": "torch",
+    "tqdm": "tqdm",
     "xarray": "xarray",
     "xgboost": "xgboost",
 }

@@ -1,6 +1,7 @@
-"""Makes `tqdm.auto` and `tqdm.notebook` draw one display per bar: a worker has no widgets."""
+"""Makes `tqdm.auto` and `tqdm.notebook` draw widgets where those are live, and else a line."""
 
 import functools
+import importlib.util
 import io
 import sys
 import uuid
@@ -19,6 +20,8 @@ def install() -> None:
 
 
 def _replace_in_notebook(module: ModuleType) -> None:
+    # Only now, since importing this module costs a worker IPython and ipywidgets.
+    _bar_class().__bases__ = (module.tqdm_notebook,)
     vars(module).update(tqdm=_bar_class(), tqdm_notebook=_bar_class())
 
 
@@ -48,7 +51,13 @@ def _bar_class() -> type:
     from tqdm.std import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
+        _capture: routing.Capture | None = None
+
         def __init__(self, *args: Any, **kwargs: Any) -> None:
+            if routing.audience().live_widgets and importlib.util.find_spec("ipywidgets"):
+                importlib.import_module("tqdm.notebook")
+                super().__init__(*args, **kwargs)
+                return
             self._display_id = ""
             self._capture = routing.current_capture()
             kwargs.pop("display", None)
@@ -57,11 +66,23 @@ def _bar_class() -> type:
                 kwargs["disable"] = bool(kwargs.get("disable"))
                 # In a notebook `ncols` is a width in pixels or CSS.
                 kwargs.update(ncols=None, dynamic_ncols=False)
-            super().__init__(*args, **kwargs)
+            self._as_text().__init__(*args, **kwargs)
 
-        def display(self, msg: str | None = None, pos: int | None = None, **_: Any) -> Any:
+        def _as_text(self) -> Any:
+            """Its bases, but for the one that draws widgets."""
+            return super(Bar if Bar.__base__ is tqdm else Bar.__base__, self)
+
+        def disp(self, *_: Any, **__: Any) -> None:
+            """How that base redraws. A bar that has widgets replaces it."""
+
+        def reset(self, total: float | None = None) -> None:
+            (super() if "container" in vars(self) else self._as_text()).reset(total)
+
+        def display(self, msg: str | None = None, pos: int | None = None, **more: Any) -> Any:
+            if "container" in vars(self):
+                return super().display(msg, pos, **more)
             if self._capture is None or not isinstance(self.fp._wrapped, _NullFile):
-                return super().display(msg, pos)
+                return self._as_text().display(msg, pos)
             capture = routing.current_capture()
             if capture is not self._capture and capture is not None:
                 self._capture, self._display_id = capture, ""  # a later call of an actor

@@ -1,6 +1,5 @@
 """Sends all that a run prints or displays to the cell that started it."""
 
-import base64
 import contextlib
 import functools
 import json
@@ -12,13 +11,14 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipyray_runtime import log, references
 from ipyray_runtime.log import suppress
 from ipyray_runtime.output.flood import Item
 from ipyray_runtime.output.outbox import Outbox
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.widgets import as_json
 from ipyray_runtime.worker.capture.descriptors import Descriptors
 from ipyray_runtime.worker.capture.streams import OutputStream, write_to
 
@@ -31,11 +31,26 @@ _PUMP_SECONDS = 0.1
 _RAY_MARKERS = (":task_name:", ":actor_name:", ":job_id:")
 
 
+class Audience(NamedTuple):
+    """Who sees a run's output."""
+
+    in_jupyter: bool = False
+    live_widgets: bool = False
+    # Shows a prompt in the notebook and returns the answer, which may be a password.
+    ask: Callable[[str, bool], str] | None = None
+    # The run and its link, for the plain Ray tasks that it starts.
+    origin: pb.Assignment | None = None
+
+
+_NOBODY = Audience()
+
+
 class Capture:
     """A context manager that gives `emit` a run's output, in order, before its exit returns."""
 
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
+    def __init__(self, emit: Emit, audience: Audience = _NOBODY) -> None:
+        self.emit, self.audience = emit, audience
+        self._later: dict[str, Callable[[], None]] = {}
         self.active = False
         self.spare_displays: list[str] = []  # of progress bars that have gone
 
@@ -46,7 +61,21 @@ class Capture:
 
     @property
     def busy(self) -> bool:
-        return "outbox" in vars(self) and self.outbox.busy
+        return bool(self._later) or ("outbox" in vars(self) and self.outbox.busy)
+
+    def send_later(self, key: str, send: Callable[[], None] | None) -> None:
+        """Have `send` called with the next batch, in place of what else had this key."""
+        if send is None:
+            self._later.pop(key, None)
+        else:
+            self._later[key] = send
+
+    def flush(self) -> None:
+        with _router().lock:
+            for key in list(self._later):
+                with suppress(Exception):  # a widget's own code runs
+                    self._later.pop(key)()
+            self.outbox.flush()
 
     def __enter__(self) -> None:
         try:
@@ -69,14 +98,14 @@ class Capture:
         text = item.text
         if not text.isascii():  # protobuf refuses the lone surrogates of undecodable file names
             text = text.encode(errors="backslashreplace").decode()
-        self._emit(pb.Output(kind=item.kind, text=text))
+        self.emit(pb.Output(kind=item.kind, text=text))
 
 
 _own: ContextVar[Capture | None] = ContextVar("ipyray_capture", default=None)
 _diversion: ContextVar[Divert | None] = ContextVar("ipyray_diversion", default=None)
 
 
-def diverted(divert: Divert) -> contextlib.AbstractContextManager[object]:
+def diverted(divert: Divert | None) -> contextlib.AbstractContextManager[object]:
     """Meanwhile `divert` gets what this thread prints and displays, and the cell does not."""
     return references.meanwhile(_diversion, divert)
 
@@ -131,6 +160,7 @@ class _Router:
                 if capture in self._captures:
                     self._captures.remove(capture)
             if capture.busy:
+                capture.flush()
                 capture.outbox.finish()
 
     def write(self, kind: pb.Output.Kind.ValueType, text: str) -> None:
@@ -189,7 +219,7 @@ class _Router:
                 due = time.monotonic() + _PUMP_SECONDS / 2
                 for capture in (*self._captures, self.idle):
                     if capture is not None and capture.busy:
-                        capture.outbox.flush()
+                        capture.flush()
 
     def _after_fork(self) -> None:
         self.forked = log.logger.disabled = True
@@ -202,13 +232,15 @@ _router = functools.cache(_Router)
 _creating = threading.Lock()  # two first runs must not both take the descriptors
 
 
-def set_idle_sink(emit: Emit | None) -> None:
+def set_idle_sink(emit: Emit | None, audience: Audience = _NOBODY) -> None:
     """Give `emit` what is printed while no capture is active. Without it, that goes to the log."""
     router = _router()
     with router.lock:
         router.drain()
         router.take_streams()
-        router.idle = None if emit is None else Capture(emit)
+        if router.idle is not None and router.idle.busy:
+            router.idle.outbox.finish()
+        router.idle = None if emit is None else Capture(emit, audience)
 
 
 def current_capture() -> Capture | None:
@@ -216,10 +248,20 @@ def current_capture() -> Capture | None:
     return None if router.forked else router.current()
 
 
+def audience() -> Audience:
+    """It does not take over the streams of a process that captures nothing."""
+    capture = current_capture() if _router.cache_info().currsize else None
+    return _NOBODY if capture is None else capture.audience
+
+
+def write_to_log(text: str) -> None:
+    write_to(_router()._descriptors.stdout_log, text)
+
+
 def publish(kind: pb.Output.Kind.ValueType, content: dict[str, Any]) -> None:
     """Send the content of one of Jupyter's display messages."""
     display_id = str(content.get("transient", {}).get("display_id", ""))
-    item = Item(kind, json.dumps(content, default=_as_json), display_id)
+    item = Item(kind, json.dumps(content, default=as_json), display_id)
     if divert := _diversion.get():
         divert(kind, item.text)
         return
@@ -231,9 +273,3 @@ def publish(kind: pb.Output.Kind.ValueType, content: dict[str, Any]) -> None:
             capture.outbox.show(item)
         elif kind == pb.Output.DISPLAY:
             print(content["data"].get("text/plain", ""))
-
-
-def _as_json(value: object) -> object:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
