@@ -91,19 +91,22 @@ class Progress:
                     self._nodes[event.part] = event.started.node_name
                     self.doing = f"running on {event.started.node_name}"
                 case "ending":
-                    self.endings[event.part] = event.ending
-                    node = self._nodes.get(event.part, "") if self.items is None else ""
-                    self._written |= dict.fromkeys(event.ending.written, node)
-                    kept_values.note_outlines(event.ending.kept)
-                    lifetime.note_references(self.job, event.ending)
-                    if event.ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
-                        self.failed.add(event.part)
-                    if event.ending.kind == pb.Ending.CANCELLED:
-                        self._cancelled.add(event.part)
+                    self._take_ending(event.part, event.ending)
                 case "finished":
                     if note := written_files.note(self._written):
                         self.output.note(note)
                     self.finished = event.finished
+
+    def _take_ending(self, part: int, ending: pb.Ending) -> None:
+        self.endings[part] = ending
+        node = self._nodes.get(part, "") if self.items is None else ""
+        self._written |= dict.fromkeys(ending.written, node)
+        kept_values.note_outlines(ending.kept)
+        lifetime.note_references(self.job, ending)
+        if ending.kind in (pb.Ending.RAISED, pb.Ending.FAULT):
+            self.failed.add(part)
+        if ending.kind == pb.Ending.CANCELLED:
+            self._cancelled.add(part)
 
     @property
     def not_cancelled(self) -> int:

@@ -34,8 +34,8 @@ _WHERE = {
 class Ref(lifetime.OwningHandle, shipping.KeptHandle, Generic[Value_co]):
     """A value that stays on the cluster. Remote code uses it as the value itself.
 
-    Its methods, other attributes, items and `len` are worked out there. It is freed when the notebook deletes or
-    rebinds its last variable.
+    Its methods, other attributes, items and `len` are worked out there. It is freed when the
+    notebook deletes or rebinds its last variable.
     """
 
     _type_name = ""

@@ -46,6 +46,26 @@ class _NullFile(io.TextIOBase):
         return len(text)
 
 
+def _show_line(bar: Any, msg: str | None) -> None:
+    capture = routing.current_capture()
+    if capture is not bar._capture and capture is not None:
+        bar._capture, bar._display_id = capture, ""  # a later call of an actor
+    # An inner loop's bars take turns in one display, and leave no row each.
+    spare = bar._capture.spare_displays
+    if not bar._display_id and spare and not bar.leave:
+        bar._display_id = spare.pop()
+    kind = pb.Output.UPDATE_DISPLAY if bar._display_id else pb.Output.DISPLAY
+    bar._display_id = bar._display_id or uuid.uuid4().hex
+    content = {
+        "data": {"text/plain": str(bar) if msg is None else msg},
+        "metadata": {},
+        "transient": {"display_id": bar._display_id},
+    }
+    routing.publish(kind, content)
+    if msg == "" and bar.disable:
+        spare.append(bar._display_id)
+
+
 @functools.cache
 def _bar_class() -> type:
     from tqdm.std import tqdm
@@ -83,23 +103,7 @@ def _bar_class() -> type:
                 return super().display(msg, pos, **more)
             if self._capture is None or not isinstance(self.fp._wrapped, _NullFile):
                 return self._as_text().display(msg, pos)
-            capture = routing.current_capture()
-            if capture is not self._capture and capture is not None:
-                self._capture, self._display_id = capture, ""  # a later call of an actor
-            # An inner loop's bars take turns in one display, and leave no row each.
-            spare = self._capture.spare_displays
-            if not self._display_id and spare and not self.leave:
-                self._display_id = spare.pop()
-            kind = pb.Output.UPDATE_DISPLAY if self._display_id else pb.Output.DISPLAY
-            self._display_id = self._display_id or uuid.uuid4().hex
-            content = {
-                "data": {"text/plain": str(self) if msg is None else msg},
-                "metadata": {},
-                "transient": {"display_id": self._display_id},
-            }
-            routing.publish(kind, content)
-            if msg == "" and self.disable:
-                spare.append(self._display_id)
+            _show_line(self, msg)
             return True
 
     # Pickled by this name, the class is the real notebook bar again in the kernel.
