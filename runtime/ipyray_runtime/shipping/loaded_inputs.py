@@ -25,7 +25,7 @@ from ipyray_runtime.shipping.paths import Untransportable, path_to, reachable, t
 from ipyray_runtime.shipping.payload import Payload, PayloadBuilder, PayloadContents, read_header
 from ipyray_runtime.shipping.reader import VALUE, Reader
 from ipyray_runtime.shipping.types import classes
-from ipyray_runtime.shipping.values import NOTHING, KeptValues
+from ipyray_runtime.shipping.values import NOTHING, KeptSource, KeptValues
 from ipyray_runtime.shipping.writer import Writer
 
 # Present in a namespace that has outlived a run, as an actor's does.
@@ -57,7 +57,7 @@ def unpack(
     payload: Payload,
     namespace: Namespace,
     *,
-    kept: Mapping[str, Payload] = NOTHING,
+    kept: Mapping[str, KeptSource] = NOTHING,
     protected: Container[str] = (),
     track: bool = True,
     reducers: Reducers = NOTHING,

@@ -26,6 +26,11 @@ _kept_globals = cachetools.FIFOCache[str, list[str]](4096)
 _lock = threading.RLock()
 
 
+def note_globals(key: str, names: list[str]) -> None:
+    with _lock:
+        _kept_globals[key] = names
+
+
 def globals_of_kept(keys: Iterable[str]) -> list[str]:
     with _lock:
         return [name for key in keys for name in _kept_globals.get(key, ())]
@@ -56,8 +61,7 @@ def _find_ref(refs: dict[str, Any], described: dict[str, Any], make_ref: MakeRef
     if key not in refs:
         name, kind, size, used = described.get(key, ("", "", 0, []))
         if used:
-            with _lock:
-                _kept_globals[key] = used
+            note_globals(key, used)
         refs[key] = make_ref(key, name, kind, size)
     return refs[key]
 

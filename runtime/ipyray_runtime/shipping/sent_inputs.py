@@ -49,6 +49,8 @@ class SentInputs:
             if name not in header["optional"] and not name.startswith(subclasses.SEGMENT)
         }
         self.kept_keys: set[str] = set(kept)
+        # The variables that its notebook functions use.
+        self.globals: set[str] = set().union(*(sender.globals for sender in senders))
         self.modules: set[str] = set(header["submodules"]).union(
             *(s.sender.modules for s in writer.segments if s.name in self.sizes)
         )

@@ -16,6 +16,8 @@ from ipyray_runtime.shipping.types.functions import Scope
 from ipyray_runtime.shipping.writer import Writer
 
 MakeRef: TypeAlias = Callable[[str, str, str, int], Any]
+# A kept value's payload, or what loads a job's result, given the way to find kept values.
+KeptSource: TypeAlias = Payload | Callable[[Callable[[str], Any]], Any]
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -74,18 +76,24 @@ class KeptValues:
     """Loads each kept value once, or stands a handle in for it."""
 
     _namespace: Namespace
-    _payloads: Mapping[str, Payload]
+    _payloads: Mapping[str, KeptSource]
     _make_ref: MakeRef | None = None
     # The notebook's variables that are about to be bound, which stored functions should see.
     arriving: frozenset[str] = frozenset()
     values: dict[str, Any] = field(default_factory=dict)
     objects: dict[str, LoadedObjects] = field(default_factory=dict)
+    _copies: dict[str, Any] = field(default_factory=dict)
 
     def find(self, key: str) -> Any:
         if key in self.values:
             return self.values[key]
-        if key in self._payloads:
-            self.values[key], reader = self.read(self._payloads[key])
+        source = self._payloads.get(key)
+        if callable(source):  # a job's result, of which a run has a copy
+            if key not in self._copies:
+                self._copies[key] = source(self.find)
+            return self._copies[key]
+        if source is not None:
+            self.values[key], reader = self.read(source)
             self.objects[key] = reader.objects()
             return self.values[key]
         if self._make_ref is None:
@@ -111,7 +119,7 @@ def loads(
     payload: Payload,
     namespace: Namespace,
     *,
-    kept: Mapping[str, Payload] = NOTHING,
+    kept: Mapping[str, KeptSource] = NOTHING,
     make_ref: MakeRef | None = None,
 ) -> Any:
     """Load what `dumps` made. Large writable pieces become the memory of the value's arrays."""
