@@ -16,11 +16,12 @@ from pathlib import Path
 from cachetools import FIFOCache, LRUCache
 from humanfriendly import format_size
 
-from ipyray_runtime.engine.interface import Engine, EngineError, Stored
+from ipyray_runtime.engine.interface import Engine, EngineError, Result, Stored
 from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
-from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME
+from ipyray_runtime.log import suppress
+from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, blocks
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import chunk_count, large_pieces
 
@@ -154,6 +155,17 @@ class Blobs:
             return pb.Chunk()
 
         return await self._engine.read(blob.chunks[chunk.index], hand_over, CHUNK_SECONDS)
+
+    async def hash_blocks(self, chunk: pb.Chunk) -> pb.Chunk:
+        return pb.Chunk(data=await self._read_if_there(chunk, blocks.block_digests))
+
+    async def _read_if_there(self, chunk: pb.Chunk, use: Callable[[memoryview], Result]) -> Result:
+        """For a comparison, which the client can do without. So a loss needs no explaining."""
+        blob, _ = self.locate(chunk)
+        if (stored := blob.chunks[chunk.index]) is not None and self._usable(blob.digest):
+            with suppress(EngineError):
+                return await self._engine.read(stored, use, CHUNK_SECONDS)
+        raise ObjectLost(f"`{blob.label}` is no longer in the cluster's object store")
 
     def _usable(self, digest: bytes) -> Blob | None:
         blob = self._by_digest.get(digest)
