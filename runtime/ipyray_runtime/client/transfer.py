@@ -12,7 +12,7 @@ from ipyray_runtime.client.gateway import Client
 from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import is_large
-from ipyray_runtime.shipping import Payload
+from ipyray_runtime.shipping import Payload, SentInputs
 from ipyray_runtime.shipping.wire import Outgoing, chunks, fresh_memory, open_payload
 
 # Told the piece's label, the bytes moved so far and the bytes in all.
@@ -116,7 +116,12 @@ def upload(
     _move(client, moves, send, progress)
 
 
-def download(client: Client, payload: pb.Payload, progress: Progress | None = None) -> Payload:
+def download(
+    client: Client,
+    payload: pb.Payload,
+    progress: Progress | None = None,
+    sent: SentInputs | None = None,
+) -> Payload:
     moves: list[tuple[pb.Piece, memoryview]] = []
 
     def allocate(piece: pb.Piece) -> memoryview:
