@@ -1,6 +1,6 @@
 """The gateway's messages, the rows of its tables, and its actions."""
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 # A piece below this size travels inside its message; a larger one goes through the object store.
 INLINE_BYTES = 96 * 1024
@@ -13,6 +13,9 @@ HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 10.0
 # The longest that a waiting cell's work may go on while its link through ssh is down.
 MAX_GRACE_SECONDS = 24 * 3600.0
+
+# No item of a map's batch begins later than this after the first.
+BATCH_SECONDS = 0.2
 
 # How long a node may take to start its first worker and describe itself.
 SURVEY_SECONDS = 45.0
@@ -28,6 +31,7 @@ TLS_NAME = "ipyray-gateway"
 CALL_ARGUMENTS = "__ipyray_arguments"
 CALL_FUNCTION = "__ipyray_function"
 CALL_ITEM = "__ipyray_item"
+CALL_ITEMS = "__ipyray_items"  # an item that is several arguments
 
 # The topic of a worker's prompt and of its answer, which are JSON.
 PROMPT = "prompt"

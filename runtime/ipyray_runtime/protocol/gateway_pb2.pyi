@@ -151,10 +151,18 @@ class Piece(google.protobuf.message.Message):
     LABEL_FIELD_NUMBER: builtins.int
     FILED_FIELD_NUMBER: builtins.int
     STORED_FIELD_NUMBER: builtins.int
+    SAMPLE_FIELD_NUMBER: builtins.int
+    BASE_FIELD_NUMBER: builtins.int
+    BASE_SIZE_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     size: builtins.int
     data: builtins.bytes
     label: builtins.str
+    sample: builtins.bytes
+    """digests of a few of its blocks, by which a similar piece is found"""
+    base: builtins.bytes
+    """In Reserve's answer: a similar piece that the gateway has, so that only what differs is sent."""
+    base_size: builtins.int
     @property
     def filed(self) -> global___FilePlace:
         """in place of the data, for a job that has many small results"""
@@ -172,9 +180,12 @@ class Piece(google.protobuf.message.Message):
         label: builtins.str = ...,
         filed: global___FilePlace | None = ...,
         stored: collections.abc.Iterable[builtins.int] | None = ...,
+        sample: builtins.bytes = ...,
+        base: builtins.bytes = ...,
+        base_size: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filed", b"filed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "size", b"size", "stored", b"stored"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["base", b"base", "base_size", b"base_size", "data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "sample", b"sample", "size", b"size", "stored", b"stored"]) -> None: ...
 
 global___Piece = Piece
 
@@ -272,10 +283,19 @@ class Chunk(google.protobuf.message.Message):
     SIZE_FIELD_NUMBER: builtins.int
     FILED_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
+    BLOCKS_FIELD_NUMBER: builtins.int
+    BASE_FIELD_NUMBER: builtins.int
+    COMPRESSED_FIELD_NUMBER: builtins.int
+    LINK_RATE_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     index: builtins.int
     data: builtins.bytes
     size: builtins.int
+    base: builtins.bytes
+    """in PutChunk: the piece that has all its other blocks"""
+    compressed: builtins.bool
+    link_rate: builtins.float
+    """in GetChunk: bytes a second, if the answer may be compressed"""
     @property
     def window(self) -> global___Window: ...
     @property
@@ -283,6 +303,10 @@ class Chunk(google.protobuf.message.Message):
     @property
     def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
         """that go in the same call, to save round trips"""
+
+    @property
+    def blocks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """`data` holds only these"""
 
     def __init__(
         self,
@@ -294,9 +318,13 @@ class Chunk(google.protobuf.message.Message):
         size: builtins.int = ...,
         filed: global___FilePlace | None = ...,
         more: collections.abc.Iterable[global___Chunk] | None = ...,
+        blocks: collections.abc.Iterable[builtins.int] | None = ...,
+        base: builtins.bytes = ...,
+        compressed: builtins.bool = ...,
+        link_rate: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filed", b"filed", "window", b"window"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "digest", b"digest", "filed", b"filed", "index", b"index", "more", b"more", "size", b"size", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["base", b"base", "blocks", b"blocks", "compressed", b"compressed", "data", b"data", "digest", b"digest", "filed", b"filed", "index", b"index", "link_rate", b"link_rate", "more", b"more", "size", b"size", "window", b"window"]) -> None: ...
 
 global___Chunk = Chunk
 
@@ -309,6 +337,7 @@ class KeptValue(google.protobuf.message.Message):
     TYPE_NAME_FIELD_NUMBER: builtins.int
     PAYLOAD_FIELD_NUMBER: builtins.int
     OUTLINE_FIELD_NUMBER: builtins.int
+    OF_JOB_FIELD_NUMBER: builtins.int
     key: builtins.str
     name: builtins.str
     type_name: builtins.str
@@ -316,6 +345,10 @@ class KeptValue(google.protobuf.message.Message):
     """JSON: see shipping/outline.py"""
     @property
     def payload(self) -> global___Payload: ...
+    @property
+    def of_job(self) -> global___JobResult:
+        """in place of a payload, for a job that is among a run's inputs"""
+
     def __init__(
         self,
         *,
@@ -324,11 +357,40 @@ class KeptValue(google.protobuf.message.Message):
         type_name: builtins.str = ...,
         payload: global___Payload | None = ...,
         outline: builtins.str = ...,
+        of_job: global___JobResult | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["payload", b"payload"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "outline", b"outline", "payload", b"payload", "type_name", b"type_name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["of_job", b"of_job", "payload", b"payload"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "name", b"name", "of_job", b"of_job", "outline", b"outline", "payload", b"payload", "type_name", b"type_name"]) -> None: ...
 
 global___KeptValue = KeptValue
+
+@typing.final
+class JobResult(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REPLIES_FIELD_NUMBER: builtins.int
+    MANY_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
+    many: builtins.bool
+    """it is a list, as a map's is"""
+    @property
+    def replies(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Payload]:
+        """each part's result"""
+
+    @property
+    def kept(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KeptValue]:
+        """those that the replies may refer to"""
+
+    def __init__(
+        self,
+        *,
+        replies: collections.abc.Iterable[global___Payload] | None = ...,
+        many: builtins.bool = ...,
+        kept: collections.abc.Iterable[global___KeptValue] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["kept", b"kept", "many", b"many", "replies", b"replies"]) -> None: ...
+
+global___JobResult = JobResult
 
 @typing.final
 class Origin(google.protobuf.message.Message):
@@ -536,11 +598,13 @@ class Work(google.protobuf.message.Message):
     IN_JUPYTER_FIELD_NUMBER: builtins.int
     ATTENDED_FIELD_NUMBER: builtins.int
     LIVE_WIDGETS_FIELD_NUMBER: builtins.int
+    INPUT_JOBS_FIELD_NUMBER: builtins.int
     source: builtins.str
     filename: builtins.str
     harness: builtins.str
     """a module whose run(context) runs the cell: see worker/context.py"""
     item_name: builtins.str
+    """several, joined by commas, take a tuple's members"""
     credentials: builtins.bytes
     """the part of the process state that is never written to disk"""
     in_jupyter: builtins.bool
@@ -564,6 +628,10 @@ class Work(google.protobuf.message.Message):
 
     @property
     def setups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Setup]: ...
+    @property
+    def input_jobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """the ids of the jobs whose results are among the inputs"""
+
     def __init__(
         self,
         *,
@@ -581,9 +649,10 @@ class Work(google.protobuf.message.Message):
         in_jupyter: builtins.bool = ...,
         attended: builtins.bool = ...,
         live_widgets: builtins.bool = ...,
+        input_jobs: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["call", b"call", "inputs", b"inputs", "process_state", b"process_state", "returns", b"returns"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attended", b"attended", "call", b"call", "credentials", b"credentials", "filename", b"filename", "harness", b"harness", "in_jupyter", b"in_jupyter", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "live_widgets", b"live_widgets", "process_state", b"process_state", "returns", b"returns", "setups", b"setups", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attended", b"attended", "call", b"call", "credentials", b"credentials", "filename", b"filename", "harness", b"harness", "in_jupyter", b"in_jupyter", "input_jobs", b"input_jobs", "inputs", b"inputs", "item_name", b"item_name", "kept_inputs", b"kept_inputs", "live_widgets", b"live_widgets", "process_state", b"process_state", "returns", b"returns", "setups", b"setups", "source", b"source"]) -> None: ...
 
 global___Work = Work
 
@@ -1487,6 +1556,7 @@ class Assignment(google.protobuf.message.Message):
     DEVICES_FIELD_NUMBER: builtins.int
     GPU_SLOTS_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
+    FOLLOWING_FIELD_NUMBER: builtins.int
     run: builtins.str
     cpus: builtins.float
     link: builtins.str
@@ -1517,6 +1587,10 @@ class Assignment(google.protobuf.message.Message):
     def gpu_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """the GPUs that its pool is for, if its worker is to stay"""
 
+    @property
+    def following(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Part]:
+        """the rest of a batch of a map's items"""
+
     def __init__(
         self,
         *,
@@ -1537,9 +1611,10 @@ class Assignment(google.protobuf.message.Message):
         devices: collections.abc.Iterable[builtins.int] | None = ...,
         gpu_slots: collections.abc.Iterable[builtins.int] | None = ...,
         attempt: builtins.int = ...,
+        following: collections.abc.Iterable[global___Part] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "devices", b"devices", "environment", b"environment", "gpu_slots", b"gpu_slots", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "cluster", b"cluster", "concurrency", b"concurrency", "cpus", b"cpus", "define_actor", b"define_actor", "devices", b"devices", "environment", b"environment", "following", b"following", "gpu_slots", b"gpu_slots", "keep_state", b"keep_state", "kept", b"kept", "link", b"link", "link_secret", b"link_secret", "part", b"part", "predecessors", b"predecessors", "ray_name", b"ray_name", "replica", b"replica", "run", b"run"]) -> None: ...
 
 global___Assignment = Assignment
 
@@ -1580,6 +1655,8 @@ class FromWorker(google.protobuf.message.Message):
     LINK_FIELD_NUMBER: builtins.int
     EXECUTING_FIELD_NUMBER: builtins.int
     DECLINED_FIELD_NUMBER: builtins.int
+    GOES_ON_FIELD_NUMBER: builtins.int
+    HANDS_BACK_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
@@ -1599,6 +1676,10 @@ class FromWorker(google.protobuf.message.Message):
     """beside `secret`: the same in each connection of one link"""
     executing: builtins.bool
     """a harness has got as far as the user's code"""
+    goes_on: builtins.bool
+    """beside an ending: the batch's next item begins"""
+    hands_back: builtins.bool
+    """no further item of the batch will begin"""
     number: builtins.int
     """See link_state.py. Greetings, heartbeats and receipts have no number."""
     received: builtins.int
@@ -1620,12 +1701,14 @@ class FromWorker(google.protobuf.message.Message):
         link: builtins.str = ...,
         executing: builtins.bool = ...,
         declined: global___Declined | None = ...,
+        goes_on: builtins.bool = ...,
+        hands_back: builtins.bool = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["declined", b"declined", "event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "declined", b"declined", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "declined", b"declined", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "goes_on", b"goes_on", "hands_back", b"hands_back", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___FromWorker = FromWorker
 
@@ -1637,6 +1720,7 @@ class ToWorker(google.protobuf.message.Message):
     INTERRUPT_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     GIVE_WAY_FIELD_NUMBER: builtins.int
+    HAND_BACK_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
@@ -1644,6 +1728,8 @@ class ToWorker(google.protobuf.message.Message):
     interrupt: builtins.bool
     give_way: builtins.bool
     """to an idle worker: end, and so leave the GPU"""
+    hand_back: builtins.bool
+    """answered with `hands_back`"""
     number: builtins.int
     """As in FromWorker."""
     received: builtins.int
@@ -1657,11 +1743,12 @@ class ToWorker(google.protobuf.message.Message):
         interrupt: builtins.bool = ...,
         message: global___Message | None = ...,
         give_way: builtins.bool = ...,
+        hand_back: builtins.bool = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["give_way", b"give_way", "interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["give_way", b"give_way", "hand_back", b"hand_back", "interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___ToWorker = ToWorker

@@ -80,6 +80,11 @@ class GatewayService:
         answer.more.extend([await self._read(one) for one in chunk.more])
         return answer
 
+    async def hash_blocks(self, chunk: pb.Chunk) -> pb.Chunk:
+        answer, *more = [await self.blobs.hash_blocks(one) for one in (chunk, *chunk.more)]
+        answer.more.extend(more)
+        return answer
+
     async def _read(self, chunk: pb.Chunk) -> pb.Chunk:
         if chunk.HasField("filed"):
             results = self.jobs.get(chunk.filed.job).blobs.results
