@@ -13,6 +13,7 @@ from ipyray.api.actors import define, target_in
 from ipyray.cells.raised import register_cell
 from ipyray.cells.request import Code
 from ipyray.flags.run import IN_AN_ACTOR, ActorOptions, RunOptions
+from ipyray.flags.values import VARIABLES
 from ipyray.handles.actor import Actor
 from ipyray.handles.job import Job
 from ipyray.handles.ref import Ref, ref_to
@@ -37,18 +38,28 @@ Result = TypeVar("Result")
 class RemoteFunction(Generic[Parameters, Result]):
     """What `ipyray.remote` returns. Calling it runs the function on a worker, and waits."""
 
+    _inputs: Sequence[str] = ()
+    _outputs: Sequence[str] = ()
+
     def __init__(
         self,
         function: Callable[Parameters, Result],
         run_options: RunOptions,
         name: str,
         on: Actor | str | None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] = (),
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._placing = run_options  # stored sweeps have it under this name
         self._name = name
         self._on = on
+        # Only where given: stored sweeps' digests are of functions without them.
+        if inputs:
+            self._inputs = inputs
+        if outputs:
+            self._outputs = outputs
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if session.is_worker():
@@ -88,6 +99,16 @@ class RemoteFunction(Generic[Parameters, Result]):
             list[Result], self._submission(args, kwargs, RunTarget(each_node=True)).wait().unwrap()
         )
 
+    def dry_run(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> dict[str, int]:
+        """The bytes that a call would send, by input and the largest first, like `--dry-run`.
+
+        It runs nothing, and needs no cluster.
+        """
+        sizes = _call_of(self._function, args, kwargs, self._inputs).pack().sizes
+        titles = {CALL_FUNCTION: "(function)", CALL_ARGUMENTS: "(arguments)"}
+        largest = sorted(sizes, key=lambda name: -sizes[name])
+        return {titles.get(name, name): sizes[name] for name in largest}
+
     def _submission(
         self,
         args: tuple[Any, ...],
@@ -105,7 +126,7 @@ class RemoteFunction(Generic[Parameters, Result]):
             )
         else:
             connection, _, target = target_in(self._on)
-        code, target = _call_of(self._function, args, kwargs), target or RunTarget()
+        code, target = _call_of(self._function, args, kwargs, self._inputs), target or RunTarget()
         return Submission(
             connection,
             code,
@@ -113,6 +134,7 @@ class RemoteFunction(Generic[Parameters, Result]):
             target,
             name=self._name,
             background=background,
+            only=self._outputs,
             keep=keep,
         )
 
@@ -131,6 +153,8 @@ def remote(
     node: str = "",
     isolate: bool = False,
     on: Actor | str | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
@@ -139,6 +163,8 @@ def remote(
     """The counterpart of `%%remote`. Changes to arguments and globals come back, as from a cell.
 
     `name` is the one by which `ipyray.get` finds a job or a kept result in a later kernel.
+    `inputs` names global variables that analysis cannot see, as in `eval`. With `outputs`, only
+    those global variables come back, and the result.
 
     >>> ipyray.remote(train, cpus=2)(model, epochs=3)
     >>> ipyray.remote(score).map(range(100))
@@ -149,7 +175,8 @@ def remote(
     applying = {key: getattr(run_options, key) for key in IN_AN_ACTOR}
     if on is not None and run_options != RunOptions(**applying):
         raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")
-    return RemoteFunction(function, run_options, name, on)
+    named = _variables("inputs", inputs), _variables("outputs", outputs)
+    return RemoteFunction(function, run_options, name, on, *named)
 
 
 def actor(
@@ -168,6 +195,7 @@ def actor(
     torchrun: bool = False,
     timeout: quantities.Duration | None = None,
     node: str = "",
+    inputs: Sequence[str] = (),
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
@@ -176,7 +204,7 @@ def actor(
     """The counterpart of `%%actor`: a class or function, made to build its object in an actor.
 
     The actor's name is the factory's unless given, and a second actor of one name replaces
-    the first.
+    the first. `inputs` is as for `remote`.
 
     >>> counter = ipyray.actor(Counter, name="counter")(start=10)
     >>> counter.add(2)
@@ -184,9 +212,10 @@ def actor(
     """
     run_options = RunOptions.from_keywords("actor", actor, locals())
     options = ActorOptions.from_keywords("actor", actor, locals())
+    also = _variables("inputs", inputs)
 
     def create(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Actor:
-        code = _call_of(factory, args, kwargs)
+        code = _call_of(factory, args, kwargs, also)
         return define(name or getattr(factory, "__name__", "actor"), code, run_options, options)
 
     return create
@@ -222,6 +251,7 @@ def sweep(
     memory: quantities.Size = 0,
     resources: Mapping[str, float] | None = None,
     isolate: bool = False,
+    inputs: Sequence[str] = (),
     pip: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     files: Sequence[str] = (),
@@ -234,6 +264,7 @@ def sweep(
 
     `name` is by default the function's. `keep` names keys of the dict that it returns.
     With `seeds`, `config["seed"]` is the trial's, unless the space has that key.
+    `inputs` is as for `remote`.
 
     >>> ipyray.sweep(train, {"lr": tune.loguniform(1e-4, 1)}, metric="loss", mode="min", samples=20)
     """
@@ -250,10 +281,21 @@ def sweep(
         options = dataclasses.replace(options, metric=None)
     run_options = RunOptions.from_keywords("tune", sweep, locals())
     source = f"{FUNCTION}({'dict(seed=seed) | config' if seeds else 'config'})\n"
-    code = Code(source, register_cell(None, source, source), hidden={FUNCTION: function})
+    filename, also = register_cell(None, source, source), _variables("inputs", inputs)
+    code = Code(source, filename, hidden={FUNCTION: function}, also=also)
     started = launch(code, options, run_options)
     return started.wait() if wait else started
 
 
-def _call_of(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Code:
-    return Code(call=pb.Call(), hidden={CALL_FUNCTION: function, CALL_ARGUMENTS: (args, kwargs)})
+def _variables(keyword: str, names: Sequence[str]) -> list[str]:
+    try:
+        return list(VARIABLES.check(names)) if names else []
+    except ValueError as error:
+        raise ValueError(f"{keyword}: {error}") from None
+
+
+def _call_of(
+    function: object, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Sequence[str] = ()
+) -> Code:
+    hidden = {CALL_FUNCTION: function, CALL_ARGUMENTS: (args, kwargs)}
+    return Code(call=pb.Call(), hidden=hidden, also=inputs)

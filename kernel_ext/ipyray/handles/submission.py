@@ -212,7 +212,7 @@ class Submission:
 
         values = results.each(read)
         # A function's kept result is no variable.
-        names = [] if self.request.spec.work.HasField("call") else [*returns.only, *returns.keep]
+        names = [*returns.only, *(() if self.request.spec.work.HasField("call") else returns.keep)]
         lists = results.lists(names, variables)
         with self._applying.uninterrupted():
             results.namespace.update(lists | ({name: values} if name else {}))

@@ -95,7 +95,7 @@ class RemoteMagics(Magics):
         scope = {**namespace, **local} if local else namespace
         grammar = LINE if cell is None else CELL
         words, given, rest = grammar.parse(line, scope, leading=cell is None)
-        _check(grammar, words, given)
+        check_flags(grammar, words, given)
         if cell is None and not rest:
             grammar.refuse(
                 "it needs an expression, as in `x = %remote f(1)`; a cell takes %%remote"
@@ -108,10 +108,10 @@ class RemoteMagics(Magics):
 
             name = words[0] if words else setups.DEFAULT_NAME
             return setups.define(name, code, given.get("files", ()))
-        return _run(grammar, code, words[0] if words else "", given, scope)
+        return run_code(grammar, code, words[0] if words else "", given, scope)
 
 
-def _check(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
+def check_flags(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
     placed = [flag.key for flag in RunOptions.flags("remote") if flag.key not in IN_AN_ACTOR]
     grammar.exclude(given, "on", (*placed, "map", "each_node"), "the actor's process runs the cell")
     grammar.exclude(given, "each_node", ("map", "node"), "it runs once on every node")
@@ -160,7 +160,7 @@ def _items(grammar: Grammar, expression: str, scope: dict[str, Any]) -> Iterable
     return items
 
 
-def _run(
+def run_code(
     grammar: Grammar, code: "Code", name: str, given: dict[str, Any], scope: dict[str, Any]
 ) -> Any:
     from ipyray.api.actors import target_in
