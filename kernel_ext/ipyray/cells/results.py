@@ -40,12 +40,19 @@ class Results:
         self.output = output
         self.namespace = session.current().namespace
 
-    def open(self, payload: pb.Payload) -> shipping.Payload:
+    def open(
+        self, payload: pb.Payload, sent: shipping.SentInputs | None = None
+    ) -> shipping.Payload:
         with Transfer(self.output, "fetching") as progress:
-            return download(self._connection.client, payload, progress)
+            return download(self._connection.client, payload, progress, sent)
 
-    def open_detached(self, ending: pb.Ending, make_ref: Callable[..., Any]) -> shipping.Detached:
-        return shipping.Detached(self.open(ending.result), self.namespace, make_ref)
+    def open_detached(
+        self,
+        ending: pb.Ending,
+        make_ref: Callable[..., Any],
+        sent: shipping.SentInputs | None = None,
+    ) -> shipping.Detached:
+        return shipping.Detached(self.open(ending.result, sent), self.namespace, make_ref)
 
     def show_notes(self, notes: Sequence[str]) -> None:
         """Each note once, however many parts give it."""

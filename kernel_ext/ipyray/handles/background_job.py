@@ -238,7 +238,7 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
     def _open(self, results: Results, part: int) -> shipping.Detached:
         if part not in self._opened:
             ending = self._watcher.progress.endings[part]
-            self._opened[part] = results.open_detached(ending, ref_maker(self._cluster))
+            self._opened[part] = results.open_detached(ending, ref_maker(self._cluster), self._sent)
             results.show_notes([*self._opened[part].notes, *ending.notes])
         return self._opened[part]
 

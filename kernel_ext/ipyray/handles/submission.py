@@ -174,8 +174,8 @@ class Submission:
     def _open(self, results: Results, ending: pb.Ending) -> shipping.Reply:
         make_ref = ref_maker(self.request.connection.cluster.id)
         if self.request.spec.work.returns.detached:
-            return results.open_detached(ending, make_ref).open()
-        return self.request.sent.open(results.open(ending.result), make_ref)
+            return results.open_detached(ending, make_ref, self.request.sent).open()
+        return self.request.sent.open(results.open(ending.result, self.request.sent), make_ref)
 
     def _apply(self, results: Results, ending: pb.Ending, name: str) -> Any:
         if not ending.result.pieces:  # it failed, or it defined an actor
