@@ -16,6 +16,7 @@ from jupyter_server.utils import url_path_join
 from tornado import web
 from tornado.iostream import StreamClosedError
 
+from ipyray.session.notebook_identity import for_this_user, hub_user
 from ipyray.widgets import bundles, wire
 from ipyray.widgets.sources import read_sweep
 from ipyray_lab import starting
@@ -70,8 +71,9 @@ class _Handler(APIHandler):
         return os.path.abspath(getattr(self.contents_manager, "root_dir", "/"))  # noqa: PTH100
 
     def choice_keys(self, kernel: object, path: object) -> ChoiceKeys:
-        """Jupyter gives a kernel its notebook's absolute path, which is then its identity."""
-        return ChoiceKeys(str(kernel or ""), str(Path(self.root, str(path))) if path else "")
+        """Jupyter gives a kernel its notebook's absolute path, from which it makes its identity."""
+        identity = for_this_user(str(Path(self.root, str(path)))) if path else ""
+        return ChoiceKeys(str(kernel or ""), identity)
 
     def compute_etag(self) -> None:
         return None
@@ -85,7 +87,7 @@ class ClustersHandler(_Handler):
         choice = keys.read()
         chosen = choice and {"name": choice.cluster, "pending": choice.pending}
         clusters = await self.clusters.listing()
-        self.finish({"root": self.root, "clusters": clusters, "chosen": chosen})
+        self.finish({"root": self.root, "user": hub_user(), "clusters": clusters, "chosen": chosen})
 
     @_route
     async def post(self) -> None:

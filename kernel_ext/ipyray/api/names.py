@@ -9,7 +9,7 @@ from ipyray.cells.progress import Progress
 from ipyray.handles import actor
 from ipyray.handles.background_job import BackgroundJob, JobWatcher
 from ipyray.handles.ref import ref_to
-from ipyray.session import lifetime
+from ipyray.session import lifetime, renaming
 from ipyray.session.connection import Connection
 from ipyray.sweeps import stored
 from ipyray_runtime.errors import IpyrayError
@@ -26,14 +26,21 @@ def get(name: str) -> Any:
     connection = session.current().connection()
     lifetime.flush()
     found = connection.find(name) if name else []
+    if name and not found and (owner := stored.owner_of(name, None)) != connection.notebook:
+        found = [it for it in connection.find("", owner) if _is_sweep(it, name)]
     if not found:
         names = list(dict.fromkeys(holding.name for holding in connection.find()))
         near = get_close_matches(name, names, n=1)
         hint = f"Did you mean `{near[0]}`?" if near else f"It has: {', '.join(names) or 'nothing'}."
+        hint += renaming.about(name, connection.notebook, connection.client)
         raise IpyrayError(
             f"this notebook has no `{name}` on cluster `{connection.cluster.name}`. {hint}"
         )
     return _handle(connection, found[-1])
+
+
+def _is_sweep(holding: pb.Holding, name: str) -> bool:
+    return holding.kind == pb.Holding.SWEEP and holding.name == name
 
 
 def _handle(connection: Connection, holding: pb.Holding) -> Any:

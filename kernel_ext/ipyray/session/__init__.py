@@ -10,11 +10,11 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipyray.session import allocation_warnings, log_file, plain_ray
 from ipyray.session.naming import DefaultNames, running
+from ipyray.session.notebook_identity import NotebookIdentity
 from ipyray.session.settings import Ipyray
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
@@ -42,7 +42,9 @@ class Session:
         # The cluster that was chosen, also after it has been lost or stopped.
         self.cluster: ClusterRecord | None = None
         self.last_error: tuple[float, IpyrayError] | None = None
-        self._first_directory = Path.cwd()
+        # While `%autoremote` is on, its flags by their keys.
+        self.autoremote: dict[str, Any] | None = None
+        self.identities = NotebookIdentity()
         self._connections: dict[str, Connection] = {}
         self._detached = False
         self._names = DefaultNames(self._choice_keys)
@@ -63,10 +65,7 @@ class Session:
     @property
     def identity(self) -> str:
         """The notebook's identity as it asks for it; a gateway may grant another."""
-        shell = self.shell
-        first_directory = shell.starting_dir if shell else self._first_directory
-        named = self.settings.notebook or (shell and os.environ.get("JPY_SESSION_NAME"))
-        return str(named or first_directory)
+        return self.settings.notebook or self.identities.current(self.shell)
 
     @property
     def notebook(self) -> str:
@@ -205,8 +204,11 @@ class Session:
             self._names.remember(cluster.name)
             plain_ray.point_at(cluster)
         print(cluster_status.headline(verb, connection.client))
-        if holdings := connection.describe_holdings():
-            print(holdings)
+        from ipyray.session import renaming
+
+        told = connection.describe_holdings()
+        if told := told or renaming.on_joining(connection.notebook, connection.client):
+            print(told)
         return connection
 
     def leave(self, cluster: ClusterRecord) -> None:

@@ -15,12 +15,14 @@ from ipyray import session
 from ipyray.cells.output import CellOutput
 from ipyray.cells.request import Code, Request, job_spec
 from ipyray.flags.run import RunOptions
+from ipyray.session import renaming
 from ipyray.session.connection import Connection
-from ipyray.sweeps import identity, inheriting, plan_notes, remote, tuner_cells, waiting
+from ipyray.sweeps import identity, inheriting, plan_notes, remote, stored, tuner_cells, waiting
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.options import Options
 from ipyray.sweeps.source import Source
 from ipyray_runtime import shipping
+from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol import sweeps_pb2 as spb
 from ipyray_runtime.sweeps.search_space import sites, space
@@ -35,6 +37,7 @@ _OPTUNAS_TRIAL = re.compile(r"\btune\.trial\(")
 
 def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
     connection = session.current().connection()
+    fields: dict[str, Any]
     if options.resume:
         output, request = CellOutput(), None
         fields = {"name": options.name, "notebook": connection.notebook, "identity": {}}
@@ -45,20 +48,25 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
     inherited = _inherit(options, fields) if request and options.from_ is not None else []
     choices = spb.SweepRequest
     choice = choices.LATEST if options.resume else choices.NEW if options.fresh else choices.SAME
-    environment = identity.environment(run_options.env, salt=connection.notebook)
+    meant = stored.owner_of(options.name, fields["identity"] if request else None)
+    fields["notebook"] = connection.notebook if options.fresh else meant
+    environment = identity.environment(run_options.env, salt=fields["notebook"])
     wanted = spb.SweepRequest(
         request=uuid.uuid4().hex,
         manifest=json.dumps(fields),
         choice=choice,
         environment=environment,
     )
-    plan = connection.client.call("Sweeps/Plan", wanted, spb.SweepPlan)
+    plan = _plan(connection, wanted, options.name)
     source = Source.at(connection.client, plan.run)
     with contextlib.closing(output), waiting.pausing_on_interrupt(source):
         for other in plan.superseded:
             detail = f"another run of `{options.name}` has taken its place"
             waiting.halt(Source.at(connection.client, other), "pause", detail=detail)
-        if note := plan_notes.describe(connection.client, plan, source, options):
+        note = plan_notes.describe(connection.client, plan, source, options)
+        if not (plan.previous or options.fresh):
+            note = renaming.about_run(options.name, fields["identity"], connection.notebook)
+        if note:
             output.note(note)
         if request and plan.is_new and not options.samples and _is_random(request, code, options):
             output.note(plan_notes.ONE_SAMPLE)
@@ -84,6 +92,15 @@ def launch(code: Code, options: Options, run_options: RunOptions) -> Sweep:
     source.run_state(changed=True)
     source.follow()
     return Sweep(source)
+
+
+def _plan(connection: Connection, wanted: spb.SweepRequest, name: str) -> spb.SweepPlan:
+    try:
+        return connection.client.call("Sweeps/Plan", wanted, spb.SweepPlan)
+    except IpyrayError as error:
+        if wanted.choice == wanted.LATEST and type(error) is IpyrayError:
+            raise IpyrayError(f"{error}{renaming.about(name, connection.notebook)}") from None
+        raise
 
 
 def _pack(

@@ -2,11 +2,14 @@
 
 import datetime
 import difflib
+import os
 from typing import TYPE_CHECKING
 
 from humanfriendly import format_size
 
 from ipyray import session
+from ipyray.session import renaming
+from ipyray.session.notebook_identity import own_path, without_random_part
 from ipyray.sweeps import fetching, remote
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.source import Source
@@ -36,7 +39,7 @@ def delete_sweep(name: str, run: int | None = None) -> int:
 
     Runs that came from another machine are removed there too, if its cluster is attached.
     """
-    found = _runs_called(name, session.current().notebook, elsewhere=False)
+    found = _runs_called(name, None, elsewhere=False)
     doomed, client = found if run is None else [_numbered(found, run)], remote.existing_client()
     for each in doomed:
         each.check_idle()
@@ -51,8 +54,41 @@ def delete_sweep(name: str, run: int | None = None) -> int:
     return freed
 
 
+def _own_identities() -> list[str]:
+    """This notebook's, and then those under which the first release stored its sweeps."""
+    current = session.current()
+    if current.settings.notebook or current.notebook != current.identity:
+        return [current.notebook]
+    first = current.identities.first_released(current.shell)
+    earlier = [first]
+    if (lasting := without_random_part(first)) != first:  # each of VS Code's sessions had its own
+        owners = (run.manifest.notebook for run in runs.listed(home(), None))
+        earlier = [owner for owner in owners if without_random_part(owner) == lasting][::-1]
+    return list(dict.fromkeys([current.notebook, *earlier]))
+
+
+def own_runs(name: str | None = None) -> list[runs.SweepRun]:
+    """The last opened is at the end."""
+    own, *earlier = _own_identities()
+    found = runs.listed(home(), own, name)
+    for owner in earlier:
+        # A notebook that this one was run from, whose newer sweeps are its own.
+        is_callers = (path := own_path(owner)) and path != own_path(own) and os.path.exists(path)  # noqa: PTH110
+        listed = runs.listed(home(), owner, name)
+        found += [run for run in listed if not (is_callers and run.manifest.knows_edits)]
+    return sorted(found, key=lambda run: run.opened)
+
+
+def owner_of(name: str, identity: dict[str, str] | None) -> str:
+    """The identity that has the run which a cell means. With None, that is the last run."""
+    own, *earlier = _own_identities()
+    found = own_runs(name) if earlier else []
+    meant = [run for run in found if identity is None or run.manifest.is_run_of(identity)]
+    return meant[-1].manifest.notebook if meant else own
+
+
 def _runs_called(name: str, notebook: str | None, *, elsewhere: bool) -> list[runs.SweepRun]:
-    found = runs.listed(home(), notebook or session.current().notebook, name)
+    found = runs.listed(home(), notebook, name) if notebook else own_runs(name)
     if not found and elsewhere:
         found = runs.listed(home(), None, name)
         owners = sorted({each.manifest.notebook for each in found})
@@ -62,9 +98,11 @@ def _runs_called(name: str, notebook: str | None, *, elsewhere: bool) -> list[ru
                 + ", ".join(map(repr, owners))
             )
     if not found:
-        names = sorted({each.manifest.name for each in runs.listed(home(), notebook)})
+        known = runs.listed(home(), notebook) if notebook or elsewhere else own_runs()
+        names = sorted({each.manifest.name for each in known})
         near = difflib.get_close_matches(str(name), names, 1)
         hint = f"did you mean `{near[0]}`?" if near else f"there are: {', '.join(names) or 'none'}"
+        hint += renaming.about(name, notebook or session.current().notebook)
         raise IpyrayError(f"there is no sweep called `{name}` under {home()}; {hint}")
     return found
 
@@ -83,7 +121,9 @@ def held(client: Client, run_id: str) -> Sweep:
 
 
 def number_of(run: runs.SweepRun) -> int:
-    siblings = runs.listed(home(), run.manifest.notebook, run.manifest.name)
+    owner, name = run.manifest.notebook, run.manifest.name
+    is_own = not session.is_worker() and owner in _own_identities()
+    siblings = own_runs(name) if is_own else runs.listed(home(), owner, name)
     return sum(other.manifest.created <= run.manifest.created for other in siblings)
 
 
@@ -91,8 +131,7 @@ def listing(name: str | None = None) -> "pd.DataFrame":
     import pandas as pd
 
     rows, counts = [], dict[str, int]()
-    found = runs.listed(home(), session.current().notebook, name)
-    for run in sorted(found, key=lambda each: each.manifest.created):
+    for run in sorted(own_runs(name), key=lambda each: each.manifest.created):
         manifest = run.manifest
         counts[manifest.name] = counts.get(manifest.name, 0) + 1
         source = Source(run)

@@ -17,6 +17,8 @@ export interface ListedCluster {
 export interface Listing {
   /** The absolute path of the folder that the server serves. */
   root: string;
+  /** On JupyterHub, the user whose server it is. */
+  user: string;
   clusters: ListedCluster[];
   /** The cluster of the notebook that was asked about. `pending` until its kernel has moved. */
   chosen: { name: string; pending: boolean } | null;

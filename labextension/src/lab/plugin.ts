@@ -85,7 +85,7 @@ function activate(
   app.commands.addCommand(OPEN_COMMAND, { label: "Show Ray Cluster Panel", execute: open });
   palette?.addItem({ command: OPEN_COMMAND, category: "ipyray" });
 
-  shared.reveal = (owner) => reveal(app, notebooks, follower.listing?.root ?? "", owner);
+  shared.reveal = (owner) => reveal(app, notebooks, follower.listing, owner);
   drawSweepOutputs(renderers);
   notebooks.widgetAdded.connect((_, notebook) => {
     keepSavedViewsCurrent(notebook, follower);

@@ -1,15 +1,20 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import type { Owner } from "../data/rows";
+import type { Listing } from "../data/server";
 import { ignored } from "../data/source";
 
 /** Opens the notebook that owns something, and makes its cell the active one. */
 export async function reveal(
   app: JupyterFrontEnd,
   notebooks: INotebookTracker,
-  root: string,
+  server: Listing | undefined,
   owner: Owner,
 ): Promise<void> {
+  const { root = "", user = "" } = server ?? {};
+  // On JupyterHub, another user's notebook may have the path of one of this user's.
+  const owning = / \(user (.+?)\)( \(\d+\))?$/.exec(owner.notebook)?.[1];
+  if (owning && owning !== user) throw new Error(`That cell is in a notebook of ${owning}'s.`);
   const indexIn = ({ content }: NotebookPanel) =>
     content.widgets.findIndex(({ model }) => model.id === owner.cell_id);
   const prefix = root.endsWith("/") ? root : `${root}/`;

@@ -32,7 +32,7 @@ def plan(home: Path, request: spb.SweepRequest, live: set[str]) -> spb.SweepPlan
             raise IpyrayError(f"--resume: this notebook has no sweep called `{name}` yet")
         chosen = earlier[-1]
     elif request.choice == spb.SweepRequest.SAME:
-        alike = (run for run in earlier[::-1] if run.manifest.identity == _as_of(run, identity))
+        alike = (run for run in earlier[::-1] if run.manifest.is_run_of(identity))
         chosen = next((run for run in alike if not changed_variables(run)), None)
         # The cause may have been put right outside the notebook, and there is nothing to lose.
         if chosen and status_of(chosen).state == "failed":
@@ -55,13 +55,6 @@ def plan(home: Path, request: spb.SweepRequest, live: set[str]) -> spb.SweepPlan
     answer.live = answer.run in live
     answer.superseded.extend({run.manifest.id for run in earlier} & live - {answer.run})
     return answer
-
-
-def _as_of(run: runs.SweepRun, identity: dict[str, str]) -> dict[str, str]:
-    """A run from before edits travelled is found without them. Only their names have a dot."""
-    if run.manifest.knows_edits:
-        return identity
-    return {name: it for name, it in identity.items() if not (name[0] == "`" and "." in name)}
 
 
 def _changed_variables(status: Status, now: Mapping[str, str]) -> list[str]:

@@ -61,6 +61,14 @@ class Manifest:
     def objectives(self) -> dict[str, Mode]:
         return {self.metric: self.mode, **self.others}
 
+    def is_run_of(self, identity: dict[str, str]) -> bool:
+        """A run from before edits travelled is found without them. Only their names have a dot."""
+        if not self.knows_edits:
+            identity = {
+                key: it for key, it in identity.items() if not (key[0] == "`" and "." in key)
+            }
+        return self.identity == identity
+
 
 class SweepRun:
     """One run's folder."""
