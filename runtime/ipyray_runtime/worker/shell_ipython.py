@@ -12,6 +12,7 @@ from ipyray_runtime.scratch import scratch_directory
 from ipyray_runtime.worker.capture import routing
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+_LAST_RESULTS = ("_", "__", "___")
 
 
 class _Publisher(DisplayPublisher):
@@ -56,10 +57,16 @@ class WorkerShell(InteractiveShell):
 
 def start() -> InteractiveShell:
     config = Config({"HistoryManager": {"enabled": False}})
+    variables = vars(sys.modules["__main__"])
+    earlier = {name: variables[name] for name in _LAST_RESULTS if name in variables}
     shell: InteractiveShell = WorkerShell.instance(
         config=config,
         ipython_dir=str(scratch_directory("ipython")),
         user_module=sys.modules["__main__"],
         display_pub_class=_Publisher,
     )
+    # Its display hook has emptied them, which would come back as the cell's doing.
+    for name in _LAST_RESULTS:
+        variables.pop(name, None)
+    variables.update(earlier)
     return shell
