@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from ipyray.api.actors import actor_logs, kill_actor, restart_actor
+    from ipyray.api.autoremote import autoremote, local
     from ipyray.api.clusters import attach, cluster, clusters, detach, restart, start, stop
     from ipyray.api.functions import RemoteFunction, actor, remote, sweep
     from ipyray.api.libraries import Library, LibrarySetting
     from ipyray.api.names import get
     from ipyray.api.setups import setup
+    from ipyray.api.tuners import tuner
     from ipyray.cells.explanation import Explanation, why
     from ipyray.handles.actor import Actor, ActorGroup, ActorMethod
     from ipyray.handles.cluster import Cluster
@@ -44,6 +46,7 @@ __all__ = [
     "actor",
     "actor_logs",
     "attach",
+    "autoremote",
     "cluster",
     "clusters",
     "compare",
@@ -53,6 +56,7 @@ __all__ = [
     "get",
     "kill_actor",
     "load_sweep",
+    "local",
     "remote",
     "restart",
     "restart_actor",
@@ -61,17 +65,20 @@ __all__ = [
     "stop",
     "sweep",
     "tune",
+    "tuner",
     "why",
 ]
 
 # Each name is imported on first use, which keeps `%load_ext ipyray` quick.
 _HOMES = {
     "api.actors": ("actor_logs", "kill_actor", "restart_actor"),
+    "api.autoremote": ("autoremote", "local"),
     "api.clusters": ("attach", "cluster", "clusters", "detach", "restart", "start", "stop"),
     "api.functions": ("RemoteFunction", "actor", "remote", "sweep"),
     "api.libraries": ("Library", "LibrarySetting"),
     "api.names": ("get",),
     "api.setups": ("setup",),
+    "api.tuners": ("tuner",),
     "cells.explanation": ("Explanation", "why"),
     "handles.actor": ("Actor", "ActorGroup", "ActorMethod"),
     "handles.cluster": ("Cluster",),

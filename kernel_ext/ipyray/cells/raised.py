@@ -166,6 +166,11 @@ def _is_remote(entry: TracebackType) -> bool:
     return isinstance(entry.tb_frame.f_locals, debug.RemoteLocals)
 
 
+def _is_redirected(entry: TracebackType) -> bool:
+    """A cell that `%autoremote` has made into one call, which the remote frame shows better."""
+    return bool(entry.tb_next and entry.tb_next.tb_frame.f_code.co_name == "run_redirected")
+
+
 def _trim(error: BaseException) -> TracebackType | None:
     entries = list(frames.walk(error.__traceback__))
     ours = [entry for entry in entries if package_of(entry.tb_frame) in _OURS]
@@ -180,6 +185,8 @@ def _trim(error: BaseException) -> TracebackType | None:
     syntax = isinstance(error, SyntaxError)
     local = kept if remote is None else [entry for entry in kept if not _is_remote(entry)]
     first = entries[:1] if package_of(entries[0].tb_frame) == "IPython" and not syntax else []
+    if remote is not None or syntax:
+        local = [entry for entry in local if not _is_redirected(entry)]
     shown: list[TracebackType] = []
     for entry in local[len(first) :]:
         if package_of(entry.tb_frame) not in _MAGIC_PLUMBING:

@@ -5,13 +5,15 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 from ipyray import session
 from ipyray.flags.run import INPUTS, ActorOptions, RunOptions
 from ipyray.flags.values import identifier, one_of
-from ipyray.magics.grammar import Grammar, described
+from ipyray.magics.grammar import Grammar, HelpWanted, described, has_help
+from ipyray.magics.verbs import ACTOR
 from ipyray.text.cluster_status import table
 from ipyray_runtime.protocol import actions
 
 VERBS = ("list", "kill", "restart", "logs")
 CELL = Grammar("%%actor", [*ActorOptions.flags("actor"), *RunOptions.flags("actor"), INPUTS])
 LINE = Grammar("%actor", [], words=2)
+VERB_GRAMMARS = {verb: Grammar(f"%actor {verb}", [], about=ACTOR[verb]) for verb in VERBS}
 
 
 @magics_class
@@ -61,6 +63,9 @@ def _define(line: str, cell: str) -> None:
 
 def _manage(line: str) -> None:
     current = session.current()
+    typed = line.lower().split()
+    if has_help(line) or typed[:1] == ["help"]:
+        raise HelpWanted(next((VERB_GRAMMARS[word] for word in typed if word in VERBS), LINE))
     words, _, _ = LINE.parse(line, current.namespace)
     verb = LINE.checked(lambda word: one_of(word, *VERBS), words[0]) if words else "list"
     if (verb == "list") != (len(words) < 2):

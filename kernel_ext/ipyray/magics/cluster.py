@@ -8,15 +8,17 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from ipyray import session
 from ipyray.flags import cluster as cluster_flags
 from ipyray.flags.values import nearest
-from ipyray.magics.grammar import Grammar, described
+from ipyray.magics.grammar import Grammar, HelpWanted, described, has_help
+from ipyray.magics.verbs import CLUSTER
 from ipyray.text import cluster_status
 from ipyray.text.forcing import forced_by
 from ipyray_runtime import registry
 
 VERBS = {
-    verb: Grammar(f"%cluster {verb}", flags, words=words)
+    verb: Grammar(f"%cluster {verb}", flags, words=words, about=CLUSTER[verb])
     for verb, (flags, words) in cluster_flags.VERBS.items()
 }
+_WHOLE = Grammar("%cluster", [])
 _NEEDS = {
     "attach": "an address: HOST:PORT, auto, or ipyray://HOST:PORT",
     "kill-node": "a node's name or id, as `%cluster nodes` shows them",
@@ -48,12 +50,14 @@ class ClusterMagics(Magics):
             %cluster add-node [HOST]     add a host, or rehearse growth
             %cluster kill-node ID        rehearse a failure
 
-        For example: %cluster start --nodes 2 --cpus 4 --object-store 2GB
+        `%cluster VERB -h` says more of one. For example: %cluster start --nodes 2 --cpus 4
         """
         verb, *rest = ("" if line.lstrip().startswith("#") else line).split(maxsplit=1) or [
             "status"
         ]
         verb = verb.lower().replace("_", "-")
+        if verb == "help" or (verb not in VERBS and has_help(line)):
+            raise HelpWanted(VERBS.get("".join(rest).strip(), _WHOLE))
         if verb not in VERBS:
             hint = nearest(verb, VERBS) or f"; use one of {', '.join(VERBS)}"
             if verb.startswith("-"):

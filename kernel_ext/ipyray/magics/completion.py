@@ -11,8 +11,19 @@ from IPython.core.completer import (
 )
 
 from ipyray import session
-from ipyray.magics import actor, cluster, remote, tune, why
+from ipyray.magics import actor, autoremote, cluster, remote, tune, why
 from ipyray.magics.grammar import Grammar
+
+_VERBS: dict[str, Iterable[str]] = {
+    "%cluster": cluster.VERBS,
+    "%actor": actor.VERBS,
+    "%autoremote": ("on", "off"),
+    "%tune": ("delete",),
+}
+_GRAMMARS = (
+    *(remote.CELL, remote.LINE, actor.CELL, actor.LINE, tune.CELL, tune.LINE),
+    *(why.LINE, autoremote.ON, autoremote.LOCAL),
+)
 
 
 @context_matcher(identifier="ipyray.magics")  # type: ignore[untyped-decorator]
@@ -28,15 +39,15 @@ def complete(context: CompletionContext) -> SimpleMatcherResult:
 
 
 def _offer(magic: str, before: list[str], typed: str) -> Iterable[str]:
-    if magic in ("%cluster", "%actor") and not before:
-        return cluster.VERBS if magic == "%cluster" else actor.VERBS
-    if magic == "%actor":
-        return _handles("Actor")
     grammar = _grammar(magic, before)
+    if typed.startswith("-") and (grammar or magic == "%cluster"):
+        return [*(flag.name for flag in (grammar.flags if grammar else ())), "--help"]
+    if magic in _VERBS and not before:
+        return [*_VERBS[magic], *(_handles("Sweep") if magic == "%tune" else ())]
+    if magic in ("%actor", "%tune"):
+        return _handles("Actor" if magic == "%actor" else "Sweep")
     if grammar is None:
         return ()
-    if typed.startswith("-"):
-        return [flag.name for flag in grammar.flags]
     last = next((word for word in reversed(before) if word.startswith("-")), "")
     read = next((flag.read for flag in grammar.flags if last in flag.names.split()), None)
     if read and read.completes == "variables":
@@ -49,9 +60,8 @@ def _offer(magic: str, before: list[str], typed: str) -> Iterable[str]:
 
 def _grammar(magic: str, before: list[str]) -> Grammar | None:
     if magic == "%cluster":
-        return cluster.VERBS.get(before[0])
-    grammars = (remote.CELL, remote.LINE, actor.CELL, tune.CELL, why.LINE)
-    return next((grammar for grammar in grammars if grammar.magic == magic), None)
+        return cluster.VERBS.get(before[0]) if before else None
+    return next((grammar for grammar in _GRAMMARS if grammar.magic == magic), None)
 
 
 def _handles(*kinds: str) -> list[str]:

@@ -5,11 +5,12 @@ and `$x` must give the object and not its text.
 """
 
 import ast
+import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from IPython.core.error import UsageError
 
@@ -20,6 +21,16 @@ from ipyray.magics.words import Word, expand, split
 Read = TypeVar("Read")
 Magic = TypeVar("Magic", bound=Callable[..., Any])
 
+HELP = ("-h", "--help")
+
+
+class HelpWanted(UsageError):
+    """The line asks for help. A magic that is `described` prints it, and runs nothing."""
+
+    def __init__(self, grammar: "Grammar") -> None:
+        super().__init__(f"{grammar.magic}: help was asked for")
+        self.grammar = grammar
+
 
 class Parsed(NamedTuple):
     words: list[str]
@@ -28,16 +39,28 @@ class Parsed(NamedTuple):
 
 
 class Grammar:
-    """One magic's flags, and how many other words it takes."""
+    """One magic's flags, and how many other words it takes. A verb has its own help, `about`."""
 
-    def __init__(self, magic: str, flags: Iterable[Flag], *, words: int = 1) -> None:
+    def __init__(
+        self, magic: str, flags: Iterable[Flag], *, words: int = 1, about: str = ""
+    ) -> None:
         self.magic = magic
+        self.about = inspect.cleandoc(about)
         self.flags = list(flags)
         self._words = words
         self._by_name = {name: flag for flag in self.flags for name in flag.names.split()}
 
     def parse(self, line: str, namespace: dict[str, Any], *, leading: bool = False) -> Parsed:
         """With `leading`, the flags come first and `rest` is the line from the first other word."""
+        try:
+            return self._parse(line, namespace, leading)
+        except UsageError:
+            # No magic has it as a flag, so it always ends here, also after another mistake.
+            if has_help(line, ["--help"] if leading else HELP):
+                raise HelpWanted(self) from None
+            raise
+
+    def _parse(self, line: str, namespace: dict[str, Any], leading: bool) -> Parsed:
         pending = split(line)[::-1]
         words: list[str] = []
         given: dict[str, Any] = {}
@@ -79,6 +102,11 @@ class Grammar:
             text = flag.trial_help if self.magic == "%%tune" else ""
             lines += [f"  {head.strip()}", f"      {text or flag.help}"]
         return "\n".join(lines)
+
+    def manual(self, about: str = "") -> str:
+        """What -h prints: the text, and then the flags."""
+        text = inspect.cleandoc(about) or self.about
+        return f"{text}\n\nFlags:\n{self.help()}" if self.flags else text
 
     def _opens_flag(self, text: str) -> bool:
         # `-x + 1` is an expression.
@@ -142,8 +170,7 @@ class Grammar:
         return value
 
     def _find(self, typed: str) -> Flag:
-        # Word processors turn two hyphens into a dash.
-        name = re.sub("^[\u2013\u2014]-?", "--", typed).replace("_", "-")
+        name = _spelt(typed)
         if name not in self._by_name:
             self._refuse_unknown(typed, name)
         return self._by_name[name]
@@ -151,11 +178,10 @@ class Grammar:
     def _refuse_unknown(self, typed: str, name: str) -> NoReturn:
         bare = {known.lstrip("-"): known for known in self._by_name}
         near = get_close_matches(name.lstrip("-").lower(), bare, n=1, cutoff=0.5)
-        hint = (
-            f"did you mean {self._by_name[bare[near[0]]].name}?"
-            if near
-            else f"see {self.magic.split()[0]}?"
-        )
+        if near and not get_close_matches(name.lower(), ["--help"], cutoff=0.8):
+            hint = f"did you mean {self._by_name[bare[near[0]]].name}?"
+        else:
+            hint = f"see {self.magic} --help"
         self.refuse(f"unknown flag {typed}; {hint}")
 
     def _expand(self, text: str, namespace: dict[str, Any]) -> Any:
@@ -163,6 +189,11 @@ class Grammar:
             return expand(text, namespace)
         except Exception as error:
             self.refuse(f"cannot expand {text}: {type(error).__name__}: {error}")
+
+
+def _spelt(flag: str) -> str:
+    # Word processors turn two hyphens into a dash.
+    return re.sub("^[\u2013\u2014]-?", "--", flag).replace("_", "-")
 
 
 def _is_flag(text: str) -> bool:
@@ -194,10 +225,28 @@ def _take_expression(pending: list[Word], line: str) -> str:
 
 
 def described(grammar: Grammar) -> Callable[[Magic], Magic]:
-    """Adds the flags to a magic's `?` help."""
+    """Adds the flags to a magic's `?` help, and prints that, or a verb's own, for -h and --help."""
 
     def add(magic: Magic) -> Magic:
-        magic.__doc__ = f"{inspect.cleandoc(magic.__doc__ or '')}\n\nFlags:\n{grammar.help()}"
-        return magic
+        @functools.wraps(magic)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return magic(*args, **kwargs)
+            except HelpWanted as wanted:
+                print(wanted.grammar.manual() if wanted.grammar.about else run.__doc__)
+                return None
+
+        run.__doc__ = grammar.manual(magic.__doc__ or "")
+        return cast(Magic, run)
 
     return add
+
+
+def has_help(line: str, spellings: Container[str] = HELP) -> bool:
+    return any(_spelt(word.text) in spellings for word in split(line))
+
+
+def allow_help_alone(lines: list[str]) -> list[str]:
+    """An input transformer. IPython refuses a cell magic that has no body, before calling it."""
+    found = re.match(r"%%(?:actor|local|remote|tune)\s(.*)", lines[0]) if len(lines) == 1 else None
+    return [*lines, "\n"] if found and has_help(found[1]) else lines

@@ -10,7 +10,8 @@ from ipyray import session
 from ipyray.flags import Flag
 from ipyray.flags.run import INPUTS, RunOptions
 from ipyray.flags.values import POSITIVE, identifier, nearest
-from ipyray.magics.grammar import Grammar, described
+from ipyray.magics.grammar import Grammar, HelpWanted, described, has_help
+from ipyray.magics.verbs import TUNE_DELETE
 from ipyray.sweeps import tuner_cells
 from ipyray.sweeps.options import Options
 from ipyray_runtime.errors import ClusterLost
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _BACKGROUND = Flag("--bg --noblock", "Return at once.")
 CELL = Grammar("%%tune", [*Options.flags("tune"), _BACKGROUND, *RunOptions.flags("tune"), INPUTS])
 LINE = Grammar("%tune", [Flag("--run", "With delete: only this run.", POSITIVE)], words=2)
+DELETE = Grammar("%tune delete", LINE.flags, about=TUNE_DELETE)
 
 
 @magics_class
@@ -62,9 +64,13 @@ class TuneMagics(Magics):
 
 
 def _list_or_delete(line: str, namespace: dict[str, Any]) -> Any:
+    from ipyray.session import renaming
     from ipyray.sweeps.stored import delete_sweep, listing
 
-    if "--" in line and line.split()[0] != "delete":
+    deletes = line.split()[:1] == ["delete"]
+    if has_help(line):
+        raise HelpWanted(DELETE if deletes else LINE)
+    if "--" in line and not deletes:
         LINE.refuse("it lists the runs. A sweep is a cell whose first line is %%tune NAME ...")
     words, given, _ = LINE.parse(line, namespace)
     if words[1:] or given:
@@ -76,7 +82,9 @@ def _list_or_delete(line: str, namespace: dict[str, Any]) -> Any:
         return None
     runs = listing(*words)
     if runs.empty:
-        print("This notebook has no sweep" + (f" called `{words[0]}`." if words else "s yet."))
+        name = words[0] if words else None
+        advice = renaming.about(name, session.current().notebook)
+        print(f"This notebook has no sweep{f' called `{name}`' if name else 's yet'}.{advice}")
         return None
     return runs
 

@@ -5,7 +5,8 @@ import pytest
 
 import ipyray
 from ipyray.flags.run import ActorOptions, RunOptions
-from ipyray.magics import tune
+from ipyray.magics import autoremote, tune
+from ipyray.sweeps import tuner_cells
 from ipyray.sweeps.options import Options
 
 
@@ -19,7 +20,17 @@ from ipyray.sweeps.options import Options
 )
 def test_each_declared_flag_is_a_keyword_of_the_magics_function(magic, function, kinds):
     keys = {flag.key for kind in kinds for flag in kind.flags(magic)}
-    assert keys - inspect.signature(function).parameters.keys() <= {"tuner"}
+    assert (keys | {"inputs"}) - inspect.signature(function).parameters.keys() <= {"tuner"}
+
+
+def test_a_tuner_takes_the_flags_that_ray_tune_can_honour():
+    keys = {flag.key for flag in tune.CELL.flags} - {*tuner_cells.IN_PLACE_OF, "tuner", "bg"}
+    assert keys == inspect.signature(ipyray.tuner).parameters.keys() - {"build", "name", "wait"}
+
+
+def test_each_flag_of_autoremote_is_a_keyword():
+    keywords = inspect.signature(ipyray.autoremote).parameters.keys() - {"enabled"}
+    assert {flag.key for flag in autoremote.ON.flags} == keywords
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.pieces import Flat, flatten
 from ipyray_runtime.protocol import framing
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.sweeps.trial_spec import FUNCTION
 from ipyray_runtime.worker.context import RunContext
 
 _EXIT_SECONDS = 10.0
@@ -77,7 +78,11 @@ def run(context: RunContext) -> None:
 
 def _inputs(context: RunContext) -> ControllerInputs:
     assert context.process_state
-    given = {k: v for k, v in context.namespace.items() if k[:2] != "__" and k != "get_ipython"}
+    given = {
+        name: value
+        for name, value in context.namespace.items()
+        if name == FUNCTION or (name[:2] != "__" and name != "get_ipython")
+    }
     return ControllerInputs(
         connection=tuner_job.connection(),
         process_state=context.process_state.for_another_process(random=True),
