@@ -217,7 +217,7 @@ def _panel() -> Iterator[Finding]:
             "problem", "panel", f"it needs JupyterLab 4, not {lab}", "pip install -U jupyterlab"
         )
     elif not front_end:
-        fix = "pip install --force-reinstall --no-deps ipyray"
+        fix = "install ipyray again, from its checkout, git URL or wheel"
         yield Finding("problem", "panel", "its JupyterLab extension is not installed", fix)
     elif not _server_extension_enabled():
         fix = "jupyter server extension enable ipyray_lab"
@@ -235,4 +235,4 @@ def _server_extension_enabled() -> bool:
 
 
 if __name__ == "__main__":  # on a host, for the notebook's machine
-    print(json.dumps([*_limits(), *_shared_memory(), *_home(), *_stacks()]))
+    print(json.dumps([*_limits(), *_shared_memory(), *_home(), *_stacks(), *_gpus()]))

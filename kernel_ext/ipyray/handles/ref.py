@@ -71,15 +71,19 @@ class Ref(lifetime.OwningHandle, shipping.KeptHandle, Generic[Value_co]):
         )
         return value
 
+    @property
+    def _state(self) -> str:
+        return "released" if self._released else kept_values.state_of(self._cluster, self._key)
+
     def __repr__(self) -> str:
-        state = "released" if self._released else kept_values.state_of(self._cluster, self._key)
-        where = _WHERE[state]
+        where = _WHERE[self._state]
         facts = filter(None, [self._type_name, self._outline.shape, format_size(self._size), where])
         return f"<Ref `{self._name}`: {', '.join(facts)}>"
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         """With a preview, unless it is shown inside another object."""
-        preview = self._outline.preview if len(printer.stack) <= 1 else ""
+        is_shown = len(printer.stack) <= 1 and self._state == "kept"
+        preview = self._outline.preview if is_shown else ""
         printer.text(f"{self!r}\n{preview}".rstrip())
 
     @property

@@ -56,7 +56,7 @@ def is_driver() -> bool:
 def warn_once() -> None:
     if _out_of_reach:
         warning = (
-            f"`ray.init()` does not join cluster `{_out_of_reach}` through an ipyray:// address, "
+            f"`ray.init()` does not join cluster `{_out_of_reach}` from this machine, "
             "so this kernel's own Ray calls do not go there. Put Ray code inside a %%remote cell."
         )
     elif _users_variables:

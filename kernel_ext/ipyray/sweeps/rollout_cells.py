@@ -42,7 +42,7 @@ def require_extra() -> None:
     if missing:
         raise IpyrayError(
             f"RLlib needs {', '.join(missing)}, which this kernel lacks. "
-            'Install the extra with: pip install "ipyray[rl]"'
+            'Install them with: %pip install "ray[rllib]" "gymnasium[classic-control]" torch'
         )
 
 

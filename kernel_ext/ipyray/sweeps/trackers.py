@@ -31,7 +31,7 @@ def places(value: object) -> dict[str, str]:
     found = {one_of(tool, *tracking.TOOLS): place.strip() for tool, place in pairs}
     for tool in found:
         if not importlib.util.find_spec(tool):
-            raise ValueError(f'{tool} is not installed: pip install "ipyray[{tool}]"')
+            raise ValueError(f"{tool} is not installed: %pip install {tool}")
     return found
 
 

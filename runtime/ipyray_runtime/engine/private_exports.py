@@ -3,13 +3,9 @@
 import functools
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
-from ipyray_runtime import references
-
 _NAME = "__ipyray_origin"
-_sending: ContextVar[object] = ContextVar("ipyray_origin", default=None)
 # Each has imported `pickle_dumps` by name.
 MODULES = ("ray.remote_function", "ray._private.function_manager")
 
@@ -38,17 +34,21 @@ def send_origins(origin: Callable[[], object]) -> None:
     ray = sys.modules["ray"]
     flatten = _signature().flatten_args
 
-    def flatten_args(*args: Any, **kwargs: Any) -> Any:
-        flat, sending = flatten(*args, **kwargs), _sending.get()
-        return flat if sending is None else [*flat, _NAME, sending]
+    def flatten_args(parameters: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if _NAME not in kwargs:
+            return flatten(parameters, args, kwargs)
+        others = {name: it for name, it in kwargs.items() if name != _NAME}
+        return [*flatten(parameters, args, others), _NAME, kwargs[_NAME]]
 
     def wrap(cls: type, name: str, wanted: Callable[[Any], bool]) -> None:
         submit = getattr(cls, name)
 
         @functools.wraps(submit)
-        def submit_with_origin(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            with references.meanwhile(_sending, origin() if wanted(self) else None):
-                return submit(self, *args, **kwargs)
+        def submit_with_origin(self: Any, /, *args: Any, **options: Any) -> Any:
+            # As a keyword, since Ray flattens nothing for a call with no arguments.
+            if "kwargs" in options and (sending := origin()) is not None and wanted(self):
+                options["kwargs"] = {**(options["kwargs"] or {}), _NAME: sending}
+            return submit(self, *args, **options)
 
         setattr(cls, name, submit_with_origin)
 
@@ -56,11 +56,11 @@ def send_origins(origin: Callable[[], object]) -> None:
         """Another job's actor may be unable to import ipyray."""
         module = getattr(handle._ray_actor_creation_function_descriptor, "module_name", "")
         same_job = handle._actor_id.job_id.hex() == ray.get_runtime_context().get_job_id()
-        return same_job and not module.startswith("ipyray")
+        return same_job and not handle._ray_is_cross_language and not module.startswith("ipyray")
 
     _signature().flatten_args = flatten_args
-    wrap(ray.remote_function.RemoteFunction, "_remote", lambda _: True)
-    wrap(ray.actor.ActorClass, "_remote", lambda _: True)
+    wrap(ray.remote_function.RemoteFunction, "_remote", lambda it: not it._is_cross_language)
+    wrap(ray.actor.ActorClass, "_remote", lambda it: not it.__ray_metadata__.is_cross_language)
     wrap(ray.actor.ActorHandle, "_actor_method_call", is_users_actor)
 
 

@@ -41,6 +41,7 @@ class Catalog:
         self.libraries: list[Library] = []
         self.covered_objects: list[object] = []
         self.covered_packages: set[str] = set()
+        self.covered_names: set[str] = set()
         self.on_added: list[Callable[[Setting], None]] = []
         self._waiting = {
             module: [metadata.EntryPoint(module, f"{libraries.__name__}.{file}:LIBRARY", "")]
@@ -79,6 +80,8 @@ class Catalog:
             for covered in library.covers:
                 if isinstance(covered, ModuleType):
                     self.covered_packages.add(covered.__name__)
+                elif isinstance(covered, str):
+                    self.covered_names.add(covered)
                 else:
                     self.covered_objects.append(covered)
             reducing.add_library_reducers(library.reducers)

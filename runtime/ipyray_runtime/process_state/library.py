@@ -34,5 +34,6 @@ class Library:
     # run's settings go back to the notebook, and may return a note. Raising retires the worker.
     after_run: Callable[[bool], str | None] | None = None
     # The library's objects whose contents `settings` carry, and ipyray should not watch. A package
-    # stands for all that its functions change, in itself and in other libraries.
+    # stands for all that its functions change, in itself and in other libraries. A dotted name
+    # stands for that attribute of a module.
     covers: Sequence[object] = ()

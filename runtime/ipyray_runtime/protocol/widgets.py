@@ -5,6 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+# In a worker's widget: its model is open in the notebook.
+KNOWN = "_ipyray_known"
+
 
 class WidgetMessage(NamedTuple):
     """`data` and `buffers` are those of the widget's own comm message."""

@@ -10,7 +10,6 @@ import pytest
 
 from ipyray_runtime import registry
 from tests.end_to_end.network import hosts
-from tests.harness import command, wait_for
 
 pytestmark = pytest.mark.skipif(bool(hosts.why_not()), reason="namespaces need root on Linux")
 
@@ -23,6 +22,7 @@ def network(tmp_path):
     network.close()
 
 
+@pytest.mark.long
 def test_two_hosts_that_share_a_home_leave_each_others_clusters_alone(network, tmp_path):
     one, two, home = network.boot("one"), network.boot("two"), tmp_path / "nfs"
     for host in (one, two):
@@ -76,9 +76,12 @@ def test_nodes_fit_a_container_whose_first_process_is_uv_run(tmp_path):
 
 
 def test_a_bare_serve_leaves_another_users_ray_alone(home):
-    nobody = ["setpriv", "--reuid=65534", "bash", "-c"]
-    raylet = "exec -a raylet bash -c 'read' --gcs-address=127.0.0.1:9"
-    with subprocess.Popen([*nobody, raylet], stdin=subprocess.PIPE) as other:
-        wait_for(lambda: Path(f"/proc/{other.pid}/cmdline").read_text().startswith("raylet"))
-        done = command(home, "serve", "--background", check=False)
+    """In a PID namespace, where the Ray of other tests is not this user's own."""
+    script = f"""
+sleep 200 | setpriv --reuid=65534 bash -c "exec -a raylet bash -c read --gcs-address=127.0.0.1:9" &
+until grep -q ^raylet /proc/$!/cmdline; do sleep 0.05; done
+IPYRAY_HOME={shlex.quote(str(home))} {shlex.quote(sys.executable)} -m ipyray serve --background
+"""
+    alone = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-c", script]
+    done = subprocess.run(alone, capture_output=True, text=True, timeout=200)
     assert done.returncode == 1 and "is another user's" in done.stderr

@@ -62,6 +62,7 @@ def test_it_is_part_of_a_sweeps_identity(with_database):
     assert notebook.value("with_setup.best.score") == 200_000
 
 
+@pytest.mark.long
 def test_a_function_and_its_changes_to_modules(notebook):
     notebook.run("""
 import colorsys, os, threading

@@ -110,6 +110,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.long
 def test_ppo_trains_until_its_stop_and_leaves_a_checkpoint(notebook):
     cell = notebook.run(
         """%%tune brief --stop training_iteration=2

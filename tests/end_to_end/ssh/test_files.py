@@ -92,6 +92,7 @@ def test_files_sent_with_a_cell_stay_and_replace_only_their_own(machines, book):
     assert "goes with --files" in book.fails("%remote --force 1", "IpyrayError").message
 
 
+@pytest.mark.long
 def test_the_command_copies_to_the_directory_of_its_folder(machines, started):
     laptop = machines.laptop
     fill(laptop.folder, {"one.txt": "1"})

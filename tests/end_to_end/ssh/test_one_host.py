@@ -72,6 +72,7 @@ def test_it_listens_only_on_loopback_and_no_other_user_reaches_it(notebook, mach
     assert [token for token in tokens if token in arguments] == []
 
 
+@pytest.mark.long
 def test_the_next_cell_has_what_pip_has_installed(notebook, machines):
     wheels.build_wheel(machines.more_wheels, "abacus", "1.0", "BEADS = 10")
     wheels.build_wheel(machines.more_wheels, "abacus", "2.0", "BEADS = 20")

@@ -49,7 +49,7 @@ class Rules:
         self._functions: dict[str, tuple[int, dict[str, list[types.CodeType]]]] = {}
 
     def judge(self, table: ModuleTable, key: Any, value: Any) -> Verdict:
-        if is_bookkeeping(table, key, value) or _is_covered(table):
+        if is_bookkeeping(table, key, value) or _is_covered(table, key):
             return Verdict.LIBRARYS
         new = _new_items(table, key, value)
         packages = set[str]().union(*map(owners.packages_in, new))
@@ -153,8 +153,10 @@ def _names_of(table: ModuleTable, key: Any) -> set[str]:
     return {step for step in table.place[1:] if isinstance(step, str) and step}
 
 
-def _is_covered(table: ModuleTable) -> bool:
+def _is_covered(table: ModuleTable, key: Any) -> bool:
     """Whether a setting carries it."""
+    if len(table.place) == 1 and f"{table.place[0]}.{key}" in catalog.get().covered_names:
+        return True
     covered = (held.holdings.get(id(it)) for it in catalog.get().covered_objects)
     places = [it.place for it in covered if it]
     return any(table.place[: len(place)] == place for place in places)

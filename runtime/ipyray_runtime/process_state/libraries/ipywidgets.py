@@ -11,9 +11,8 @@ from ipywidgets.widgets.widget import _instances
 from traitlets import EventHandler
 
 from ipyray_runtime.process_state.library import Library
+from ipyray_runtime.protocol.widgets import KNOWN
 
-# In a worker's widget: its model is open in the notebook.
-KNOWN = "_ipyray_known"
 # In a worker's widget: it is the copy of one that has its callbacks in the notebook.
 _COPY = "_ipyray_copy"
 _NOT_SENT = {"comm", "log", "_log", "_property_lock", "_states_to_send", "_holding_sync"}

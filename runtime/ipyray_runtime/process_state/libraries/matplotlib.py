@@ -50,5 +50,10 @@ LIBRARY = Library(
             "matplotlib.backend", _read_backend, _use_backend, _use_backend, returns=False
         ),
     ],
-    covers=[matplotlib.rcParams],
+    covers=[
+        matplotlib.rcParams,
+        "matplotlib.backends.backend",
+        "matplotlib.pyplot._backend_mod",
+        "matplotlib.pyplot._REPL_DISPLAYHOOK",
+    ],
 )

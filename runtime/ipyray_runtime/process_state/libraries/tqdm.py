@@ -18,7 +18,8 @@ def _reduce(bar: Any) -> tuple[Any, ...] | None:
     return _make, (type(bar),), state, None, None, _set_state
 
 
-def _make(cls: type) -> Any:
+def _make(cls: Any) -> Any:
+    cls.get_lock()  # which its own `__new__` would have made
     bar: Any = object.__new__(cls)
     bar.disable = True  # for `__del__`, should the rest not load
     return bar

@@ -44,6 +44,8 @@ class Domain:
     optuna: bool = False
 
     def __post_init__(self) -> None:
+        if not self.optuna:
+            del vars(self)["optuna"]  # stored sweeps have the digests of domains without it
         if self.listed and not self.choices:
             raise ValueError(f"{self!r} has nothing to choose from")
         if self.kind in ("float", "int", "normal") and not self.optuna and (fault := self._fault()):

@@ -179,11 +179,13 @@ class RunningTrial:
         for names in linked_groups(values, self.namespace):
             file = f"kept-{spec.number}-{secrets.token_hex(4)}"
             value = {name: values[name] for name in names} if names[1:] else values[names[0]]
-            notes = self._end_message.setdefault("notes", [])
-            if why := self._send_value(file, value, ", ".join(names), notes):
+            parts_left: list[str] = []
+            if why := self._send_value(file, value, ", ".join(names), parts_left):
                 self._not_kept(names, why)
-            else:
-                self._end_message.setdefault("kept", {}).update(dict.fromkeys(names, file))
+                continue
+            self._end_message.setdefault("kept", {}).update(dict.fromkeys(names, file))
+            for note in parts_left:
+                self._not_kept([f"{', '.join(names)} whole"], note)
 
     def close(self) -> None:
         self._ended = True

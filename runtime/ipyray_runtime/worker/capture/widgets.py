@@ -13,9 +13,8 @@ from typing import Any
 from ipywidgets import Output, Widget
 from ipywidgets.widgets.widget import _instances, _remove_buffers
 
-from ipyray_runtime.process_state.libraries.ipywidgets import KNOWN
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.widgets import WidgetMessage
+from ipyray_runtime.protocol.widgets import KNOWN, WidgetMessage
 from ipyray_runtime.worker.capture import routing
 
 _REFERENCE = re.compile(r'"IPY_MODEL_([^"]+)"')
@@ -28,6 +27,8 @@ def install() -> None:
     close = Widget.close
 
     def close_everywhere(widget: Any) -> None:
+        if capture := routing.current_capture():
+            _send_changes(capture, widget)  # every widget is closed when its run ends
         if widget.comm is not None and (capture := _live_capture(widget)):
             capture.send_later(widget.model_id, None)
             _emit(capture, WidgetMessage(widget.model_id, "close", {}))

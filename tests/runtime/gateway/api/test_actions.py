@@ -3,6 +3,7 @@ import pytest
 from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.protocol import actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.registry import LocalNode
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,10 @@ def test_a_stop_that_is_forced_or_the_owners_ends_the_actors(start_cluster, forc
 
 def test_killing_a_node_returns_once_it_is_known_to_be_dead(cluster):
     cluster.add_node("other")
+    [added] = [id for id, node in cluster.engine.nodes.items() if node.name == "other"]
+    with pytest.raises(IpyrayError, match="on another machine"):
+        cluster.act(actions.kill_node(node="other"))
+    cluster.record.nodes.append(LocalNode("other", added, raylet=None, log=""))
     cluster.act(actions.kill_node(node="other"))
     assert cluster.table("cluster")["cluster"]["nodes"] == 1
 

@@ -70,6 +70,7 @@ def test_an_unbounded_or_continuous_range_has_rays_distribution(name, arguments)
         assert arguments[0] <= min(ours) and max(ours) <= arguments[1]
 
 
+@pytest.mark.long
 def test_a_sweep_draws_with_those_odds_and_independently(rig):
     source = "a = tune.quniform(0, 1, 0.5)\nb = tune.lograndint(1, 4)\n0"
     pairs = collections.Counter(

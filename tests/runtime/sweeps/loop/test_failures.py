@@ -71,6 +71,6 @@ def test_any_other_error_in_the_loop_is_ipyrays(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(trial_driver, "_TrialDriver", lambda *_: 1 / 0)
     cluster = SimpleNamespace(home=tmp_path, record_dir=tmp_path)
     with pytest.raises(SweepFailed, match=r"ipyray's own code .* ZeroDivisionError") as raised:
-        process._drive(cluster, None, spb.SweepCommand(run=swept.run.manifest.id))
+        process._drive(cluster, SimpleNamespace(), spb.SweepCommand(run=swept.run.manifest.id))
     assert "sampler" not in str(raised.value)
     swept.open()

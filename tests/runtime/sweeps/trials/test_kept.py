@@ -55,7 +55,7 @@ def test_values_that_were_stored_apart_say_so(rig, first_trial, capsys):
     ("code", "why"),
     [
         ("b = tune.report(loss=1, last=1)", "--stop ends a trial inside tune.report()"),
-        ("class Stuck:\n    def __reduce__(_): raise OSError(7)\nb = [a, Stuck()]\n1", "Stuck"),
+        ("class Stuck:\n    def __reduce__(_): raise OSError(7)\nb = Stuck()\n1", "Stuck"),
         ("1", "had not been assigned"),
     ],
 )
@@ -77,3 +77,11 @@ def test_frames_are_not_linked_by_what_pandas_shares():
     values = {"a": pd.DataFrame({"x": ["a"]}), "b": pd.DataFrame({"y": ["b"]})}
     values["c"] = [values["a"]]
     assert sorted(linked_groups(values, {})) == [["a", "c"], ["b"]]
+
+
+def test_a_variable_that_is_stored_without_a_part_says_so(rig, first_trial):
+    code = "class Stuck:\n    def __reduce__(_): raise OSError(7)\nb = [5, Stuck()]\n1"
+    swept = rig(code, keep=["b"], samples=2).finish()
+    [notice] = swept.scheduler.notices.unsent
+    assert "could not store --keep b whole: `b[1]` was left behind" in notice
+    assert first_trial(swept).get("b") == [5, None]

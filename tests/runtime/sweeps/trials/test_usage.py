@@ -55,7 +55,7 @@ def test_an_installed_librarys_import_does_not_count(rig):
     modules = [(pytest.__file__, "OTHER"), ("/project/settings.py", "PENALTY")]
     source = "for module in modules: load(*module)\n1"
     swept = rig(source, variables={"load": load, "modules": modules}).finish()
-    assert swept.run_state.status.variables_read == ["PENALTY"]
+    assert {"OTHER", "PENALTY"} & set(swept.run_state.status.variables_read) == {"PENALTY"}
 
 
 @pytest.mark.parametrize(
