@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VIEWS := $(shell find labextension/src -type f) package.json
 
-.PHONY: lab install compiled test test-all test-gpu test-quick test-views lint bench protocol
+.PHONY: lab install compiled test test-all test-gpu test-quick test-views lint docs reference bench protocol
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb $(LAB_ARGS)
@@ -32,12 +32,19 @@ compiled: install
 test-quick: test-views
 	$(BIN)/python -m pytest tests --ignore tests/end_to_end --ignore tests/stored $(PYTEST_ARGS)
 
-lint: install
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	PATH=$(abspath $(BIN)):$$PATH npm run lint
+
+# A broken link or anchor fails it.
+docs: install
+	$(BIN)/mkdocs build
+
+reference: install
+	$(BIN)/python docs/generate.py
 
 bench: compiled
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt

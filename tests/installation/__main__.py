@@ -1,65 +1,128 @@
-"""Installs ipyray as a new user would, and tries it: `python -m tests.installation`.
+"""Installs ipyray as the tutorial says, and follows the tutorial: `python -m tests.installation`.
 
-Once from a built wheel, and once from this repository's git URL, so commit first. Each goes into a
-new environment outside the checkout, with no Node on the path.
+The four runs cover each pair of source, installer and Python. Each makes a new environment outside
+the checkout, with no Node on the path. They install what is committed, so commit first.
 """
 
 import argparse
 import os
+import resource
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
-ROOT = Path(__file__).parents[2]
+from tests import manual
+from tests.harness import ROOT
+
 FRONT_ENDS = ("notebook>=7", "nbconvert", "playwright")
 
 
-def path_without_node(folder):
-    """One folder of links to every program on the path but Node's."""
+class Run(NamedTuple):
+    source: str
+    installer: str
+    python: str
+    front_ends: tuple[str, ...] = ()  # with these added, each front end is tried too
+
+
+RUNS = [
+    Run("wheel", "pip", "oldest", FRONT_ENDS),
+    Run("wheel", "uv", "newest"),
+    Run("git", "uv", "oldest"),
+    Run("git", "pip", "newest", (*FRONT_ENDS, "ipykernel<7")),
+]
+
+
+def path_without_node(folder, python):
+    """One folder of links to every program on the path but Node's, with this Python and uv."""
     folder.mkdir()
+    (folder / "python3").symlink_to(Path(python).resolve())
+    (folder / "uv").symlink_to(Path(sys.executable).with_name("uv"))
     for place in map(Path, os.get_exec_path()):
         for program in place.iterdir() if place.is_dir() else ():
             link = folder / program.name
-            if program.name not in ("node", "nodejs", "npm", "npx") and not link.is_symlink():
+            left_out = program.name.startswith(("node", "npm", "npx", "python", "pip", "jupyter"))
+            if not left_out and not link.is_symlink():
                 link.symlink_to(program.resolve())
     return folder
 
 
-def install_and_try(source, folder, options, extras=()):
-    subprocess.run([options.python, "-m", "venv", folder / "env"], check=True)
-    python = folder / "env/bin/python"
-    path = f"{python.parent}{os.pathsep}{path_without_node(folder / 'bin')}"
+def build_wheel(folder):
+    subprocess.run(["git", "clone", "--quiet", ROOT, folder / "clone"], check=True)
+    build = "-m", "uv", "build", "--quiet", "--wheel", "--out-dir", folder
+    subprocess.run([sys.executable, *build, folder / "clone"], check=True)
 
-    def run(*words, **variables):
-        subprocess.run(words, check=True, cwd=folder, env=os.environ | {"PATH": path} | variables)
 
-    pip = python, "-m", "pip", "--quiet", "--disable-pip-version-check"
-    if source == "wheel":
-        run("git", "clone", "--quiet", ROOT, "clone")
-        run(*pip, "wheel", "--no-deps", "./clone")
-        requirement = f"{next(folder.glob('ipyray-*.whl'))}[lab]"
-    else:
+def requirement(source, wheels):
+    if source == "git":
         # The pip that comes with Python 3.11 refuses a named requirement whose URL has no host.
-        requirement = f"ipyray[lab] @ git+{ROOT.as_uri().replace('://', '://localhost', 1)}"
-    run(*pip, "install", requirement, *FRONT_ENDS, *extras)
-    print(f"From a {source}:", flush=True)
-    # The checkout's top folder has the tests, and none of ipyray's packages.
-    first_use = python, "-m", "tests.installation.first_use"
-    run(*shlex.split(options.under), *first_use, PYTHONPATH=str(ROOT))
+        return f"ipyray[lab] @ git+{ROOT.as_uri().replace('://', '://localhost', 1)}"
+    if not any(wheels.glob("*.whl")):
+        build_wheel(wheels)
+    return f"{next(wheels.glob('*.whl'))}[lab]"
+
+
+def cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def install_and_try(run, folder, wheels, options):
+    path = path_without_node(folder / "bin", getattr(options, run.python))
+    environment = os.environ | {"PATH": str(path)}
+    environment.pop("VIRTUAL_ENV", None)
+    log = folder / "install.log"
+
+    def in_bash(script, **more):
+        return subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, **more)
+
+    def install(script):
+        with log.open("w") as output:
+            failed = in_bash(script, stdout=output, stderr=output).returncode
+        assert not failed, log.read_text()
+
+    def attempt(module):
+        # The checkout's top folder has the tests, and none of ipyray's packages.
+        line = f"PYTHONPATH={shlex.quote(str(ROOT))} {options.under} python -m {module}"
+        in_bash(f"source .venv/bin/activate; {line}", check=True)
+
+    with_pip, with_uv = manual.commands("tutorial.md")
+    script = with_uv if run.installer == "uv" else with_pip
+    assert script.count('".[lab]"') == 1
+    script = script.replace('".[lab]"', shlex.quote(requirement(run.source, wheels)))
+    began, cpu = time.monotonic(), cpu_seconds()
+    install(script)
+    seconds, cpu = time.monotonic() - began, cpu_seconds() - cpu
+    (packages,) = folder.glob(".venv/lib/*/site-packages")
+    names = [it.name.partition("-")[0] for it in packages.glob("*.dist-info")]
+    assert "torch" not in names
+    size = sum(it.lstat().st_size for it in (folder / ".venv").rglob("*") if it.is_file())
+    print(
+        f"From {run.source}, with {run.installer}, on {packages.parent.name}: {len(names)} packages"
+        f" and {size / 1e6:.0f} MB, in {seconds:.0f} s ({cpu:.0f} s of CPU)",
+        flush=True,
+    )
+    attempt("tests.installation.tutorial")
+    if run.front_ends:
+        install(shlex.join([".venv/bin/pip", "install", *run.front_ends]))
+        attempt("tests.installation.first_use")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.installation", description=__doc__)
-    parser.add_argument("--python", default=sys.executable, help="makes the environments")
+    parser.add_argument("--oldest", default=sys.executable, help="a Python 3.11")
+    parser.add_argument("--newest", required=True, help="a Python 3.13")
     parser.add_argument("--under", default="", help="a command that wraps what follows an install")
-    parser.add_argument("--only", choices=("wheel", "git"))
+    numbers = range(1, len(RUNS) + 1)
+    parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers)
     options = parser.parse_args()
-    for source, extras in (("wheel", ()), ("git URL", ("ipykernel<7",))):
-        if source.startswith(options.only or ""):
+    with tempfile.TemporaryDirectory() as wheels:
+        for number in options.only:
             with tempfile.TemporaryDirectory() as folder:
-                install_and_try(source, Path(folder), options, extras)
+                install_and_try(RUNS[number - 1], Path(folder), Path(wheels), options)
 
 
 if __name__ == "__main__":

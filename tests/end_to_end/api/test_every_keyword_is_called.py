@@ -5,26 +5,34 @@ import re
 import textwrap
 from pathlib import Path
 
-from tests.kernel_ext.test_public_api import documented
+import ipyray
+from docs import generate
+from ipyray import tune
 
-MODULES = {"`ipyray`": "ipyray.", "`ipyray.tune`": "tune.", "Returned types": ""}
+MODULES = {
+    "ipyray.": generate.exported(ipyray).values(),
+    "tune.": generate.exported(tune).values(),
+    "": generate.RETURNED,
+}
 
 
 def functions():
     """Each one's label, a pattern for how a call names it, and its definition."""
-    for heading, module in MODULES.items():
-        for name, node in documented(heading).items():
+    for module, things in MODULES.items():
+        for node in map(generate.definition, things):
             if isinstance(node, ast.FunctionDef):
-                yield module + name, re.escape(module + name), node.args
+                yield module + node.name, re.escape(module + node.name), node.args
                 continue
             for method in node.body:
-                if isinstance(method, ast.FunctionDef) and not method.name.startswith("__"):
+                if isinstance(method, ast.FunctionDef) and is_called(method):
                     del (method.args.posonlyargs or method.args.args)[0]
-                    yield (
-                        f"{name}.{method.name}",
-                        rf"(?!ipyray\.\w+$).*\.{method.name}",
-                        method.args,
-                    )
+                    pattern = rf"(?!ipyray\.\w+$).*\.{method.name}"
+                    yield f"{node.name}.{method.name}", pattern, method.args
+
+
+def is_called(method):
+    marks = map(ast.unparse, method.decorator_list)
+    return not method.name.startswith("_") and "property" not in marks
 
 
 def calls_in(source):

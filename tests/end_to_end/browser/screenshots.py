@@ -1,9 +1,16 @@
-"""Takes the pictures in docs/images: `python -m tests.end_to_end.browser.screenshots`."""
+"""Takes the pictures in docs/images: `python -m tests.end_to_end.browser.screenshots`.
 
+The tutorial's are of its own cells, on a laptop that reaches `gpu-box` through ssh.
+"""
+
+import argparse
+import contextlib
 import io
+import json
 import os
 import re
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,9 +18,12 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from ipyray_runtime.cluster.shutdown import shut_down
+from tests import manual
 from tests.end_to_end.browser.lab import Lab, Server, chromium_path
+from tests.end_to_end.ssh.machines import Machines
+from tests.harness import ROOT
 
-IMAGES = Path(__file__).parents[3] / "docs" / "images"
+IMAGES = manual.DOCS / "images"
 SET_UP = """%load_ext ipyray
 %cluster start --nodes 3 --cpus 2 --object-store 300MB
 from sklearn.datasets import load_digits
@@ -84,21 +94,73 @@ def cluster_pictures(lab):
     save("panel", lab.page.screenshot())
 
 
-def main():
-    expect.set_options(timeout=300_000)
+def tutorial_pictures(lab):
+    cells = [example.code for example in manual.examples("tutorial.md")]
+    sweep = next(code for code in cells if code.startswith("%%tune"))
+    lab.context.set_default_timeout(300_000)
+    lab.command("application:toggle-left-area")
+    for code in cells[: cells.index(sweep)]:
+        cell = lab.run(code)
+        if code.startswith("%%remote"):
+            lab.page.wait_for_timeout(1000)
+            save("tutorial-cell", cell.node.screenshot())
+    lab.page.set_viewport_size({"width": 1400, "height": 1000})
+    lab.show_panel()
+    cell = lab.start_cell(sweep)
+    finished = cell.widget.get_by_role("progressbar")
+    expect(finished).to_have_attribute("aria-valuenow", re.compile("[23][0-9]|40"))
+    cell.node.evaluate("node => node.scrollIntoView()")
+    lab.page.wait_for_timeout(600)
+    save("tutorial-sweep", lab.page.screenshot())
+    cell.wait()
+    lab.run("%cluster stop")
+
+
+@contextlib.contextmanager
+def opened(width, kernel=sys.executable):
+    """A new notebook, whose kernel has that Python."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         server = Server(Path(folder, "jupyter"), Path(folder, "home"))
         try:
+            argv = [kernel, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            spec = {"argv": argv, "display_name": "Python 3", "language": "python"}
+            (server.kernels / "python3").mkdir(parents=True)
+            (server.kernels / "python3/kernel.json").write_text(json.dumps(spec))
             browser = playwright.chromium.launch(executable_path=chromium_path(playwright))
-            lab = Lab(browser, server, width=1400, height=1300, scale=1.5)
+            lab = Lab(browser, server, width=width, height=1300, scale=1.5)
             lab.use_notebook("digits.ipynb")
-            lab.run(SET_UP)
-            sweep_picture(lab)
-            cluster_pictures(lab)
+            yield lab
         finally:
             server.stop()
             if record := server.cluster("default"):
                 shut_down(record, "the pictures were taken")
+
+
+def on_a_laptop():
+    with contextlib.closing(Machines(["gpu-box"])) as machines:
+        machines["gpu-box"]
+        laptop = machines.laptop
+        words = sys.executable, "-m", __spec__.name, "--kernel", laptop.interpreter
+        assert laptop.start(*words, env={"PYTHONPATH": str(ROOT)}).wait() == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("tutorial", "views"))
+    parser.add_argument("--kernel", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    expect.set_options(timeout=300_000)
+    if options.kernel:
+        with opened(1000, options.kernel) as lab:
+            tutorial_pictures(lab)
+        return
+    if options.only != "views":
+        on_a_laptop()
+    if options.only != "tutorial":
+        with opened(1400) as lab:
+            lab.run(SET_UP)
+            sweep_picture(lab)
+            cluster_pictures(lab)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
@@ -44,16 +45,22 @@ def make_key(path, passphrase=""):
 
 
 class Machines:
-    """`ssh NAME` logs in as ada, with a key. Hosts boot on first use, as `machines[NAME]`."""
+    """`ssh NAME` logs in as ada, with a key. Hosts boot on first use, as `machines[NAME]`.
 
-    def __init__(self, names=("box", "worker1", "worker2")):
+    With `whole_environment`, the laptop has this Python as it is, and the hosts all its packages.
+    """
+
+    def __init__(self, names=("box", "worker1", "worker2"), *, whole_environment=False):
         self.root = Path(tempfile.mkdtemp(prefix="ipyray-hosts-", dir=wheels.CACHE.parent))
         self.root.chmod(0o755)
-        self.wheels = wheels.wheel_folder()
+        everything = [distribution.name for distribution in metadata.distributions()]
+        self.wheels = wheels.wheel_folder(
+            everything if whole_environment else wheels.KERNEL_PACKAGES
+        )
         self.more_wheels = self.root / "wheels"  # for a test's own
         self.more_wheels.mkdir()
         self.network = hosts.Network(self.root, ["laptop", *names])
-        self.laptop = self.network.hosts["laptop"] = Laptop(self)
+        self.laptop = self.network.hosts["laptop"] = Laptop(self, whole_environment)
 
     def __getitem__(self, name):
         return self.network.hosts.get(name) or self.boot(name)
@@ -102,10 +109,12 @@ class _Machine(hosts.Host):
 class Laptop(_Machine):
     """`ssh_folder` is its ~/.ssh, and `interpreter` has `wheels.KERNEL_PACKAGES`."""
 
-    def __init__(self, machines):
+    def __init__(self, machines, whole_environment):
         super().__init__(machines, "laptop")
         self.notebooks = []
-        self.interpreter = wheels.small_python(self.folder / "venv")
+        self.interpreter = (
+            Path(sys.executable) if whole_environment else wheels.small_python(self.folder / "venv")
+        )
         (self.folder / "ipyray").mkdir()
         self.ssh_folder = self.folder / ".ssh"
         self.ssh_folder.mkdir(mode=0o700)
@@ -126,7 +135,7 @@ class Laptop(_Machine):
     def ipyray(self, *words, **options):
         return self.run(self.interpreter, "-m", "ipyray", *words, **options)
 
-    def open_notebook(self, name=None, env=None):
+    def open_notebook(self, name=None, env=None, *, load=True):
         """Its kernel runs here, and the test reaches it through Unix sockets."""
         sockets = str(self.folder / f"kernel-{secrets.token_hex(4)}")
         manager = functools.partial(harness.KernelManager, transport="ipc", ip=sockets)
@@ -139,7 +148,9 @@ class Laptop(_Machine):
             mock.patch.object(sys, "executable", str(self.interpreter)),
         ):
             python = self.python()
-            self.notebooks.append(Notebook(env["IPYRAY_HOME"], folder, env=env, python=python))
+            self.notebooks.append(
+                Notebook(env["IPYRAY_HOME"], folder, env=env, python=python, load=load)
+            )
         return self.notebooks[-1]
 
     def kill_ssh(self):

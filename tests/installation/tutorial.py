@@ -1,0 +1,48 @@
+"""The tutorial as written, with a real sshd as the other machine. It runs in a new environment."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import ipyray
+from tests import manual
+from tests.end_to_end.ssh import wheels
+from tests.end_to_end.ssh.machines import Machines
+from tests.harness import wait_for
+
+
+def follow_the_tutorial(machines):
+    host, examples = machines["gpu-box"], manual.examples("tutorial.md")
+    notebook = machines.laptop.open_notebook(load=False)
+    cells = manual.follow(notebook, examples)
+
+    def cell_of(text):
+        return next(cell for it, cell in zip(examples, cells, strict=True) if text in it.code)
+
+    assert "Not installed" not in cells[0].stdout, cells[0].stdout
+    assert any("image/png" in data for data in cell_of("plt.plot").displays)
+    assert float(cell_of("len(scores)").stdout.split()[1]) > 0.8
+    assert float(cell_of("sweep.best.get").stdout.split()[1]) > 0.95
+    assert cell_of("ipyray.get").result == "40"
+    assert "SIGSEGV" in cell_of("%why").stdout
+    assert "learning_rate_init" in cell_of("load_sweep").result
+    wait_for(lambda: not host.left_running())
+    return cells
+
+
+def main():
+    assert Path(ipyray.__file__).is_relative_to(sys.prefix)
+    with tempfile.TemporaryDirectory(dir=wheels.CACHE.parent) as cache:
+        # The host's index is a folder with this environment's packages, and no other's.
+        wheels.CACHE = Path(cache)
+        wheels.CACHE.chmod(0o755)
+        machines = Machines(["gpu-box"], whole_environment=True)
+        try:
+            cells = follow_the_tutorial(machines)
+        finally:
+            machines.close()
+    print(f"  the tutorial's {len(cells)} cells took {sum(it.seconds for it in cells):.0f} s")
+
+
+if __name__ == "__main__":
+    main()
