@@ -14,7 +14,7 @@ from pathlib import Path
 import ipyray
 from ipyray import errors, tune
 from ipyray.cli import command
-from ipyray.magics import actor, cluster, remote, why
+from ipyray.magics import actor, autoremote, cluster, remote, why
 from ipyray.magics import tune as tune_magic
 from ipyray.session.settings import Ipyray
 from ipyray.sweeps.rollout import Episode, Policy
@@ -27,11 +27,12 @@ RETURNED = (Episode, Policy, Step, type(tune.get_context()))
 # Each name in `ipyray.__all__` has a place here.
 TOPICS = {
     ("Clusters", "cluster.md"): "start attach stop restart detach cluster clusters get Cluster",
-    ("Remote functions", "remote.md#from-a-script"): "remote setup RemoteFunction Job Ref",
+    ("Remote functions", "remote.md#from-a-script"): """remote setup autoremote local
+        RemoteFunction Job Ref""",
     ("Actors", "actor.md#from-a-script"): """actor kill_actor restart_actor actor_logs Actor
         ActorGroup ActorMethod""",
-    ("Sweeps", "tune.md#from-a-script"): """sweep load_sweep delete_sweep compare Sweep Trial
-        Comparison""",
+    ("Sweeps", "tune.md#from-a-script"): """sweep tuner load_sweep delete_sweep compare Sweep
+        Trial Comparison""",
     ("Explanations", "why.md"): "why Explanation",
     ("Support for a library", "libraries.md#supporting-another-library"): "Library LibrarySetting",
 }
@@ -48,8 +49,9 @@ taken. See [Dimensions](tune.md#dimensions) and [Reporting](tune.md#reporting). 
 `Tuner`, `TuneConfig`, `with_parameters` and `register_env` are passed on to `ray.tune`, which
 imports Ray. `Checkpoint(path)` is the same as `Checkpoint.from_directory(path)`, and `path` is its
 folder. Its `as_directory()` is a context manager."""
-FLAGS = """These rules hold for every magic. `-h` and `--help` print a magic's or a verb's flags
-with an example, and Tab completes verbs, flags and names.
+FLAGS = """These rules hold for every magic. `-h` or `--help` after a magic or a verb prints its
+help, and runs nothing. The one exception is `%remote -h`, which is an expression, so write
+`%remote --help`. Tab completes verbs, flags and names.
 
 | Kind | Examples |
 |---|---|
@@ -183,6 +185,11 @@ def flags_page():
     ]:
         flags = flag_table(grammar.flags, for_trials=grammar is tune_magic.CELL)
         parts += [f"## {title}", f"See also [{page.partition('#')[0]}]({page}).", flags]
+    lacking = ", ".join(f"`{it.name}`" for it in remote.CELL.flags if it not in autoremote.ON.flags)
+    parts += [
+        "## `%autoremote`",
+        f"`%autoremote on` takes the flags of `%%remote`, except {lacking}.",
+    ]
     parts += ["## `%cluster` and the `ipyray` command"]
     parts += [VERBS]
     start = cluster.VERBS["start"].flags

@@ -8,6 +8,7 @@ import argparse
 import os
 import resource
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,17 +78,16 @@ def install_and_try(run, folder, wheels, options):
     log = folder / "install.log"
 
     def in_bash(script, **more):
-        return subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, **more)
+        subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, check=True, **more)
 
     def install(script):
         with log.open("w") as output:
-            failed = in_bash(script, stdout=output, stderr=output).returncode
-        assert not failed, log.read_text()
+            in_bash(script, stdout=output, stderr=output)
 
     def attempt(module):
         # The checkout's top folder has the tests, and none of ipyray's packages.
         line = f"PYTHONPATH={shlex.quote(str(ROOT))} {options.under} python -m {module}"
-        in_bash(f"source .venv/bin/activate; {line}", check=True)
+        in_bash(f"source .venv/bin/activate; {line}")
 
     with_pip, with_uv = manual.commands("tutorial.md")
     script = with_uv if run.installer == "uv" else with_pip
@@ -119,10 +119,19 @@ def main():
     numbers = range(1, len(RUNS) + 1)
     parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers)
     options = parser.parse_args()
+    failed = []
     with tempfile.TemporaryDirectory() as wheels:
         for number in options.only:
-            with tempfile.TemporaryDirectory() as folder:
-                install_and_try(RUNS[number - 1], Path(folder), Path(wheels), options)
+            # Not in /tmp, which a test's host replaces with its own.
+            folder = Path(tempfile.mkdtemp(prefix="ipyray-installation-", dir="/var/tmp"))
+            try:
+                install_and_try(RUNS[number - 1], folder, Path(wheels), options)
+            except subprocess.CalledProcessError:
+                print(f"Run {number} failed. Its environment and log are in {folder}.", flush=True)
+                failed.append(number)
+            else:
+                shutil.rmtree(folder)
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

@@ -112,8 +112,8 @@ def test_loading_adds_the_magics_and_imports_no_heavy_library(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     magics, heavy = json.loads(done.stdout)
     assert magics == {
-        "line": ["actor", "cluster", "remote", "tune", "why"],
-        "cell": ["actor", "remote", "tune"],
+        "line": ["actor", "autoremote", "cluster", "remote", "tune", "why"],
+        "cell": ["actor", "local", "remote", "tune"],
     }
     assert heavy == []
     assert not (tmp_path / "home").exists()

@@ -1,4 +1,4 @@
-"""Each parameter in docs/api.md is given in some call of the tests here, of ssh or of Slurm."""
+"""Each parameter in docs/api.md is given in some call of the tests."""
 
 import ast
 import re
@@ -64,8 +64,7 @@ def uncalled(sources):
 
 def test_no_function_and_no_parameter_is_left_out():
     here = Path(__file__)
-    folders = [here.parent.with_name(name) for name in ("api", "ssh", "slurm")]
-    files = [file for folder in folders for file in folder.glob("test_*.py")]
+    files = here.parents[2].rglob("test_*.py")
     assert uncalled(file.read_text() for file in files if file != here) == []
 
 

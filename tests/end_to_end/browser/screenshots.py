@@ -32,7 +32,8 @@ from sklearn.neural_network import MLPClassifier
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)"""
 SWEEP = """%%tune sweep --metric accuracy --mode max --samples 60 --scheduler median --seed 1 --concurrency 2
-model = MLPClassifier(tune.choice([16, 32, 64, 128]), activation=tune.choice(["relu", "tanh"]),
+width = tune.choice([16, 32, 64, 128])
+model = MLPClassifier(width, activation=tune.choice(["relu", "tanh"]),
                       alpha=tune.loguniform(1e-5, 1), learning_rate_init=tune.loguniform(2e-4, 2e-2))
 for epoch in range(30):
     model.partial_fit(X_train, y_train, classes=range(10))
@@ -108,7 +109,9 @@ def tutorial_pictures(lab):
     lab.show_panel()
     cell = lab.start_cell(sweep)
     finished = cell.widget.get_by_role("progressbar")
-    expect(finished).to_have_attribute("aria-valuenow", re.compile("[23][0-9]|40"))
+    finished.wait_for(state="attached")
+    cell.node.evaluate("node => node.scrollIntoView()")  # A view out of sight fetches nothing.
+    expect(finished).to_have_attribute("aria-valuenow", re.compile("3[0-9]|40"))
     cell.node.evaluate("node => node.scrollIntoView()")
     lab.page.wait_for_timeout(600)
     save("tutorial-sweep", lab.page.screenshot())
@@ -150,6 +153,7 @@ def main():
     parser.add_argument("--kernel", help=argparse.SUPPRESS)
     options = parser.parse_args()
     expect.set_options(timeout=300_000)
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 - or the browser starves the trials
     if options.kernel:
         with opened(1000, options.kernel) as lab:
             tutorial_pictures(lab)

@@ -33,3 +33,10 @@ def test_working_where_the_data_is(machines):
     assert "((3, 2), [[0, 1], [2, 3]])" in [cell.result for cell in cells]
     assert np.load(notebook.folder / "means.npy").tolist() == [2, 3]
     notebook.run("%cluster stop")
+
+
+def test_moving_a_notebook(machines):
+    notebook = machines.laptop.open_notebook(load=False)
+    manual.follow(notebook, manual.examples("how-to/move-a-notebook.md"))
+    assert notebook.value("[here, socket.gethostname()]") == ["laptop", "laptop"]
+    notebook.run("%cluster stop")
