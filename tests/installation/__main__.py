@@ -116,11 +116,14 @@ def main():
     parser.add_argument("--oldest", default=sys.executable, help="a Python 3.11")
     parser.add_argument("--newest", required=True, help="a Python 3.13")
     parser.add_argument("--under", default="", help="a command that wraps what follows an install")
+    parser.add_argument("--wheel", help="one to try, in place of building one")
     numbers = range(1, len(RUNS) + 1)
     parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers)
     options = parser.parse_args()
     failed = []
     with tempfile.TemporaryDirectory() as wheels:
+        if options.wheel:
+            shutil.copy(options.wheel, wheels)
         for number in options.only:
             # Not in /tmp, which a test's host replaces with its own.
             folder = Path(tempfile.mkdtemp(prefix="ipyray-installation-", dir="/var/tmp"))

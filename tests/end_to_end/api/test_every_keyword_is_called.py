@@ -8,7 +8,14 @@ from pathlib import Path
 import ipyray
 from docs import generate
 from ipyray import tune
+from tests.harness import ROOT
 
+# Reading every test would take many seconds.
+CALLERS = [
+    *(f"end_to_end/{folder}/test_*.py" for folder in ("api", "ssh", "slurm")),
+    "end_to_end/remote/test_setups.py",
+    "kernel_ext/sweeps/test_comparison.py",
+]
 MODULES = {
     "ipyray.": generate.exported(ipyray).values(),
     "tune.": generate.exported(tune).values(),
@@ -63,9 +70,8 @@ def uncalled(sources):
 
 
 def test_no_function_and_no_parameter_is_left_out():
-    here = Path(__file__)
-    files = here.parents[2].rglob("test_*.py")
-    assert uncalled(file.read_text() for file in files if file != here) == []
+    files = [file for pattern in CALLERS for file in (ROOT / "tests").glob(pattern)]
+    assert uncalled(file.read_text() for file in files if file != Path(__file__)) == []
 
 
 def test_a_keyword_that_no_call_gives_is_found():
