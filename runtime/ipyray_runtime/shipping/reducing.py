@@ -24,11 +24,11 @@ from ipyray_runtime.shipping.lookup import (
 from ipyray_runtime.shipping.types import (
     arrays,
     classes,
-    devices,
     expressions,
     frames,
     instances,
     numpy_objects,
+    optimizers,
     standard,
     tensors,
 )
@@ -155,7 +155,7 @@ _BY_BASE: tuple[tuple[str, str, Reducer | None], ...] = (
     ("torch", "UntypedStorage", tensors.reduce_storage),
     ("torch", "TypedStorage", tensors.reduce_storage),
     ("torch", "Generator", _note_random_generator),
-    ("torch.optim", "Optimizer", devices.note_optimizer),
+    ("torch.optim", "Optimizer", optimizers.reduce_optimizer),
     ("pandas._libs.internals", "Block", frames.reduce_block),
     ("sympy", "Basic", expressions.reduce_expression),
 )

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ipyray_runtime.shipping.context import Receiver, Sender
+from ipyray_runtime.shipping.context import Receiver
 
 # Attributes of a storage, which torch keeps with it and neither saves nor copies.
 _HOME, _HOST_COPY, _ORIGINAL = "_ipyray_device", "_ipyray_host_copy", "_ipyray_original"
@@ -75,8 +75,7 @@ def follow(parameter: Any, other: Any) -> None:
         _remember(other, home)
 
 
-def note_optimizer(optimizer: Any, sender: Sender) -> None:
-    """A reducer that leaves the optimizer to pickle."""
+def follow_parameters(optimizer: Any) -> None:
     torch = sys.modules["torch"]
     for group in vars(optimizer).get("param_groups", ()):
         for parameter in group["params"]:
