@@ -8,7 +8,7 @@ import pickle
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, KeysView, Mapping
 from typing import Any
 
 import cloudpickle
@@ -97,6 +97,12 @@ def global_name(obj: Any) -> tuple[str, str] | None:
     if _is_stream(cls):
         return next((("sys", name) for name in _STREAMS if getattr(sys, name) is obj), None)
     return None
+
+
+def library_ids(cls: type) -> KeysView[int]:
+    """Among which are all those instances of a class that have a `global_name`."""
+    streams = [getattr(sys, name) for name in _STREAMS] if _is_stream(cls) else []
+    return (dict.fromkeys(map(id, streams)) | _library_instances(cls)).keys()
 
 
 @per_class
@@ -237,3 +243,7 @@ class ValuePickler(pickle.Pickler):
 def is_plain(cls: type) -> bool:
     """Whether instances travel as exactly their items and attributes."""
     return _reducer_for(cls) is instances.reduce_instance and not _library_reducer(cls)
+
+
+def is_left_to_pickle(cls: type) -> bool:
+    return not (_reducer_for(cls) or _library_reducer(cls) or cls in ValuePickler.dispatch_table)

@@ -1,17 +1,21 @@
 """Pickles values one by one, numbering the objects in them, and lays them out in a payload."""
 
+import bisect
 import collections
 import io
+import itertools
+import operator
 import pickle
 import sys
 import types
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ipyray_runtime.errors import NotSerializable
+from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import INLINE_BYTES
-from ipyray_runtime.shipping import held, reducing, setup_values
+from ipyray_runtime.shipping import groups, held, reducing, setup_values
 from ipyray_runtime.shipping.context import (
     SEAL,
     UNSEAL,
@@ -34,7 +38,7 @@ from ipyray_runtime.shipping.payload import (
 )
 from ipyray_runtime.shipping.recursion import deeply
 from ipyray_runtime.shipping.reducing import ATOMS, SCALARS
-from ipyray_runtime.shipping.types import arrays, frames, instances
+from ipyray_runtime.shipping.types import arrays, columns, frames, instances
 from ipyray_runtime.shipping.types.missing import Missing
 
 _LONG = 512
@@ -80,16 +84,30 @@ class Segment:
     left: dict[int, LeftPart] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
+class _Members:
+    """A container's members among a segment's nodes. It pickles as their contents."""
+
+    start: int
+    stop: int
+    loaded: Call  # the list of them, on the other side
+    unwritten: groups.Grouping | None
+
+
 class _SegmentPickler(reducing.ValuePickler):
-    def __init__(self, segment: Segment, writer: "Writer", left: Mapping[int, LeftPart]) -> None:
+    def __init__(
+        self, segment: Segment, writer: "Writer", left: Mapping[int, LeftPart], *, grouping: bool
+    ) -> None:
         self._stream = io.BytesIO()
         super().__init__(self._stream, segment.sender)
         self._segment = segment
         self._known = writer.known
         self._with_edits = writer.with_edits
         self._left = left
-        # The persistent id of each object seen; None for those that are in the stream.
+        # The persistent id of each object seen; None for one in the stream; a member's number.
         self._seen: dict[int, Any] = {}
+        self._grouping = grouping
+        self._members: list[_Members] = []
         self._suppress = getattr(sys.modules.get("argparse"), "SUPPRESS", None)
         self.last: Any = None
 
@@ -100,8 +118,17 @@ class _SegmentPickler(reducing.ValuePickler):
         if issubclass(type(value), tuple | frozenset) and value:
             self._number(value)
         # The memo outlives a dump, so this tells the reader which of its objects has which number.
-        self.dump(segment.nodes)
+        self.dump(self._table() if self._members else segment.nodes)
         segment.buffers[0] = Bytes(memoryview(self._stream.getvalue()))
+
+    def _table(self) -> Call:
+        nodes, parts, start = self._segment.nodes, list[Any](), 0
+        for members in self._members:
+            parts += nodes[start : members.start], members.loaded
+            start = members.stop
+        parts.append(nodes[start:])
+        self._seen.update(dict.fromkeys(map(id, parts)))
+        return Call(groups.joined, tuple(parts))
 
     def persistent_id(self, obj: Any) -> Any:
         cls = type(obj)
@@ -113,7 +140,8 @@ class _SegmentPickler(reducing.ValuePickler):
         if self.sender.seals and cls is not tuple and (private := self._private(obj, cls)):
             return private[0]
         if key in self._seen:
-            return self._seen[key]
+            pid = self._seen[key]
+            return self._member(pid) if type(pid) is int else pid
         if key in self._known:
             if key in self.sender.handles:
                 self._segment.handles.add(key)
@@ -129,7 +157,7 @@ class _SegmentPickler(reducing.ValuePickler):
         if cls is list or cls is dict or cls is set:
             if obj is self.sender.namespace:
                 return "namespace"
-            return None if obj is self._segment.nodes else self._number(obj, self._container(obj))
+            return None if obj is self._segment.nodes else self._container(obj)
         if cls is tuple:
             flat = len(obj) >= _LONG and is_flat(obj)
             return self._number(obj, self._flat(obj)) if flat else None
@@ -159,6 +187,9 @@ class _SegmentPickler(reducing.ValuePickler):
         if cls is Marker:
             self.sender.seals += (obj is SEAL) - (obj is UNSEAL)
             return obj.name
+        if cls is _Members:
+            contents, obj.unwritten = obj.unwritten.contents(), None
+            return self._attach("view", Bytes(memoryview(contents)))
         if cls is Span:
             self._segment.spans.append(obj)
             return "span", len(self._segment.spans) - 1
@@ -193,13 +224,52 @@ class _SegmentPickler(reducing.ValuePickler):
         return self._number(obj, self._attach(cls.__name__, Bytes(memoryview(data))))
 
     def _container(self, obj: Any) -> Any:
-        if len(obj) >= _LONG and is_flat(obj):
-            return self._flat(obj)
-        if type(obj) is list or ATOMS.issuperset(map(type, obj)):
+        if len(obj) >= _LONG:
+            if is_flat(obj):
+                return self._number(obj, self._flat(obj))
+            if self._grouping and type(obj) is not set and (pid := self._grouped(obj)):
+                return pid
+        is_simple = type(obj) is list or ATOMS.issuperset(map(type, obj))
+        if is_simple or not instances.has_stateful_keys(obj):
+            return self._number(obj)
+        return self._number(obj, ("value", Call(*instances.reduce_instance(obj, self.sender))))
+
+    def _grouped(self, container: Any) -> Any:
+        identical = [self._suppress] if self._suppress else []
+        grouping = groups.plan(container, self._may_group, self._apart, identical)
+        if grouping is None:
             return None
-        if not instances.has_stateful_keys(obj):
-            return None
-        return "value", Call(*instances.reduce_instance(obj, self.sender))
+        nodes, objects = self._segment.nodes, grouping.members()
+        start = len(nodes) + 1
+        members = _Members(start, start + len(objects), Call(list, ()), grouping)
+        state = (grouping.outline(), members.loaded, members)
+        pid = self._number(
+            container, ("value", Call(type(container), (), state, None, None, groups.load))
+        )
+        self._members.append(members)
+        self._seen.update(zip(map(id, objects), itertools.count(start)))
+        nodes += objects
+        return pid
+
+    def _may_group(self, cls: type) -> bool:
+        """Whether `persistent_id` would number an instance, and `reduce` take it apart plainly."""
+        is_own = cls in (Marker, Span, NotKept, Bytes, _Members) or issubclass(cls, KeptHandle)
+        if is_own or cls in self.sender.reducers or (self.sender.seals and frames.is_internal(cls)):
+            return False
+        if issubclass(cls, tuple):
+            return groups.is_named_tuple(cls) and reducing.is_left_to_pickle(cls)
+        return columns.is_direct(cls) and reducing.is_plain(cls)
+
+    def _apart(self, cls: type) -> Iterable[Collection[int]]:
+        """The ids for which `persistent_id` or `reduce` has another answer."""
+        tables = (self._seen, self._known, self._left, setup_values.names, held.holdings)
+        return {id(self.sender.namespace)}, reducing.library_ids(cls), *(it.keys() for it in tables)
+
+    def _member(self, number: int) -> Any:
+        members = self._members[bisect.bisect(self._members, number, key=lambda it: it.start) - 1]
+        if members.unwritten:
+            raise groups.Entangled
+        return "value", Call(operator.getitem, (members.loaded, number - members.start))
 
     def _flat(self, container: Any) -> Any:
         return self._attach("pickle", Bytes(memoryview(pickle.dumps(container, 5))))
@@ -240,12 +310,12 @@ class Writer:
         """Pickle a value without adding it. Raises Untransportable."""
         last: list[Any] = [value]
 
-        def attempt() -> Segment:
+        def attempt(*, grouping: bool) -> Segment:
             sender = Sender(
                 self.namespace, self.reducers, self.known, self.handles, self.with_bases
             )
             segment = Segment(name, sender)
-            pickler = _SegmentPickler(segment, self, left)
+            pickler = _SegmentPickler(segment, self, left, grouping=grouping)
             try:
                 pickler.write(value)
             except Exception:
@@ -254,13 +324,15 @@ class Writer:
             return segment
 
         try:
-            return deeply(attempt)
+            with suppress(groups.Entangled):
+                return deeply(lambda: attempt(grouping=True))
+            return deeply(lambda: attempt(grouping=False))
         except Exception as error:
             raise Untransportable(value, last[0], error) from None
 
     def add(self, segment: Segment) -> Segment:
-        name = segment.name
-        self.known.update({id(obj): ("node", name, n) for n, obj in enumerate(segment.nodes)})
+        pids = zip(itertools.repeat("node"), itertools.repeat(segment.name), itertools.count())
+        self.known.update(zip(map(id, segment.nodes), pids, strict=False))
         self.segments.append(segment)
         return segment
 
@@ -346,8 +418,8 @@ class Writer:
         """Every numbered object in order, with None for those that only pickling had made.
 
         A change to such a temporary must count as a change to the object that it describes.
-        They are the ones that nothing else refers to. A parent is numbered before its children,
-        so one pass frees them all.
+        They are the ones that nothing else refers to. A parent is mostly numbered before its
+        children, so one pass frees nearly all.
         """
         nodes = []
         owners = collections.Counter[int]()
@@ -356,11 +428,16 @@ class Writer:
             segment.nodes = []
             owners.update(id(span.owner) for span in segment.spans)
         nodes.append(object())
-        alone = sys.getrefcount(nodes[-1])
+        alone = next(map(sys.getrefcount, reversed(nodes)))
         nodes.pop()
-        for number in range(len(nodes)):
-            count = sys.getrefcount(nodes[number])
-            # An array is also held by each of its spans.
-            if count <= alone + owners[id(nodes[number])]:
-                nodes[number] = None
+        limits: Iterable[int] = itertools.repeat(alone)
+        if owners:  # an array is also held by each of its spans
+            with_spans = {key: alone + count for key, count in owners.items()}
+            limits = list(map(with_spans.get, map(id, nodes), limits))
+        has_freed = True
+        while has_freed:
+            has_freed = False
+            is_alone = map(operator.le, map(sys.getrefcount, nodes), limits)
+            for number in itertools.compress(itertools.count(), is_alone):
+                nodes[number], has_freed = None, True
         return nodes
