@@ -1,27 +1,31 @@
-"""Moving large pieces between a client and its gateway, one bounded chunk at a time."""
+"""Moving large pieces between a client and its gateway, without the blocks that both have."""
 
 import contextlib
+import functools
 import mmap
 import os
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ipyray_runtime.client import observer
 from ipyray_runtime.client.gateway import Client
-from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, actions
+from ipyray_runtime.client.loads import (
+    LOCAL_CALL_BYTES,
+    ChunkMove,
+    Load,
+    Progress,
+    carry_all,
+    link_rate,
+)
+from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.log import ignored, suppress
+from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, blocks, compression
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import is_large
 from ipyray_runtime.shipping import Payload, SentInputs
 from ipyray_runtime.shipping.wire import Outgoing, chunks, fresh_memory, open_payload
 
-# Told the piece's label, the bytes moved so far and the bytes in all.
-Progress = Callable[[str, int, int], None]
-
 # A chunk may wait for the store to spill.
 CHUNK_SECONDS = 120.0
-_CALLS_AT_ONCE = 2
-_LOOK_SECONDS = 0.25
 
 
 class _Window:
@@ -38,8 +42,9 @@ _spare_windows: list[_Window] = []
 
 
 @contextlib.contextmanager
-def _window(client: Client) -> Iterator[_Window | None]:
-    if not (client.local and hasattr(os, "memfd_create")):
+def _window(client: Client, load: Load) -> Iterator[_Window | None]:
+    wanted = load.size > LOCAL_CALL_BYTES and not load.moves[0].chunk.HasField("filed")
+    if not (wanted and client.local and hasattr(os, "memfd_create")):
         yield None
         return
     try:
@@ -54,34 +59,12 @@ def _window(client: Client) -> Iterator[_Window | None]:
     _spare_windows.append(window)
 
 
-class _Load(observer.CallObserver):
-    """The chunks of one call, each with its memory in this process."""
+class _Whole(NamedTuple):
+    """A piece that is to be moved. Its first `alike` bytes may be those of a piece over there."""
 
-    def __init__(self, label: str, abandoned: threading.Event) -> None:
-        self.label, self._abandoned = label, abandoned
-        self.grace = observer.current().grace
-        self.chunks: list[pb.Chunk] = []
-        self.memories: list[memoryview] = []
-        self.size = self.done = 0
-
-    def add(self, chunk: pb.Chunk, memory: memoryview) -> None:
-        self.chunks.append(chunk)
-        self.memories.append(memory)
-        self.size += memory.nbytes
-
-    def request(self) -> pb.Chunk:
-        request = pb.Chunk(more=self.chunks[1:])
-        request.MergeFrom(self.chunks[0])
-        return request
-
-    def link_is_down(self, words: str) -> None:
-        if self._abandoned.is_set():
-            raise CancelledError
-
-    def moved(self, done: int, total: int, *, sending: bool) -> None:
-        self.done = self.size * done // total
-        if self._abandoned.is_set():
-            raise CancelledError
+    piece: pb.Piece
+    memory: memoryview
+    alike: int
 
 
 def upload(
@@ -91,29 +74,35 @@ def upload(
     outgoing: Outgoing,
     progress: Progress | None = None,
 ) -> None:
-    """Send the large pieces that the gateway lacks, and pin them all for the job `holder`."""
+    """Send what the gateway lacks of the large pieces, and pin them all for the job `holder`."""
     if not outgoing.large:
         return
-    wanted = [
-        pb.Piece(digest=digest, size=piece.data.nbytes, label=piece.label)
-        for digest, piece in outgoing.large.items()
-    ]
-    reservation = pb.Reservation(job=holder, kernel=origin.kernel, origin=origin, pieces=wanted)
-    missing = client.call("Gateway/Reserve", reservation, pb.Reservation).pieces
+    reservation = pb.Reservation(job=holder, kernel=origin.kernel, origin=origin)
+    for digest, piece in outgoing.large.items():
+        sample = blocks.sample_of(piece.data)
+        reservation.pieces.add(
+            digest=digest, size=len(piece.data), label=piece.label, sample=sample
+        )
 
-    def send(load: _Load) -> None:
-        request = load.request()
-        with _window(client) as window:
-            if window:
-                window.memory[: load.size] = load.memories[0]
-                request.window.CopyFrom(window.message)
-            else:
-                for chunk, memory in zip((request, *request.more), load.memories, strict=True):
-                    chunk.data = bytes(memory)
-            client.call("Gateway/PutChunk", request, pb.Empty, CHUNK_SECONDS)
+    def send_missing(*, on_bases: bool) -> None:
+        wholes = [
+            _Whole(it, outgoing.large[it.digest].data, min(it.size, it.base_size) * on_bases)
+            for it in client.call("Gateway/Reserve", reservation, pb.Reservation).pieces
+        ]
+        earlier = sum(
+            min(CHUNK_BYTES, whole.piece.size - index * CHUNK_BYTES)
+            for whole in wholes
+            for index in whole.piece.stored
+        )
+        carry_all(
+            client, _plan(client, wholes), functools.partial(_send, client), progress, earlier
+        )
 
-    moves = [(piece, outgoing.large[piece.digest].data) for piece in missing]
-    _move(client, moves, send, progress)
+    try:
+        send_missing(on_bases=True)
+    except ObjectLost:  # a base, with its node
+        ignored()
+        send_missing(on_bases=False)
 
 
 def download(
@@ -122,77 +111,92 @@ def download(
     progress: Progress | None = None,
     sent: SentInputs | None = None,
 ) -> Payload:
-    moves: list[tuple[pb.Piece, memoryview]] = []
+    """A piece that is like one of those that were `sent` starts as a copy of it, as it is now."""
+    wholes: list[_Whole] = []
+    has_samples = any(piece.sample for piece in payload.pieces)
+    own = sent.readable_pieces() if sent and has_samples else []
+    similar = blocks.SimilarPieces((blocks.sample_of(it.data), it.data) for it in own)
 
     def allocate(piece: pb.Piece) -> memoryview:
         memory = fresh_memory(piece.size) if is_large(piece) else memoryview(bytearray(piece.size))
-        moves.append((piece, memory))
+        base = (similar.nearest(piece.sample) or memoryview(b""))[: piece.size]
+        memory[: len(base)] = base
+        wholes.append(_Whole(piece, memory, len(base)))
         return memory
 
-    def receive(load: _Load) -> None:
-        request = load.request()
-        with contextlib.nullcontext() if request.HasField("filed") else _window(client) as window:
-            if window:
-                request.window.CopyFrom(window.message)
-            answer = client.call("Gateway/GetChunk", request, pb.Chunk, CHUNK_SECONDS)
-            for chunk, memory in zip((answer, *answer.more), load.memories, strict=True):
-                memory[:] = window.memory[: load.size] if window else chunk.data
-
     opened = open_payload(payload, allocate)
-    if moves:
-        _move(client, moves, receive, progress)
+    if wholes:
+        moves = [move for move in _plan(client, wholes) if move.memories]
+        carry_all(client, moves, functools.partial(_receive, client), progress)
     return opened
 
 
-def _loads(
-    client: Client, moves: list[tuple[pb.Piece, memoryview]], abandoned: threading.Event
-) -> list[_Load]:
-    """Over a network, short chunks share a call."""
-    loads: list[_Load] = []
-    for piece, whole in moves:
+def _plan(client: Client, wholes: Sequence[_Whole]) -> list[ChunkMove]:
+    """Each chunk that the other side lacks: all of it, or the blocks in which it differs."""
+    theirs = _their_digests(client, wholes)
+    moves = []
+    for piece, whole, _ in wholes:
+        filed = piece.filed if piece.HasField("filed") else None
         for index, memory in enumerate(chunks(whole)):
             if index in piece.stored:
                 continue
-            if client.local or not loads or loads[-1].size + memory.nbytes > CHUNK_BYTES:
-                loads.append(_Load(piece.label, abandoned))
-            filed = piece.filed if piece.HasField("filed") else None
-            chunk = pb.Chunk(digest=piece.digest, index=index, size=memory.nbytes, filed=filed)
-            loads[-1].add(chunk, memory)
-    return loads
+            chunk = pb.Chunk(digest=piece.digest, index=index, size=len(memory), filed=filed)
+            move = ChunkMove(piece.label, chunk, [memory])
+            if digests := theirs.get((piece.digest, index)):
+                ours = blocks.block_digests(memory)
+                differing = blocks.differing_blocks(len(memory), ours, bytes(digests))
+                if len(differing) < blocks.block_count(len(memory)):
+                    chunk.base, chunk.blocks[:] = piece.base, differing
+                    move = ChunkMove(piece.label, chunk, blocks.blocks_of(memory, differing), True)
+            moves.append(move)
+    return moves
 
 
-def _move(
-    client: Client,
-    moves: list[tuple[pb.Piece, memoryview]],
-    carry: Callable[[_Load], None],
-    progress: Progress | None,
-) -> None:
-    """Two calls are under way at once, so that the two ends copy at the same time."""
+def _their_digests(client: Client, wholes: Sequence[_Whole]) -> dict[tuple[bytes, int], memoryview]:
+    """Of the blocks of each chunk that is to be compared: its base's, or else its own."""
+    found, moves = {}, []
+    for piece, _, alike in wholes:
+        digest, size = (piece.base, piece.base_size) if piece.base else (piece.digest, piece.size)
+        for index, start in enumerate(range(0, alike, CHUNK_BYTES)):
+            if index not in piece.stored and (piece.digest, index) not in found:
+                count = blocks.block_count(min(CHUNK_BYTES, size - start))
+                into = found[piece.digest, index] = memoryview(
+                    bytearray(count * blocks.DIGEST_BYTES)
+                )
+                chunk = pb.Chunk(digest=digest, index=index)
+                moves.append(ChunkMove(piece.label, chunk, [into], True))
 
-    def carry_observed(load: _Load) -> None:
-        with observer.observed_by(load):
-            carry(load)
-        load.done = load.size
+    def receive(load: Load) -> None:
+        answer = client.call("Gateway/HashBlocks", load.request(), pb.Chunk, CHUNK_SECONDS)
+        for chunk, move in zip((answer, *answer.more), load.moves, strict=True):
+            blocks.spread(chunk.data, move.memories)
 
-    abandoned = threading.Event()
-    loads = _loads(client, moves, abandoned)
-    total = sum(piece.size for piece, _ in moves)
-    done = total - sum(load.size for load in loads)
-    pool = ThreadPoolExecutor(_CALLS_AT_ONCE, thread_name_prefix="ipyray-transfer")
-    try:
-        for index, future in enumerate([pool.submit(carry_observed, load) for load in loads]):
-            under_way = loads[index : index + _CALLS_AT_ONCE]
-            while True:
-                if not (pending := wait([future], timeout=_LOOK_SECONDS).not_done):
-                    future.result()
-                if progress:
-                    progress(under_way[0].label, done + sum(it.done for it in under_way), total)
-                if not pending:
-                    break
-                # A chunk's own deadline is long, so a lost cluster is noticed by asking beside it.
-                if not client.is_heard():
-                    client.act(actions.ping())
-            done += under_way[0].size
-    finally:
-        abandoned.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+    with suppress(ObjectLost):
+        carry_all(client, moves, receive)
+        return found
+    return {}
+
+
+def _send(client: Client, load: Load) -> None:
+    request = load.request()
+    with _window(client, load) as window:
+        if window:
+            blocks.join_into(window.memory, load.moves[0].memories)
+            request.window.CopyFrom(window.message)
+        else:
+            for chunk, move in zip((request, *request.more), load.moves, strict=True):
+                compression.fill(chunk, b"".join(move.memories), link_rate(client, sending=True))
+        client.call("Gateway/PutChunk", request, pb.Empty, CHUNK_SECONDS)
+
+
+def _receive(client: Client, load: Load) -> None:
+    request = load.request()
+    for chunk in (request, *request.more):
+        chunk.link_rate = link_rate(client, sending=False)
+    with _window(client, load) as window:
+        if window:
+            request.window.CopyFrom(window.message)
+        answer = client.call("Gateway/GetChunk", request, pb.Chunk, CHUNK_SECONDS)
+        for chunk, move in zip((answer, *answer.more), load.moves, strict=True):
+            data = window.memory[: load.size] if window else compression.data_of(chunk)
+            blocks.spread(data, move.memories)

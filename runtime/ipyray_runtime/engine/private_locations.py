@@ -1,5 +1,7 @@
 """Where the copies of stored objects are, by an experimental API of Ray's."""
 
+from pathlib import Path
+
 import ray
 from ray.experimental import get_local_object_locations
 
@@ -23,6 +25,12 @@ def _is_error(stored: Stored) -> bool:
     except ray.exceptions.RayError as error:
         return not isinstance(error, ray.exceptions.GetTimeoutError)
     return False
+
+
+def node_folder() -> Path:
+    """A name for a folder of this node's own, which goes with Ray's other files."""
+    session = ray._private.worker._global_node.get_session_dir_path()
+    return Path(session, f"ipyray-{ray.get_runtime_context().get_node_id()[:16]}")
 
 
 def gpu_slots() -> list[int]:

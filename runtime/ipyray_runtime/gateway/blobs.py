@@ -4,13 +4,14 @@ A blob stays in the store for as long as anything in the gateway refers to it: a
 value, an actor's definition, a reservation or the cache of recent inputs.
 """
 
+import asyncio
 import math
 import mmap
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cachetools import FIFOCache, LRUCache
@@ -21,13 +22,14 @@ from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
 from ipyray_runtime.gateway.kernels import Kernels
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.log import suppress
-from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, blocks
+from ipyray_runtime.protocol import CHUNK_BYTES, WINDOW_NAME, blocks, compression
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import chunk_count, large_pieces
 
 CACHE_SHARE = 0.5
 CHUNK_SECONDS = 110.0
 _WINDOWS_MAPPED = 8
+_ROOM_FOR_RESULTS = 1.25
 
 
 @dataclass(eq=False)
@@ -40,6 +42,11 @@ class Blob:
     origin: pb.Origin
     chunks: list[Stored | None]
     node: str = ""  # where a run made it; empty for an upload
+    sample: bytes = b""
+    # While it is uploaded: the similar blob that has most of its blocks.
+    base: "Blob | None" = None
+    # When each piece of code was last run with it, by that code's hash.
+    readers: dict[int, float] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
@@ -72,17 +79,26 @@ class Blobs:
         ]
         _, earlier = self._reserved.get(reservation.job, ("", []))
         self._reserved[reservation.job] = (reservation.kernel, earlier + blobs)
-        missing = []
-        for piece, blob in zip(reservation.pieces, blobs, strict=True):
-            if not blob.complete:
-                piece.stored[:] = [i for i, chunk in enumerate(blob.chunks) if chunk is not None]
-                missing.append(piece)
-        return missing
+        missing = [it for it in zip(reservation.pieces, blobs, strict=True) if not it[1].complete]
+        recent = self.cache.values() if any(piece.sample for piece, _ in missing) else ()
+        similar = blocks.SimilarPieces(
+            (it.sample, it) for it in recent if it.complete and self._usable(it.digest)
+        )
+        for piece, blob in missing:
+            piece.stored[:] = [i for i, chunk in enumerate(blob.chunks) if chunk is not None]
+            blob.base = similar.nearest(piece.sample)
+            piece.ClearField("sample")
+            if blob.base:
+                piece.base, piece.base_size = blob.base.digest, blob.base.size
+        return [piece for piece, _ in missing]
 
     def give_up(self, holder: str) -> None:
         """End the reservation of an upload that was cut. The next goes on from where it stopped."""
         kernel, blobs = self._reserved.pop(holder, ("", []))
-        self.remember([b for b in blobs if any(one is not None for one in b.chunks)], kernel)
+        begun = [blob for blob in blobs if any(one is not None for one in blob.chunks)]
+        self.remember(begun, kernel, {blob.base for blob in blobs if blob.base})
+        for blob in blobs:
+            blob.base = None
 
     def claim(self, holder: str) -> list[Blob]:
         """End a reservation. Its blobs now live for as long as the caller keeps the list."""
@@ -108,15 +124,21 @@ class Blobs:
             blob.chunks, blob.node = chunks, node
         return blob
 
-    def remember(self, blobs: list[Blob], kernel: str) -> None:
-        """Keep what a kernel has just used, so that it need not send it again."""
+    def remember(self, blobs: list[Blob], kernel: str, current: Collection[Blob] = ()) -> None:
+        """Keep what a kernel has just used, so that it need not send it again.
+
+        Older states of the same variables go, unless they may be `current` still.
+        """
         if not blobs:
             return
         labels = {blob.label for blob in blobs}
-        # Older states of the same variables.
-        self.uncache(lambda blob: blob.origin.kernel == kernel and blob.label in labels)
+        self.uncache(
+            lambda it: it.origin.kernel == kernel and it.label in labels and it not in current
+        )
         self.cache.update((blob.digest, blob) for blob in blobs)
-        limit, latest = CACHE_SHARE * self.store_bytes, len(set(blobs))
+        # A small result must not push out the large input that the next cell will need.
+        in_use = _ROOM_FOR_RESULTS * sum(blob.size for blob in current)
+        limit, latest = max(CACHE_SHARE * self.store_bytes, in_use), len(set(blobs))
         while self.cache.currsize > limit and len(self.cache) > latest:
             self.cache.popitem()
 
@@ -131,11 +153,21 @@ class Blobs:
 
     async def put_chunk(self, chunk: pb.Chunk) -> None:
         blob, size = self.locate(chunk)
-        data = self._window(chunk.window)[:size] if chunk.HasField("window") else chunk.data
-        if len(data) != size:
-            raise IpyrayError(f"a chunk of `{blob.label}` has {len(data)} bytes, not {size}")
+        sent = _bytes_in_blocks(chunk, size) if chunk.base else size
+        data: bytes | memoryview
+        if chunk.HasField("window"):
+            data = self._window(chunk.window)[:sent]
+        else:
+            data = (
+                await asyncio.to_thread(compression.data_of, chunk)
+                if chunk.compressed
+                else chunk.data
+            )
+        if len(data) != sent:
+            raise IpyrayError(f"a chunk of `{blob.label}` has {len(data)} bytes, not {sent}")
         try:
-            blob.chunks[chunk.index] = await self._engine.put(data, CHUNK_SECONDS)
+            stored = self._on_base(chunk, size, data) if chunk.base else self._put(data)
+            blob.chunks[chunk.index] = await stored
         except EngineError as error:
             if error.failure.kind != "store full":
                 raise
@@ -143,15 +175,37 @@ class Blobs:
                 f"`{blob.label}` ({format_size(blob.size)}) does not fit: the object store "
                 f"({format_size(self.store_bytes)}) is full, and so is the disk that it spills to"
             ) from None
+        if blob.complete:
+            blob.base = None
+
+    async def _put(self, data: bytes | memoryview) -> Stored:
+        return await self._engine.put(data, CHUNK_SECONDS)
+
+    async def _on_base(self, chunk: pb.Chunk, size: int, data: bytes | memoryview) -> Stored:
+        """A base's chunk with other blocks in it. Raises ObjectLost, and all is then sent."""
+        base, base_size = self.locate(of_base := pb.Chunk(digest=chunk.base, index=chunk.index))
+        stored, kept = base.chunks[chunk.index], min(size, base_size)
+        is_here = base.node in ("", self._nodes.own)  # or the upload would be lost with that node
+        if stored is not None and is_here and size == base_size and not data:
+            return stored
+
+        def changed(original: memoryview) -> memoryview:
+            memory = memoryview(bytearray(size))
+            memory[:kept] = original[:kept]
+            blocks.spread(data, blocks.blocks_of(memory, chunk.blocks))
+            return memory
+
+        return await self._put(await self._read_if_there(of_base, changed))
 
     async def get_chunk(self, chunk: pb.Chunk) -> pb.Chunk:
-        blob, size = self.locate(chunk)
+        blob, _ = self.locate(chunk)
         window = self._window(chunk.window) if chunk.HasField("window") else None
 
         def hand_over(data: memoryview) -> pb.Chunk:
+            parts = blocks.blocks_of(data, chunk.blocks) or [data]
             if window is None:
-                return pb.Chunk(data=bytes(data))
-            window[:size] = data
+                return compression.fill(pb.Chunk(), b"".join(parts), chunk.link_rate)
+            blocks.join_into(window, parts)
             return pb.Chunk()
 
         return await self._engine.read(blob.chunks[chunk.index], hand_over, CHUNK_SECONDS)
@@ -177,6 +231,7 @@ class Blobs:
         # A lost blob stays the same object, and is so restored for all who hold it.
         blob = self._by_digest.setdefault(piece.digest, new)
         blob.chunks, blob.node = [None] * chunk_count(piece.size), ""
+        blob.sample = piece.sample
         return blob
 
     def locate(self, chunk: pb.Chunk) -> tuple[Blob, int]:
@@ -216,3 +271,8 @@ class Blobs:
         except OSError as error:
             raise IpyrayError(f"the gateway cannot share memory with its client: {error}") from None
         return self._windows[inode]
+
+
+def _bytes_in_blocks(chunk: pb.Chunk, size: int) -> int:
+    starts = (number * blocks.BLOCK_BYTES for number in chunk.blocks)
+    return sum(min(blocks.BLOCK_BYTES, size - start) for start in starts)

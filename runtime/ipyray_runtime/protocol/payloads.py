@@ -1,9 +1,17 @@
 """What can be said of a payload on the wire without opening it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ipyray_runtime.protocol import CHUNK_BYTES, INLINE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
+
+# For so long a worker keeps a shared piece that no run uses.
+SHARED_SECONDS = 60.0
+
+
+class SharedChunks(list[Any]):
+    """A piece's chunks, as a task is handed them when other runs are likely to read it too."""
 
 
 def is_large(piece: pb.Piece) -> bool:

@@ -199,6 +199,7 @@ class LoadedInputs:
 
         rebound = self._holding_directly(changes.replaced, only)
         if not detached:
+            self._tracker.find_places(changes)
             header = write([*names, *rebound], changes if variables else None)
         else:
             holders = self._holders(changes, changed_kept)
@@ -211,7 +212,9 @@ class LoadedInputs:
         """Tell a writer what its reader has. Without `changes`, that is at most the code."""
         nodes, numbers = self._tracker.nodes, self._tracker.numbers
         if changes is not None and self._tracking:
-            writer.known = {key: n for key, n in numbers.items() if n not in changes.replaced}
+            writer.known = numbers.copy()
+            for number in changes.replaced:
+                del writer.known[id(nodes[number])]
             writer.input_blocks = BlockIndex(self._tracker.blocks)
             writer.reader_has = () if detached else self._received
         elif not detached:

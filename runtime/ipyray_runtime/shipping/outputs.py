@@ -157,7 +157,7 @@ class ReplyWriter:
     def add_patches(
         self, changes: InputChanges, nodes: Sequence[Any], name_of: Callable[[int], str]
     ) -> None:
-        writes = [(None, number, windows) for number, windows in changes.blocks.items()]
+        writes = [(None, n, changes.places.get(n, it)) for n, it in changes.blocks.items()]
         batches = [
             [(patch.stage, number, patch.change, patch.arguments) for patch in found]
             for number, found in changes.patches.items()

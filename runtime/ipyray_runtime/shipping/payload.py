@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import xxhash
 
@@ -21,6 +21,16 @@ _FEW = 8
 _BUNDLE_BYTES = 16 * 1024**2
 
 
+class Arrival(Protocol):
+    """A large piece as it arrived, after its memory may have been written to."""
+
+    def written(self) -> list[range] | None:
+        """Outside these offsets nothing has changed. None if that is not known."""
+
+    def read(self, start: int, stop: int) -> bytes:
+        """At most a block. Raises ObjectLost."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """Flat bytes, their xxh3-128 digest (empty if they are small), and their variable's name."""
@@ -28,6 +38,7 @@ class Piece:
     data: memoryview
     digest: bytes
     label: str
+    original: Arrival | None = None
 
 
 Payload: TypeAlias = list[Piece]
@@ -122,7 +133,7 @@ class PayloadContents:
         self._payload = payload
         self._sent = {piece.digest: piece for piece in sent or () if piece.digest}
         self._reusable = reusable
-        self._given: set[bytes] = set()
+        self.given: dict[bytes, Piece] = {}
 
     def view(self, location: Location) -> memoryview:
         """The bytes at a location, for reading."""
@@ -147,7 +158,7 @@ class PayloadContents:
         digest = self.digest(location)
         if self._reusable or not digest or not isinstance(location, tuple):
             return False
-        if digest in self._given or self._payload[location[0]].data.readonly:
+        if digest in self.given or self._payload[location[0]].data.readonly:
             return False
-        self._given.add(digest)
+        self.given[digest] = self._payload[location[0]]
         return True

@@ -13,7 +13,7 @@ from ipyray_runtime.errors import ErrorCode, IpyrayError, NotSerializable
 from ipyray_runtime.shipping.context import READER, Receiver
 from ipyray_runtime.shipping.lookup import forget_answers
 from ipyray_runtime.shipping.memory import Block, Digests, Place, Region, Window
-from ipyray_runtime.shipping.payload import Location, PayloadContents
+from ipyray_runtime.shipping.payload import Location, PayloadContents, Piece
 from ipyray_runtime.shipping.recursion import guarded
 from ipyray_runtime.shipping.types import functions, instances
 
@@ -48,6 +48,8 @@ class LoadedObjects(NamedTuple):
     nodes: list[Any]
     blocks: list[Block | None]
     digests: Digests
+    # The pieces that have become the memory of objects.
+    pieces: list[Piece]
 
 
 class _SegmentUnpickler(pickle.Unpickler):
@@ -142,6 +144,7 @@ class Reader:
             [obj for table in self.tables.values() for obj in table],
             [None if private else block for block, (*_, private) in pairs],
             self.digests,
+            list(self.contents.given.values()),
         )
 
     def place(self, kind: str, number: int, offset: int, strides: tuple[int, ...]) -> Place:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import cachetools
 
+from ipyray_runtime.protocol.blocks import spread
 from ipyray_runtime.shipping import extras
 from ipyray_runtime.shipping.collector import without_collection
 from ipyray_runtime.shipping.context import Namespace, Receiver
@@ -122,8 +123,8 @@ class Reply:
     def _patch(self, patches: list[tuple[Any, ...]]) -> list[str]:
         notes = []
         writes = [patch for patch in patches if patch[0] is None]
-        for _, number, windows in writes:
-            notes += self._write(self._originals.regions[number], windows)
+        for _, number, written in writes:
+            notes += self._write(self._originals.regions[number], written)
         changes = [patch for patch in patches if patch[0] is not None]
         for _, number, change, arguments in sorted(changes, key=lambda patch: patch[0]):
             target = self._originals.nodes[number]
@@ -140,7 +141,8 @@ class Reply:
             tensors.mark_written(self._originals.nodes, owners)
         return notes
 
-    def _write(self, region: Region, windows: dict[int, memoryview]) -> list[str]:
+    def _write(self, region: Region, written: dict[int, memoryview] | tuple[Any, ...]) -> list[str]:
+        """`written` has whole windows by their numbers, or else places and their bytes."""
         owner = region.spans[0].owner
         if region.moved():
             return [f"{self._name_of(owner)} was resized here, so the cell's change to it is lost."]
@@ -148,8 +150,12 @@ class Reply:
             return [f"{self._name_of(owner)} is read-only here, so the cell's change is lost."]
         memory = region.memory()
         devices.read_device(owner, region.low, region.high)  # for what lies between the windows
-        for index, data in windows.items():
-            scatter(memory, region.windows[index], data)
+        if isinstance(written, tuple):
+            places, data = written
+            spread(data, (memory[start:stop] for start, stop in places))
+        else:
+            for index, data in written.items():
+                scatter(memory, region.windows[index], data)
         devices.write_device(owner, region.low, region.high)
         return []
 

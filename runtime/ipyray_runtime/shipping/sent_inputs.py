@@ -66,6 +66,11 @@ class SentInputs:
                 "sent. Add others with -i."
             )
 
+    def readable_pieces(self) -> Payload:
+        """A piece may be a view of an array, which a resize in the notebook has since freed."""
+        moved = any(region.moved() for region in self.originals.regions)
+        return [] if moved else self.payload
+
     def open(self, payload: Payload, make_ref: MakeRef) -> replies.Reply:
         contents = PayloadContents(payload, self.payload)
         return replies.Reply(read_header(payload), contents, self.originals, make_ref)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ipyray_runtime.protocol import CHUNK_BYTES, INLINE_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol.blocks import sample_of
 from ipyray_runtime.protocol.payloads import is_apart
 from ipyray_runtime.shipping import Payload, Piece
 
@@ -12,16 +13,18 @@ from ipyray_runtime.shipping import Payload, Piece
 class Outgoing:
     """Makes messages of payloads, and remembers the large pieces that must travel beside them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sampled: bool = False) -> None:
         self.large: dict[bytes, Piece] = {}
+        self._sampled = sampled
 
     def add(self, payload: Payload) -> pb.Payload:
         message = pb.Payload()
         for piece in payload:
             size = piece.data.nbytes
             data = bytes(piece.data) if size < INLINE_BYTES else b""
-            message.pieces.add(digest=piece.digest, size=size, label=piece.label, data=data)
+            added = message.pieces.add(digest=piece.digest, size=size, label=piece.label, data=data)
             if size >= INLINE_BYTES:
+                added.sample = sample_of(piece.data) if self._sampled else b""
                 self.large.setdefault(piece.digest, piece)
         return message
 
@@ -38,13 +41,10 @@ def fresh_memory(size: int) -> memoryview:
     return memoryview(memory)
 
 
-def open_payload(payload: pb.Payload, fetch: Callable[[pb.Piece], memoryview]) -> Payload:
+def open_payload(payload: pb.Payload, fetch: Callable[[pb.Piece], memoryview | Piece]) -> Payload:
     """`fetch` gives a large piece in writable memory of its own, also for a repeated digest."""
-    return [
-        Piece(
-            data=fetch(piece) if is_apart(piece) else memoryview(bytearray(piece.data)),
-            digest=piece.digest,
-            label=piece.label,
-        )
-        for piece in payload.pieces
-    ]
+    opened = []
+    for piece in payload.pieces:
+        data = fetch(piece) if is_apart(piece) else memoryview(bytearray(piece.data))
+        opened.append(data if isinstance(data, Piece) else Piece(data, piece.digest, piece.label))
+    return opened

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ipyray_runtime import references
-from ipyray_runtime.engine import inside
+from ipyray_runtime.engine import inside, private_locations
 from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import ObjectLost
+from ipyray_runtime.protocol import CHUNK_BYTES
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import large_pieces, payloads_of
-from ipyray_runtime.shipping import Payload
+from ipyray_runtime.protocol.payloads import SharedChunks, large_pieces, payloads_of
+from ipyray_runtime.shipping import Payload, Piece
 from ipyray_runtime.shipping.wire import Outgoing, chunks, open_payload
+from ipyray_runtime.worker.sharing.mappings import Mappings
 from ipyray_runtime.worker.spare_memory import SPARE
 
 # Chunks under a piece's digest, and a reference, in a list, under its key.
 Attached = dict[Any, Any]
+
+_MAPPINGS = Mappings(private_locations.node_folder)
 
 
 class LostInput(ObjectLost):
@@ -24,12 +28,38 @@ class LostInput(ObjectLost):
         self.label = label
 
 
+class _StoredPiece:
+    """A piece in the object store, and the `Arrival` of a copy of it."""
+
+    def __init__(self, label: str, stored: list[Any]) -> None:
+        self._label, self._stored = label, stored
+        self._last = -1, memoryview(b"")
+
+    def chunks(self) -> Iterator[memoryview]:
+        return map(self._chunk, range(len(self._stored)))
+
+    def written(self) -> None:
+        return None
+
+    def read(self, start: int, stop: int) -> bytes:
+        index, offset = divmod(start, CHUNK_BYTES)
+        if self._last[0] != index:
+            self._last = index, self._chunk(index)
+        return bytes(self._last[1][offset : offset + stop - start])
+
+    def _chunk(self, index: int) -> memoryview:
+        try:
+            return memoryview(inside.fetch(self._stored[index])).cast("B")
+        except EngineError:
+            raise LostInput(self._label) from None
+
+
 class Attachments:
     """One run's or call's: those that arrived, and those that leave with its ending."""
 
     def __init__(self, attached: Attached) -> None:
         self.arrived = attached
-        self.outgoing = Outgoing()
+        self.outgoing = Outgoing(sampled=True)
         self._leaving: dict[str, tuple[str, object]] = {}
 
     @property
@@ -79,11 +109,13 @@ class Attachments:
             self._leaving[key] = (description, reference)
         return references.arrive, (key, description)
 
-    def _fetch(self, piece: pb.Piece) -> memoryview:
+    def _fetch(self, piece: pb.Piece) -> Piece:
+        arrived = self.arrived[piece.digest]
+        stored = _StoredPiece(piece.label, arrived)
+        is_shared = isinstance(arrived, SharedChunks)
+        if is_shared and (mapped := _MAPPINGS.lend(piece, stored.chunks(), self.arrived)):
+            return mapped
         memory = SPARE.take(piece.size)
-        for into, stored in zip(chunks(memory), self.arrived[piece.digest], strict=True):
-            try:
-                into[:] = memoryview(inside.fetch(stored)).cast("B")
-            except EngineError:
-                raise LostInput(piece.label) from None
-        return memory
+        for into, chunk in zip(chunks(memory), stored.chunks(), strict=True):
+            into[:] = chunk
+        return Piece(memory, piece.digest, piece.label, stored)

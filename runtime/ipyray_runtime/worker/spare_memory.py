@@ -28,6 +28,9 @@ class SpareMemory:
         weakref.finalize(lent, self._give_back, memory).atexit = False
         return memoryview(lent).cast("B")
 
+    def clear(self) -> None:
+        self._spare.clear()
+
     def _give_back(self, memory: mmap.mmap) -> None:
         try:
             memory.madvise(mmap.MADV_FREE)  # the system takes the pages when it needs them

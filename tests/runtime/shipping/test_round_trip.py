@@ -72,10 +72,10 @@ def outline(value, seen):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_changes_in_place_reach_the_notebooks_own_objects(seed):
+def test_changes_in_place_reach_the_notebooks_own_objects(seed, deliver):
     rng = random.Random(seed)
     start = SETUP + "\n".join(f"{name} = make({rng.randrange(12)}, 0)" for name in NAMES)
-    local, mixed = Notebook(start), Notebook(start)
+    local, mixed = Notebook(start), Notebook(start, deliver)
     history = {id(local): [], id(mixed): []}
     for _ in range(10):
         cell = "\n".join(statement(rng) for _ in range(rng.randint(1, 5)))

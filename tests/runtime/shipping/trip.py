@@ -38,7 +38,9 @@ class Ref(shipping.KeptHandle):
 
 
 class Notebook:
-    def __init__(self, source=""):
+    def __init__(self, source="", deliver=carry):
+        """`deliver` takes inputs and kept values to the worker."""
+        self.deliver = deliver
         self.names = {"__name__": "__main__"}
         self.worker = {}
         self.store = {}
@@ -57,11 +59,13 @@ class Notebook:
         self.inputs = None
         self.inputs = shipping.pack(cell.reads, self.names, cell=cell)
         if fresh:
+            self.loaded = None
             self.worker.clear()
         self.worker["__name__"] = "__main__"
-        kept = {key: carry(self.store[key]) for key in self.inputs.kept_keys}
+        kept = {key: self.deliver(self.store[key]) for key in self.inputs.kept_keys}
+        inputs = self.deliver(self.inputs.payload)
         self.loaded = shipping.unpack(
-            carry(self.inputs.payload), self.worker, kept=kept, protected=protected, track=track
+            inputs, self.worker, kept=kept, protected=protected, track=track
         )
         collected = self.loaded.collect(execute(source, self.worker), **options)
         self.store.update((value.key, carry(value.payload)) for value in collected.kept)

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple, Protocol
 
 from ipyray_runtime.engine.interface import Arguments, Engine, RayFailure, Stored, Task
 from ipyray_runtime.gateway.blobs import Blob, Blobs
+from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.values import Reference, Value, Values
 from ipyray_runtime.gateway.work.event_log import EventLog
 from ipyray_runtime.gateway.work.held_results import HeldResults
 from ipyray_runtime.protocol import gateway_pb2 as pb
-from ipyray_runtime.protocol.payloads import chunk_count, large_pieces, payloads_in, payloads_of
+from ipyray_runtime.protocol.payloads import (
+    SHARED_SECONDS,
+    SharedChunks,
+    chunk_count,
+    large_pieces,
+    payloads_in,
+    payloads_of,
+)
 
 # Work that is larger goes into the object store once, and not into each task.
 _SHARED_WORK_BYTES = 48_000
@@ -89,10 +97,26 @@ class JobBlobs:
             self._stored_work = asyncio.ensure_future(self.engine.put_argument(inputs.work))
         work = await asyncio.shield(self._stored_work) if self._stored_work else inputs.work
         assignment.kept.extend(inputs.values)
-        blobs = [*inputs.shared, *self.blobs.of([part.item])]
-        beside: dict[Any, Any] = {blob.digest: blob.chunks for blob in blobs}
+        beside: dict[Any, Any] = {it.digest: it.chunks for it in self.blobs.of([part.item])}
+        beside |= {blob.digest: self._chunks_of(blob) for blob in dict.fromkeys(inputs.shared)}
         beside |= {reference.key: reference.stored for reference in inputs.references}
         return assignment.SerializeToString(), work, beside
+
+    def _chunks_of(self, blob: Blob) -> list[Stored]:
+        """A shared copy is slow to make and slow to rewrite, and one run alone saves nothing.
+
+        So a lone cell gets it only if it has just run with these bytes, and left them as they were.
+        """
+        spec = self.spec
+        several = spec.mapped or spec.HasField("define_actor") or len(spec.on.ranks) > 1
+        if several or spec.kind != pb.JobSpec.WAITED:
+            return SharedChunks(blob.chunks)
+        code, since = hash((spec.work.source, spec.work.call.attribute)), now() - SHARED_SECONDS
+        recent = {reader: at for reader, at in blob.readers.items() if at > since}
+        blob.readers = recent | {code: now()}
+        # A GPU's tensors are read back into their pieces, which writes every page.
+        is_again = code in recent and not spec.resources.gpus
+        return SharedChunks(blob.chunks) if is_again else blob.chunks
 
     async def take_results(
         self, ending: pb.Ending, task: Task | None, started: pb.Started | None, log: EventLog
@@ -127,5 +151,6 @@ class JobBlobs:
         results = self.blobs.of([ending.result, ending.process_state, ending.raised.payload])
         del made  # only now are its blobs held by the values and the results
         if self.spec.kind == pb.JobSpec.WAITED and self.spec.work.returns.variables:
-            self.blobs.remember(results, origin.kernel)
+            # A frame that returns with a new column still has its other columns.
+            self.blobs.remember(results, origin.kernel, set(inputs.shared))
         self.results.stored.append((log.end, results, references))

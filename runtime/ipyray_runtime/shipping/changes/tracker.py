@@ -1,23 +1,25 @@
 """Finds what a cell changed in place, among the objects and memory that it was sent."""
 
+import itertools
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ipyray_runtime.log import suppress
+from ipyray_runtime.shipping.changes import batches, ranges
 from ipyray_runtime.shipping.changes.patches import Patch
-from ipyray_runtime.shipping.changes.watchers import watcher_for
+from ipyray_runtime.shipping.changes.watchers import PLAIN, watcher_for
 from ipyray_runtime.shipping.changes.watchers.direct import Change, Snapshot, Watcher
 from ipyray_runtime.shipping.context import Namespace, Reducers, Sender
 from ipyray_runtime.shipping.hashing import Hasher
 from ipyray_runtime.shipping.lookup import loaded_type
-from ipyray_runtime.shipping.memory import BlockIndex, Digests, gather
+from ipyray_runtime.shipping.memory import BlockIndex, Digests, address_of, gather
 from ipyray_runtime.shipping.parts import pickle_without_parts
 from ipyray_runtime.shipping.paths import Untransportable
 from ipyray_runtime.shipping.reader import LoadedObjects
 from ipyray_runtime.shipping.recursion import deeply
-from ipyray_runtime.shipping.types import arrays, devices, tensors
+from ipyray_runtime.shipping.types import arrays, columns, devices, tensors
 from ipyray_runtime.shipping.writer import Bytes, LeftPart, Writer
 
 _ABSENT = object()
@@ -34,6 +36,8 @@ class InputChanges:
     unreadable: set[int] = field(default_factory=set)
     # The new bytes of each window that changed.
     blocks: dict[int, dict[int, Bytes]] = field(default_factory=dict)
+    # For a block that has changed only in places: their starts and stops, and their new bytes.
+    places: dict[int, tuple[list[tuple[int, int]], Bytes]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.patches or self.replaced or self.unreadable or self.blocks)
@@ -50,15 +54,17 @@ class Tracker:
 
     def __post_init__(self) -> None:
         self.nodes, self.blocks = self.loaded.nodes, self.loaded.blocks
-        self.numbers = {id(obj): n for n, obj in enumerate(self.nodes) if obj is not None}
+        self.numbers = dict(zip(map(id, self.nodes), itertools.count()))
+        self.numbers.pop(id(None), None)
         self._opaque = {id(obj): -1 - n for n, obj in enumerate(self.opaque)}
         self._left: dict[int, LeftPart] = {}
         self._watched: dict[int, tuple[Watcher, Snapshot]] = {}
+        self._batches: list[batches.ObjectBatch] = []
 
     def start(self, reducers: Reducers) -> None:
         digests = self.loaded.digests
         hasher = self._hasher(digests, reducers)
-        for number in self.numbers.values():
+        for number in self._start_batches(reducers):
             obj = self.nodes[number]
             cls: type = type(obj)
             watcher = None if cls in reducers else watcher_for(cls)
@@ -72,11 +78,45 @@ class Tracker:
                 ]
         digests.clear()  # it holds copies of strided windows
 
+    def _start_batches(self, reducers: Reducers) -> Iterable[int]:
+        """Returns the numbers of the objects that are in none."""
+        if len(self.numbers) < batches.BATCH_SIZE:
+            return self.numbers.values()
+        objects, alone = list(map(self.nodes.__getitem__, self.numbers.values())), []
+        for cls, alike in columns.by_type(objects, map(type, objects)).items():
+            if cls not in reducers and watcher_for(cls) is PLAIN and batches.can_batch(cls):
+                made, others = batches.in_batches(cls, alike)
+                self._batches += made
+                alone += others
+            else:
+                alone += alike
+        return sorted(map(self.numbers.__getitem__, map(id, alone)))
+
+    def _end_batches(self, stays: Callable[[batches.ObjectBatch], bool]) -> None:
+        """The objects of the others are watched one by one from now on."""
+        earlier, self._batches = self._batches, []
+        for batch in earlier:
+            if stays(batch):
+                self._batches.append(batch)
+                continue
+            for obj, snapshot in zip(batch.objects, batch.snapshots(), strict=True):
+                self._watched[self.numbers[id(obj)]] = (PLAIN, snapshot)
+
     def changes(self, digests: Digests, reducers: Reducers) -> InputChanges:
-        found = InputChanges(blocks=self._changed_blocks(digests))
+        blocks = self._changed_blocks(digests)
         hasher = self._hasher(digests, reducers)
-        current = {}
-        for number, (watcher, _) in self._watched.items():
+        self._end_batches(batches.ObjectBatch.is_unchanged)
+        found = self._changed_objects(hasher, reducers)
+        if found.replaced and self._batches:  # whose objects may hold one that is replaced
+            self._end_batches(lambda _: False)
+            found = self._changed_objects(hasher, reducers)
+        found.blocks = blocks
+        return found
+
+    def _changed_objects(self, hasher: Hasher, reducers: Reducers) -> InputChanges:
+        found, current = InputChanges(), {}
+        for number in sorted(self._watched):
+            watcher = self._watched[number][0]
             obj = self.nodes[number]
             if type(obj) in reducers:
                 continue
@@ -120,17 +160,33 @@ class Tracker:
             found.patches[number] = patches
 
     def _changed_blocks(self, digests: Digests) -> dict[int, dict[int, Bytes]]:
-        changed: dict[int, dict[int, Bytes]] = {}
-        for number, block in enumerate(self.blocks):
-            if block is None or not block.built or block.moved():
-                continue
+        live = {n: it for n, it in enumerate(self.blocks) if it and it.built and not it.moved()}
+        for block in live.values():
             with suppress(RuntimeError):  # the device has failed, which is the run's own error
                 devices.read_device(block.storage, block.address, block.address + block.size)
+        written = set()
+        for piece in self.loaded.pieces:
+            if has_changed := ranges.has_changed(piece):
+                written.add(address_of(piece.data))
+            elif has_changed is not None:
+                digests.record(piece.data, piece.digest)  # so nothing hashes it
+        changed: dict[int, dict[int, Bytes]] = {}
+        for number, block in live.items():
             for index, window in enumerate(block.windows):
                 data = gather(block.memory(), window)
-                if (digest := digests.of(data)) != block.digests[index]:
+                digest = b"" if block.address in written else digests.of(data)
+                if digest != block.digests[index]:
                     changed.setdefault(number, {})[index] = Bytes(data, digest)
         return changed
+
+    def find_places(self, changes: InputChanges) -> None:
+        """For a reader whose memory is still as it was sent."""
+        pieces = {address_of(piece.data): piece for piece in self.loaded.pieces}
+        for number in changes.blocks:
+            piece = pieces.get(block.address) if (block := self.blocks[number]) else None
+            if piece and (found := ranges.changed_ranges(piece)):
+                data = b"".join([piece.data[start:stop] for start, stop in found])
+                changes.places[number] = found, Bytes(memoryview(data))
 
     def within(self, changes: InputChanges, objects: Mapping[int, Any]) -> InputChanges:
         """The changes that touch the given objects."""

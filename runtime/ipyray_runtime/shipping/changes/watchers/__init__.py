@@ -14,7 +14,7 @@ from ipyray_runtime.shipping.reducing import is_immutable, is_plain
 from ipyray_runtime.shipping.types import instances, tensors
 from ipyray_runtime.shipping.types.missing import Missing
 
-_PLAIN, _REDUCED = direct.Watcher(), reduced.ReducedWatcher()
+PLAIN, _REDUCED = direct.Watcher(), reduced.ReducedWatcher()
 _BY_TYPE: dict[type, direct.Watcher | None] = {
     **iterators.iterator_watchers(),
     types.FunctionType: direct.FunctionWatcher(),
@@ -50,10 +50,10 @@ def watcher_for(cls: type) -> direct.Watcher | None:
     if is_immutable(cls):
         return None
     if issubclass(cls, enum.Enum) and instances.layout_of(cls):
-        return _PLAIN
+        return PLAIN
     for module, name, watcher in _BY_BASE:
         if issubclass(cls, loaded_type(module, name)):
             return watcher
     if issubclass(cls, loaded_type("torch", "Tensor")):
         return direct.TensorWatcher() if tensors.is_ordinary(cls) else reduced.LazyTensorWatcher()
-    return _PLAIN if is_plain(cls) else _REDUCED
+    return PLAIN if is_plain(cls) else _REDUCED
