@@ -114,7 +114,7 @@ def tutorial_pictures(lab):
     expect(finished).to_have_attribute("aria-valuenow", re.compile("3[0-9]|40"))
     cell.node.evaluate("node => node.scrollIntoView()")
     lab.page.wait_for_timeout(600)
-    save("tutorial-sweep", lab.page.screenshot())
+    save("tutorial-sweep", lab.page.screenshot(clip={"x": 0, "y": 0, "width": 1400, "height": 920}))
     cell.wait()
     lab.run("%cluster stop")
 
