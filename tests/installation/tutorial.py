@@ -1,7 +1,7 @@
 """The tutorial as written, with a real sshd as the other machine. It runs in a new environment."""
 
+import contextlib
 import sys
-import tempfile
 from pathlib import Path
 
 import ipyray
@@ -32,15 +32,10 @@ def follow_the_tutorial(machines):
 
 def main():
     assert Path(ipyray.__file__).is_relative_to(sys.prefix)
-    with tempfile.TemporaryDirectory(dir=wheels.CACHE.parent) as cache:
-        # The host's index is a folder with this environment's packages, and no other's.
-        wheels.CACHE = Path(cache)
-        wheels.CACHE.chmod(0o755)
-        machines = Machines(["gpu-box"], whole_environment=True)
-        try:
-            cells = follow_the_tutorial(machines)
-        finally:
-            machines.close()
+    # The host's index is a folder of this environment's packages, which other tests must not see.
+    wheels.CACHE = Path(f"{wheels.CACHE}-installed")
+    with contextlib.closing(Machines(["gpu-box"], whole_environment=True)) as machines:
+        cells = follow_the_tutorial(machines)
     print(f"  the tutorial's {len(cells)} cells took {sum(it.seconds for it in cells):.0f} s")
 
 
