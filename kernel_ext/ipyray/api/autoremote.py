@@ -101,5 +101,6 @@ def state() -> str:
     given = session.current().autoremote
     if given is None:
         return "%autoremote is off: cells run in the kernel."
-    shown = ", ".join(f"{key}={value!r}" for key, value in given.items())
+    # A variable's value may be a secret, and this line is saved with the notebook.
+    shown = ", ".join(f"{key}={list(it) if key == 'env' else it!r}" for key, it in given.items())
     return f"%autoremote is on: cells run on the cluster{f', with {shown}' if shown else ''}."

@@ -22,6 +22,7 @@ def test_cells_run_on_the_cluster_with_the_flags_until_off(auto):
     assert auto.run(f"there = %remote 1\n{HERE}").result == "True"
     assert "is on" in auto.run("%autoremote").stdout
     assert [auto.run(cell).outputs for cell in ("", "# nothing", "1;")] == [[], [], []]
+    assert "env=['TOKEN']." in auto.run("%autoremote on --env TOKEN=secret").stdout
     auto.run("%autoremote off")
     assert auto.run(HERE).result == "True"
 
