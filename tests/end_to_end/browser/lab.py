@@ -58,19 +58,47 @@ def wait_until(condition, what, seconds=PATIENCE_SECONDS):
     return found
 
 
+def configure(folder, settings, extension=True):
+    """Writes Jupyter's settings under `folder`, and gives the variables that point at them."""
+    for name, values in _QUIET_SETTINGS.items():
+        path = folder / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    app = {"expose_app_in_browser": True}
+    apps = {"LabApp": {**app, "extension_manager": "readonly"}, "JupyterNotebookApp": app}
+    (folder / "config/jupyter_server_config.json").write_text(json.dumps(settings | apps))
+    (folder / "config/labconfig").mkdir()
+    page_config = {"disabledExtensions": {"jupyterlab-plotly": True, "ipyray": not extension}}
+    (folder / "config/labconfig/page_config.json").write_text(json.dumps(page_config))
+    # An editable install holds a copy of the extension, which may be older than the last build.
+    if (built := Path(ipyray_lab.__file__).with_name("prebuilt")).exists():
+        (folder / "data/labextensions").mkdir(parents=True)
+        (folder / "data/labextensions/ipyray").symlink_to(built)
+    return {
+        "IPYTHONDIR": str(folder / "ipython"),
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_DATA_DIR": str(folder / "data"),
+        "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
+        "JUPYTER_PREFER_ENV_PATH": "0",
+    }
+
+
+def write_empty_notebook(path, kernel="python3"):
+    metadata = {"kernelspec": {"name": kernel, "display_name": kernel, "language": "python"}}
+    empty = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    path.write_text(json.dumps(empty))
+
+
 class Server:
     """With `extension=False`, JupyterLab is as it would be without ipyray in its environment."""
 
-    def __init__(self, folder, home, extension=True):
-        self.root = folder / "notebooks"
+    others = ()  # addresses outside its base URL that its pages may ask for
+
+    def __init__(self, folder, home, extension=True, program="jupyterlab", page="lab"):
+        self.root, self.page = folder / "notebooks", page
         self.root.mkdir(parents=True)
         self._home = home
         self.log = folder / "server.log"
-        for name, values in _QUIET_SETTINGS.items():
-            path = folder / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(values))
-        disabled = {"jupyterlab-plotly": True, "ipyray": not extension}
         settings = {
             "ServerApp": {
                 "base_url": BASE_URL,
@@ -81,30 +109,14 @@ class Server:
                 "jpserver_extensions": {} if extension else {"ipyray_lab": False},
             },
             "PasswordIdentityProvider": {"hashed_password": passwd(PASSWORD, "sha256")},
-            "LabApp": {"expose_app_in_browser": True, "extension_manager": "readonly"},
         }
-        (folder / "config/jupyter_server_config.json").write_text(json.dumps(settings))
-        (folder / "config/labconfig").mkdir()
-        page_config = {"disabledExtensions": disabled}
-        (folder / "config/labconfig/page_config.json").write_text(json.dumps(page_config))
-        variables = {
-            "IPYRAY_HOME": home,
-            "IPYTHONDIR": folder / "ipython",
-            "JUPYTER_CONFIG_DIR": folder / "config",
-            "JUPYTER_DATA_DIR": folder / "data",
-            "JUPYTER_RUNTIME_DIR": folder / "runtime",
-            "JUPYTER_PREFER_ENV_PATH": "0",
-        }
-        # An editable install holds a copy of the extension, which may be older than the last build.
-        if (built := Path(ipyray_lab.__file__).with_name("prebuilt")).exists():
-            (folder / "data/labextensions").mkdir(parents=True)
-            (folder / "data/labextensions/ipyray").symlink_to(built)
+        variables = configure(folder, settings, extension) | {"IPYRAY_HOME": str(home)}
         self.kernels = folder / "data/kernels"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("IPYRAY_", "JPY_"))}
         with self.log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", "--no-browser"],
-                env=inherited | {name: str(value) for name, value in variables.items()},
+                [sys.executable, "-m", program, "--no-browser"],
+                env=inherited | variables,
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -120,6 +132,12 @@ class Server:
                 return json.loads(self._info.read_text())["port"]
 
         return f"http://127.0.0.1:{wait_until(port, 'the Jupyter server')}{BASE_URL}"
+
+    def log_in(self, page):
+        page.goto(f"{self.url}login?next={BASE_URL}api/status")
+        page.fill("#password_input", PASSWORD)
+        page.click("#login_submit")
+        page.wait_for_url("**/api/status")
 
     def cluster(self, name):
         return registry.read(self._home / "clusters" / name)
@@ -148,15 +166,12 @@ class Lab:
         self.context.set_default_timeout(PATIENCE_SECONDS * 1000)
         self.context.add_init_script("window.finished = {}")
         self.page = self.context.new_page()
-        self.page.goto(f"{self.url}login?next={BASE_URL}api/status")
-        self.page.fill("#password_input", PASSWORD)
-        self.page.click("#login_submit")
-        self.page.wait_for_url("**/api/status")
+        server.log_in(self.page)
         self.page.on("console", self._note_message)
         self.page.on("pageerror", lambda error: self.complaints.append(f"thrown: {error.stack}"))
         self.page.on("request", lambda request: self._note_address(request.url))
         self.page.on("websocket", lambda socket: self._note_address(socket.url))
-        self.page.goto(f"{self.url}lab")
+        self.page.goto(f"{self.url}{server.page}")
         self._wait_for_lab()
 
     @property
@@ -201,9 +216,7 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def new_notebook(self, name, kernel="python3"):
-        metadata = {"kernelspec": {"name": kernel, "display_name": kernel, "language": "python"}}
-        empty = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
-        (self.server.root / name).write_text(json.dumps(empty))
+        write_empty_notebook(self.server.root / name, kernel)
         self.open_notebook(name)
 
     def use_notebook(self, name):
@@ -214,6 +227,9 @@ class Lab:
 
     def open_notebook(self, name):
         self.command("docmanager:open", path=name)
+        self.wait_for_kernel(name)
+
+    def wait_for_kernel(self, name):
         self.page.wait_for_function(
             """name => {
                 const context = jupyterapp.shell.currentWidget?.context;
@@ -261,7 +277,8 @@ class Lab:
 
     def _note_address(self, url):
         asked, own = urlsplit(url), urlsplit(self.url)
-        inside = asked.netloc == own.netloc and asked.path.startswith(BASE_URL)
+        inside = asked.netloc == own.netloc and asked.path.startswith(own.path)
+        inside = inside or url.startswith(tuple(self.server.others))
         if not inside and asked.scheme not in ("blob", "data"):
             self.complaints.append(f"outside request: {url}")
 

@@ -55,7 +55,7 @@ def test_two_users_of_a_hub_have_their_own_names(open_notebook, shared_home, tmp
     first.run(COUNTER.format("one"))
     first.manager.shutdown_kernel()
     second = start("two")
-    assert "renamed" not in second.fails("ipyray.get('counter')", "IpyrayError").message
+    assert "user one" not in second.fails("ipyray.get('counter')", "IpyrayError").message
     second.run(COUNTER.format("two"))
     assert start("one").value("ipyray.get('counter').owner()") == "one"
 
