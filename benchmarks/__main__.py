@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("cells", "costs", "sweeps", "scaling"):
+for name in ("cells", "maps", "costs", "sweeps", "scaling", "memory"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
     print(flush=True)

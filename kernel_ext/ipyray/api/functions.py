@@ -5,6 +5,7 @@ A keyword is checked by the flag of its name.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast
 
@@ -21,7 +22,7 @@ from ipyray.handles.submission import RunTarget, Submission
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.options import Options
 from ipyray.text import quantities
-from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
+from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM, CALL_ITEMS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.sweeps.trial_spec import FUNCTION
 
@@ -92,6 +93,20 @@ class RemoteFunction(Generic[Parameters, Result]):
         """Start a map in the background. Its `results()` survive an item that fails."""
         target = RunTarget(item_name=CALL_ITEM, items=items)
         return self._submission(args, kwargs, target, background=True).start()
+
+    def starmap(self, items: Iterable[Iterable[Any]], /, *args: Any, **kwargs: Any) -> list[Result]:
+        """Run `function(*item, *args, **kwargs)` for each item, like `--map` given twice.
+
+        >>> ipyray.remote(pow).starmap(zip([2, 3], [5, 2]))
+        [32, 9]
+        """
+        return cast(list[Result], self._submission(args, kwargs, _spread(items)).wait().unwrap())
+
+    def starmap_remote(
+        self, items: Iterable[Iterable[Any]], /, *args: Any, **kwargs: Any
+    ) -> Job[list[Result]]:
+        """Start a starmap in the background."""
+        return self._submission(args, kwargs, _spread(items), background=True).start()
 
     def each_node(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> list[Result]:
         """Run it once on every node, like `--each-node`."""
@@ -285,6 +300,20 @@ def sweep(
     code = Code(source, filename, hidden={FUNCTION: function}, also=also)
     started = launch(code, options, run_options)
     return started.wait() if wait else started
+
+
+def _spread(items: Iterable[Iterable[Any]]) -> RunTarget:
+    def arguments(index: int, item: Iterable[Any]) -> tuple[Any, ...]:
+        try:
+            members = iter(item)
+        except TypeError:
+            raise TypeError(
+                f"starmap takes each item for several arguments, and item {index} is a single "
+                f"{type(item).__name__}: use map, or zip(xs, ys)"
+            ) from None
+        return tuple(members)
+
+    return RunTarget(item_name=CALL_ITEMS, items=itertools.starmap(arguments, enumerate(items)))
 
 
 def _variables(keyword: str, names: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from ipyray.cells import gpus, raised, setups
 from ipyray.cells.following import follow_packages
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Transfer
+from ipyray.cells.warm_imports import warming
 from ipyray.flags.run import RunOptions
 from ipyray.session import lifetime, plain_ray
 from ipyray.session.connection import Connection
@@ -183,6 +184,7 @@ class Request:
         if not self._run_options.pip:
             for note in self.connection.node_survey.warnings(self.modules, source):
                 self.output.note(note)
+        warming.wait_for(lambda: modules | imports_in(source.encode(), ""), self.output.status)
         for setup in setups.active.values():  # or the worker would unload its local modules
             modules |= setup.modules | set(imports_in(setup.source.encode(), ""))
         payload = _capture(self.connection, self._run_options, modules, source, random=random)
@@ -237,10 +239,12 @@ class Request:
         self.outgoing = Outgoing()
 
     def _need(self, keys: list[str]) -> None:
-        for key in keys:
+        work = self.spec.work
+        for key in sorted(set(keys).difference(work.input_jobs, work.kept_inputs)):
             if (ref := lifetime.find(key)) is not None:
                 ref._check_usable(self.connection)
             elif key in self.stand_ins and not references.is_held(key):
                 freed = "was freed when its last variable was deleted"
                 raise ObjectLost(f"the {self.stand_ins[key]} {freed}")
-        self.spec.work.kept_inputs.extend(keys)
+            listed = work.input_jobs if ref is not None and ref._is_job else work.kept_inputs
+            listed.append(key)

@@ -22,7 +22,7 @@ Cancelled = concurrent.futures.CancelledError
 
 
 class Results:
-    """Reads the endings of a job that has finished."""
+    """Reads a job's endings. For `each`, `lists` and `failure`, it must have finished."""
 
     def __init__(
         self,
@@ -31,10 +31,8 @@ class Results:
         output: CellOutput,
         items: Sequence[object] = (),
     ) -> None:
-        assert progress.finished
         self._connection = connection
         self._progress = progress
-        self._finished = progress.finished
         self._items = items
         self._notes_shown: set[str] = set()
         self.output = output
@@ -63,26 +61,23 @@ class Results:
 
     def each(self, read: Callable[[int, pb.Ending], object]) -> list[Any]:
         """Every part's value; for one that did not finish, its exception."""
-        values: list[Any] = []
-        for index in self._parts():
-            ending = self._progress.endings.get(index)
-            if ending is None:
-                values.append(Cancelled("it was not run"))
-            elif ending.kind == pb.Ending.DONE:
-                values.append(read(index, ending))
-            else:
-                values.append(self.error_of(index))
-        return values
+        return [self.outcome(index, read) for index in self.parts()]
+
+    def outcome(self, part: int, read: Callable[[int, pb.Ending], object]) -> Any:
+        if (ending := self._progress.endings.get(part)) is None:
+            return Cancelled("it was not run")
+        return read(part, ending) if ending.kind == pb.Ending.DONE else self.error_of(part)
 
     def lists(
         self, names: Sequence[str], variables: Mapping[int, Mapping[str, Any]]
     ) -> dict[str, list[Any]]:
         """Each name's values in the parts' `variables`, with None where a part left none."""
-        return {name: [variables.get(i, {}).get(name) for i in self._parts()] for name in names}
+        return {name: [variables.get(i, {}).get(name) for i in self.parts()] for name in names}
 
     def failure(self) -> BaseException | None:
         """The error of the job as a whole. A cancelled one gives `Cancelled`."""
-        finished, endings = self._finished, self._progress.endings
+        finished, endings = self._progress.finished, self._progress.endings
+        assert finished
         items = self._progress.items
         details = dict.fromkeys(ending.detail for ending in endings.values() if ending.detail)
         if items:
@@ -123,7 +118,7 @@ class Results:
     def raised(self, ending: pb.Ending) -> BaseException:
         return raised.rebuild(ending.raised, self.open(ending.raised.payload), self.namespace)
 
-    def _parts(self) -> range:
+    def parts(self) -> range:
         progress = self._progress
         return range(max(1, len(progress.labels)) if progress.items is None else progress.items)
 
@@ -144,7 +139,9 @@ class Results:
         if fault.code == ErrorCode.INPUT_GONE:
             if (ref := lifetime.find(fault.message)) is not None:
                 return ref._lost(self._connection)
-            return ObjectLost("a Ray reference among the inputs belongs to an earlier gateway")
+            return ObjectLost(
+                "a Ray reference or a job among the inputs is no longer on the cluster"
+            )
         error = to_error(fault)
         error.args = (" ".join([with_notebook_lines(fault.message), *more]),)
         self._connection.node_survey.add_likely_cause(error)

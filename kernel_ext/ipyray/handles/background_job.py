@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from ipyray import session
@@ -12,19 +14,22 @@ from ipyray.cells.failure_text import failure_text
 from ipyray.cells.output import CellOutput
 from ipyray.cells.progress import Progress
 from ipyray.cells.results import Results
-from ipyray.handles.job import Job, seconds_of
+from ipyray.handles.job import Job, PartOutcome, seconds_of
 from ipyray.handles.ref import ref_maker
 from ipyray.session import allocation_warnings, lifetime
 from ipyray.session.connection import Connection, in_thread
 from ipyray.text import quantities
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Events
-from ipyray_runtime.errors import IpyrayError, ObjectLost, RemoteTimeout
+from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost, RemoteTimeout
 from ipyray_runtime.protocol import SILENCE_SECONDS, actions
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.clock import AwakeClock
+from ipyray_runtime.shipping import replies
 
 _OUTPUT_PIECES_KEPT = 10_000
+# A variable up to this size goes along with a job's result, whose functions may use it.
+_GLOBAL_BYTES = 1_000_000
 
 
 class JobWatcher:
@@ -38,6 +43,8 @@ class JobWatcher:
         self.lost: IpyrayError | None = None
         self.printed: collections.deque[str] = collections.deque(maxlen=_OUTPUT_PIECES_KEPT)
         self.position = 0
+        self.order: list[int] = []  # the parts that have ended
+        self.heard = threading.Condition()
 
     @property
     def state(self) -> str:
@@ -68,6 +75,9 @@ class JobWatcher:
             if event.output.text and event.output.kind in streams
         )
         progress.take(batch)
+        with self.heard:
+            self.order += [event.part for event in batch.events if event.HasField("ending")]
+            self.heard.notify_all()
         if progress.finished:
             progress.doing = self.state
             if self.title and self.state == "failed":
@@ -88,7 +98,9 @@ class JobWatcher:
                 self.progress.output.status(f"{self.title}: {type(error).__name__}: {error}")
         finally:
             self.progress.output.close()
-            self.ended.set()
+            with self.heard:
+                self.ended.set()
+                self.heard.notify_all()
 
     def follow_in_thread(self, events: Events | None) -> None:
         self.ended.clear()
@@ -99,7 +111,9 @@ class JobWatcher:
         return [kept.key for ending in self.progress.endings.values() for kept in ending.kept]
 
 
-class BackgroundJob(lifetime.OwningHandle, Job[Any]):
+class BackgroundJob(lifetime.OwningHandle, shipping.KeptHandle, Job[Any]):
+    _is_job = True
+
     def __init__(
         self,
         watcher: JobWatcher,
@@ -121,6 +135,12 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         self._opened: dict[int, shipping.Detached] = {}
         lifetime.track(self, watcher.kept_keys)
         allocation_warnings.jobs.add(self)
+        if sent:
+            for key in spec.work.input_jobs:  # or a chain of jobs would hold all its results
+                sent.originals.kept.pop(key, None)
+            small = [it for it in sent.globals if sent.sizes.get(it, 0) <= _GLOBAL_BYTES]
+            if small:
+                replies.note_globals(spec.id, sorted(small))
 
     @property
     def state(self) -> str:
@@ -172,14 +192,36 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         with self._results(seconds_of(timeout)) as results:
             return self._values(results)
 
+    def _as_they_end(self, timeout: float | None) -> Iterator[PartOutcome]:
+        order, endings = self._watcher.order, self._watcher.progress.endings
+        began, given, ended = time.monotonic(), 0, False
+        while not ended:
+            has_more = functools.partial(lambda count: len(order) > count, given)
+            with self._results(timeout, has_more, time.monotonic() - began) as results:
+                ended = self._watcher.progress.finished is not None and self.done()
+                parts = order[given:]
+                given += len(parts)
+                parts += [part for part in results.parts() if part not in endings] if ended else []
+                read = functools.partial(self._value, results)
+                values = [results.outcome(part, read) for part in parts]
+            for part, value in zip(parts, values, strict=True):
+                failed = part not in endings or endings[part].kind != pb.Ending.DONE
+                yield PartOutcome(part, value, failed)
+
     def __repr__(self) -> str:
         detail = self._watcher.progress.doing if self.state in ("queued", "running") else self.state
         return f"<Job {self._label}{'released' if self._released else detail}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            f"a Job stays in its notebook: pass the `.result()` of {self._name} instead"
-        )
+        raise TypeError(f"a Job cannot be pickled: use the `.result()` of {self._name} instead")
+
+    def _check_usable(self, connection: Connection) -> None:
+        if self._cluster != connection.cluster.id:
+            raise ClusterLost(f"{self._name} ran on a cluster that this notebook has left")
+        self._connection()
+
+    def _lost(self, connection: Connection) -> ObjectLost:
+        return ObjectLost(f"the result of {self._name} is no longer on the cluster")
 
     def _fetch(self) -> bool:
         watcher = self._watcher
@@ -203,28 +245,38 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         return session.current().connection_to(self._cluster, self._name)
 
     @contextlib.contextmanager
-    def _results(self, timeout: float | None) -> Iterator[Results]:
+    def _results(
+        self, timeout: float | None, enough: Callable[[], bool] = bool, waited: float = 0
+    ) -> Iterator[Results]:
+        """Once the job has ended, or there is `enough`. Of the timeout, `waited` is used up."""
         watcher = self._watcher
         if watcher.lost or self._released:
             watcher.connection = self._connection()  # the network may have healed
             watcher.follow_in_thread(None)
         with contextlib.closing(CellOutput()) as output:
-            self._wait(output, timeout)
+            self._wait(output, timeout, enough, waited)
             if lost := watcher.lost:
                 raise type(lost)(*lost.args)
-            if self._unread:
+            if self._unread and self.done():
                 self._unread = False
                 # Not waited for: a result that has arrived can be read without the cluster.
                 in_thread(lambda: watcher.connection.client.act(actions.mark_read(job=self._key)))
             joined = session.current().joined(self._cluster)
             yield Results(joined or watcher.connection, watcher.progress, output, self._items)
 
-    def _wait(self, output: CellOutput, timeout: float | None) -> None:
+    def _wait(
+        self, output: CellOutput, timeout: float | None, enough: Callable[[], bool], waited: float
+    ) -> None:
         watcher, clock = self._watcher, AwakeClock()
         began = clock()
-        deadline = began + (float("inf") if timeout is None else timeout)
+        deadline = began - waited + (float("inf") if timeout is None else timeout)
+
+        def wait(seconds: float) -> bool:
+            with watcher.heard:
+                return watcher.heard.wait_for(lambda: self.done() or enough(), seconds)
+
         try:
-            while not watcher.ended.wait(max(0, min(0.2, deadline - clock()))):
+            while not wait(max(0, min(0.2, deadline - clock()))):
                 if clock() >= deadline:
                     raise RemoteTimeout(
                         f"{self._name} did not end in {timeout:g} s. "
@@ -243,4 +295,7 @@ class BackgroundJob(lifetime.OwningHandle, Job[Any]):
         return self._opened[part]
 
     def _values(self, results: Results) -> list[Any]:
-        return results.each(lambda part, _: self._open(results, part).value)
+        return results.each(functools.partial(self._value, results))
+
+    def _value(self, results: Results, part: int, _: pb.Ending) -> Any:
+        return self._open(results, part).value

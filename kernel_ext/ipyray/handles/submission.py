@@ -29,7 +29,7 @@ from ipyray_runtime.protocol.payloads import is_apart, payloads_of
 class RunTarget:
     """How one piece of code becomes several runs, or which actor runs it."""
 
-    item_name: str = ""
+    item_name: str = ""  # several, joined by commas, take the members of each item
     items: Iterable[object] = ()
     each_node: bool = False
     on: pb.ActorTarget | None = None
@@ -80,7 +80,7 @@ class Submission:
     ) -> None:
         self._applying = Applying()
         request = self.request = Request(
-            connection, code, run_options, without={*target.owned, target.item_name}
+            connection, code, run_options, without={*target.owned, *target.item_name.split(",")}
         )
         spec, self.target = request.spec, target
         self._items: list[object] = []

@@ -4,11 +4,12 @@ import concurrent.futures
 import importlib
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from ipyray.cells import raised
 from ipyray.handles.actor import METHOD, Address, Arguments
-from ipyray.handles.job import Job, seconds_of
+from ipyray.handles.job import Job, PartOutcome, seconds_of
 from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError, RemoteTimeout
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -52,15 +53,24 @@ class _WorkerJob(Job[Any]):
         return [error or value for value, error in outcomes]
 
     def _collect(self, timeout: float | None, *, stop_at_error: bool) -> None:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while pending := [i for i in range(len(self._calls)) if i not in self._outcomes]:
-            if stop_at_error and any(error for _, error in self._outcomes.values()):
+        for outcome in self._as_they_end(timeout):
+            if stop_at_error and outcome.failed:
                 return
-            left = None if deadline is None else max(0, deadline - time.monotonic())
-            first = self._calls[pending[0]].first_of([self._calls[i] for i in pending], left)
-            if first is None:
-                raise RemoteTimeout(f"`{self._address.name}` did not answer in {timeout:g} s")
-            self._outcomes[self._calls.index(first)] = _outcome(first)
+
+    def _as_they_end(self, timeout: float | None) -> Iterator[PartOutcome]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for position in range(len(self._calls)):
+            if position == len(self._outcomes):
+                self._take_next(deadline, timeout)
+            part, (value, error) = list(self._outcomes.items())[position]
+            yield PartOutcome(part, error or value, error is not None)
+
+    def _take_next(self, deadline: float | None, timeout: float | None) -> None:
+        pending = [call for i, call in enumerate(self._calls) if i not in self._outcomes]
+        left = None if deadline is None else max(0, deadline - time.monotonic())
+        if (first := pending[0].first_of(pending, left)) is None:
+            raise RemoteTimeout(f"`{self._address.name}` did not answer in {timeout:g} s")
+        self._outcomes[self._calls.index(first)] = _outcome(first)
 
 
 def _outcome(call: Any) -> tuple[Any, BaseException | None]:

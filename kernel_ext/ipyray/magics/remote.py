@@ -1,6 +1,7 @@
 """`%%remote` and `%remote`."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -29,11 +30,11 @@ _LOCALS = "__ipyray_locals"
 _WITH_SETUP = ("setup", "inputs", "files", "dry_run")
 
 
-def _mapping(text: str) -> tuple[str, str]:
+def _mapping(text: str) -> list[tuple[str, str]]:
     name, equals, expression = (text[1:-1] if text[0] in "'\"" else text).partition("=")
     if not equals or not expression.strip():
         raise ValueError(f"`{text}` is not of the form x=EXPR")
-    return identifier(name.strip()), expression.strip()
+    return [(identifier(name.strip()), expression.strip())]
 
 
 def _ranks(value: object) -> list[int]:
@@ -57,7 +58,11 @@ _FLAGS = [
     Flag("-o --outputs --output", "Bring back only these variables.", VARIABLES),
     Flag("--keep", "Leave these variables on the cluster, as Refs.", VARIABLES),
     Flag("--bg --noblock", "Return at once; NAME is a Job."),
-    Flag("--map", "Run once for each item; NAME is the list of values.", _MAPPING),
+    Flag(
+        "--map",
+        "Run once for each item; NAME is the list of values. Given twice, they go in step.",
+        _MAPPING,
+    ),
     Flag("--each-node", "Run once on every node; NAME is the list of values."),
     Flag("--on", "Run in this actor's namespace.", _ACTOR),
     Flag("--ranks", "With --on a group: only these replicas.", ValueType(_ranks, "0,1", "list")),
@@ -122,6 +127,9 @@ def check_flags(grammar: Grammar, words: list[str], given: dict[str, Any]) -> No
         grammar.refuse("--setup is for a cell: use %%remote --setup, or ipyray.setup(function)")
     if "ranks" in given and "on" not in given:
         grammar.refuse("--ranks needs --on")
+    mapped = [name for name, _ in given.get("map", ())]
+    if twice := [name for name in mapped if mapped.count(name) > 1]:
+        grammar.refuse(f"--map is given twice for `{twice[0]}`")
     for word in words:
         grammar.checked(identifier, word)
 
@@ -141,7 +149,7 @@ def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: b
 
 
 def _list_inputs(code: "Code", given: dict[str, Any]) -> None:
-    sizes = code.pack(without=given.get("map", ())[:1]).sizes
+    sizes = code.pack(without=dict(given.get("map", ()))).sizes
     rows = [
         (name, format_size(sizes[name])) for name in sorted(sizes, key=lambda name: -sizes[name])
     ]
@@ -158,6 +166,24 @@ def _items(grammar: Grammar, expression: str, scope: dict[str, Any]) -> Iterable
     except Exception as error:
         grammar.refuse(f"--map: {expression} gives no items: {type(error).__name__}: {error}")
     return items
+
+
+def _in_step(grammar: Grammar, mapped: dict[str, Iterable[object]]) -> Iterable[object]:
+    from ipyray.cells.request import MAX_ITEMS
+
+    if len(mapped) < 2:
+        return next(iter(mapped.values()), ())
+    lists = {name: list(itertools.islice(it, MAX_ITEMS + 1)) for name, it in mapped.items()}
+    if len({len(items) for items in lists.values()}) > 1:
+        counts = (
+            f"`{name}` has {f'{len(items):,}' if len(items) <= MAX_ITEMS else 'too many'}"
+            for name, items in lists.items()
+        )
+        grammar.refuse(
+            f"--map: the items go in step, but {' and '.join(counts)}. "
+            "For every combination, map over itertools.product."
+        )
+    return zip(*lists.values(), strict=True)
 
 
 def run_code(
@@ -177,9 +203,9 @@ def run_code(
             grammar.refuse(f"--on needs an actor, not {type(actor).__name__}")
         connection, address, target = target_in(actor, given.get("ranks", ()))
     else:
-        item_name, expression = given.get("map", ("", ""))
-        items = _items(grammar, expression, scope) if item_name else ()
-        target = RunTarget(item_name, items, each_node="each_node" in given)
+        mapped = {it: _items(grammar, text, scope) for it, text in given.get("map", ())}
+        items = _in_step(grammar, mapped)
+        target = RunTarget(",".join(mapped), items, each_node="each_node" in given)
         connection = current.connection()
     if "trial" in given:
         code, target = given["trial"]._replay().as_remote(code)

@@ -33,6 +33,7 @@ class OwningHandle:
     _key: str
     _name = ""
     _released = False
+    _is_job = False
 
     def _mark_released(self) -> None:
         self._released = True

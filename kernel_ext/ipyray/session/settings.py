@@ -3,11 +3,16 @@
 import functools
 from typing import Any
 
-from traitlets import Dict, Float, TraitError, Unicode, Union, validate
+from traitlets import Dict, Float, List, TraitError, Unicode, Union, validate
 from traitlets.config import Configurable
 
 from ipyray.text import quantities
 from ipyray_runtime.protocol import MAX_GRACE_SECONDS
+
+_SLOW_TO_IMPORT = """
+catboost datasets flax gymnasium jax keras lightgbm lightning matplotlib numba numpy pandas scipy
+seaborn sklearn statsmodels tensorflow torch torchvision transformers xarray xgboost
+"""
 
 
 def seconds_or_zero(value: object) -> float:
@@ -46,6 +51,11 @@ class Ipyray(Configurable):
         [Float(), Unicode()],
         default_value="5m",
         help="How long a worker stays after a run with --gpus, for the next. 0 ends it at once.",
+    ).tag(config=True)
+    warm_imports = List(
+        Unicode(),
+        default_value=_SLOW_TO_IMPORT.split(),
+        help="Packages that a worker imports in advance, once the notebook has them and is idle.",
     ).tag(config=True)
     status_after = Float(2, min=0, help="Seconds before a wait shows its status line.").tag(
         config=True

@@ -151,11 +151,13 @@ def capture(
     files: Sequence[str] = (),
     pinned: Iterable[str] = (),
     workdir: Workdir | None = None,
+    cd: bool = True,
 ) -> Payload:
     """The process state for one cell, whose inputs refer to `modules`.
 
     `files` are names, directories or patterns to send where the disk is not shared. `pinned`
     names the environment variables that the job sets itself, and which therefore stay behind.
+    Without `cd`, the run needs no folder of the notebook's.
     """
     notebook = _notebook()
     sent = sending.collect(files)
@@ -178,8 +180,8 @@ def capture(
         if not shared_disk:
             modules = modules.union(registrations.modules(), *imports.following.values())
             table = sources.needed(table, modules, source)
-        directory = process.working_directory()
-        snapshot = ProcessState(settings, directory, shared_disk, random, sent, workdir)
+        directory = process.working_directory() if cd or shared_disk else "/"
+        snapshot = ProcessState(settings, directory, shared_disk or not cd, random, sent, workdir)
         return [
             piece_of(pickle.dumps(snapshot), "settings"),
             notebook.modules(table),

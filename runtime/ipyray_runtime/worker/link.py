@@ -31,6 +31,7 @@ class RunChannel:
         self._run = run
         self._start = 0  # the number of its `started`, if the gateway must have that first
         self._dropped_output = False
+        self._batch_lock, self._handed_back = threading.Lock(), False
         self.interrupts = Interruptible(self._wait_until_start_is_known)
         self.inbox: queue.SimpleQueue[pb.Message] = queue.SimpleQueue()
 
@@ -48,6 +49,23 @@ class RunChannel:
         elif not number and link.open and not self._dropped_output:
             self._dropped_output = True
             self.send(pb.Event(notice="Some output was dropped: the worker's link was down."))
+
+    def go_on(self, ending: pb.Ending) -> bool:
+        """End one item of a batch and begin the next, unless the gateway has said otherwise."""
+        with self._batch_lock:
+            if self._handed_back or self.interrupts.requested:
+                return False
+            message = pb.FromWorker(run=self._run, event=pb.Event(ending=ending), goes_on=True)
+            number = self._link.send(message)
+        # What a connection has taken outlives a crash, so then no receipt is needed.
+        if not self._link.is_connected:
+            self._start = number
+        return True
+
+    def hand_back(self) -> None:
+        with self._batch_lock:
+            self._handed_back = True
+            self._link.send(pb.FromWorker(run=self._run, hands_back=True))
 
     def emit(self, output: pb.Output) -> None:
         self.send(pb.Event(output=output))
@@ -83,6 +101,10 @@ class GatewayLink:
         self._connect(3 * SILENCE_SECONDS)
         threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
         threading.Thread(target=self._beat, name="ipyray-heartbeat", daemon=True).start()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._state.answered and not self._write_failed
 
     @property
     def needs_receipts(self) -> bool:
@@ -162,7 +184,7 @@ class GatewayLink:
             connection.sendall(self._state.heartbeat(self._greeting))
             on_failure.pop_all()
         with self._writing, self._lock:
-            self._socket = connection
+            self._socket, self._write_failed = connection, False
             self._state.restart()
 
     def _disconnect(self) -> None:
@@ -176,8 +198,11 @@ class GatewayLink:
             with self._lock:
                 data = self._state.outgoing()
             if data:
-                with suppress(OSError):  # the listener meets it too, and reconnects
+                try:
                     self._socket.sendall(data)
+                except OSError:  # the listener meets it too, and reconnects
+                    ignored()
+                    self._write_failed = True
 
     def _listen(self) -> None:
         while self.open:
@@ -239,6 +264,8 @@ class GatewayLink:
                 self._cancelled.append(message.run)
         if channel and message.interrupt:
             channel.interrupts.request()
+        elif channel and message.hand_back:
+            channel.hand_back()
         elif channel:
             channel.inbox.put(message.message)
         elif message.interrupt:

@@ -17,7 +17,12 @@ from ipyray_runtime.engine import inside
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import logger, suppress
 from ipyray_runtime.process_state import AppliedState
-from ipyray_runtime.protocol import CALL_ARGUMENTS, CALL_FUNCTION, CALL_ITEM
+from ipyray_runtime.protocol import (
+    BATCH_SECONDS,
+    CALL_ARGUMENTS,
+    CALL_FUNCTION,
+    CALL_ITEM,
+)
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
 from ipyray_runtime.shipping.extras import FindExtras
@@ -25,7 +30,7 @@ from ipyray_runtime.shipping.loaded_inputs import Bind
 from ipyray_runtime.shipping.outline import outline_of
 from ipyray_runtime.shipping.outputs import KeptValue
 from ipyray_runtime.tracebacks import describe
-from ipyray_runtime.worker import calls, gpus, leftovers, prompts, setups, shell
+from ipyray_runtime.worker import calls, gpus, job_results, leftovers, prompts, setups, shell
 from ipyray_runtime.worker.attachments import Attached, Attachments, LostInput
 from ipyray_runtime.worker.capture.routing import Audience, Capture, Emit
 from ipyray_runtime.worker.context import RunContext
@@ -76,7 +81,7 @@ class CellRun:
         self, *, track: bool, protected: Container[str] = (), bind: Bind | None = None
     ) -> shipping.LoadedInputs:
         attachments, part = self.attachments, self.assignment.part
-        kept = {value.key: attachments.open(value.payload) for value in self.assignment.kept}
+        kept = {value.key: self._open_kept(value) for value in self.assignment.kept}
         with references.resolving(attachments.resolve):
             loaded = shipping.unpack(
                 attachments.open(self.work.inputs),
@@ -92,8 +97,15 @@ class CellRun:
                 self.applied.take_edits([*setups.edits(), *loaded.edits])
             if self.work.item_name:
                 item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
-                self.namespace[self.work.item_name] = item
+                names = self.work.item_name.split(",")
+                self.namespace.update(zip(names, item if names[1:] else [item], strict=True))
         return loaded
+
+    def _open_kept(self, value: pb.KeptValue) -> Any:
+        if value.HasField("of_job"):
+            given = value.of_job, self.attachments, self.namespace
+            return functools.partial(job_results.load, *given)
+        return self.attachments.open(value.payload)
 
     def attempt(self, users_code: Callable[[], object]) -> object:
         """Run it; if it raises or is interrupted, note that in the ending and return None."""
@@ -187,7 +199,8 @@ class CellRun:
     def _call_function(self) -> object:
         function = self._call[CALL_FUNCTION]
         args, kwargs = self._call[CALL_ARGUMENTS]
-        item = [self.namespace.pop(CALL_ITEM)] if self.work.item_name else []
+        name = self.work.item_name
+        item = [self.namespace.pop(name)] if name == CALL_ITEM else self.namespace.pop(name, ())
         try:
             value = function(*item, *args, **kwargs)
             return shell.wait_for(value) if inspect.iscoroutine(value) else value
@@ -257,13 +270,31 @@ def serve(
         if assignment.devices:
             gpus.identify(started.started)
         channel.send(started)
-        run = CellRun(assignment, pb.Work.FromString(work), Attachments(attached), channel)
-        ending = run.take(steps, channel.emit)
+        shared, following = pb.Work.FromString(work), list(assignment.following)[::-1]
+        assignment.ClearField("following")
+        deadline = time.monotonic() + BATCH_SECONDS
+        while True:
+            run = CellRun(assignment, shared, Attachments(attached), channel)
+            ending = run.take(steps, channel.emit)
+            if not (following and time.monotonic() < deadline and _goes_on(run)):
+                break
+            assignment.part.CopyFrom(following.pop())
         # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.
         for thing in run.attachments.to_yield(ending):  # noqa: UP028
             yield thing
         channel.send(pb.Event(ending=ending))
         return ending
+
+
+def _goes_on(run: CellRun) -> bool:
+    """A batch ends with an item of which the gateway needs more than its ending."""
+    ending = run.ending
+    if ending.kind != pb.Ending.DONE or leftovers.retiring.is_set() or ending.kept:
+        return False
+    if next(run.attachments.to_yield(ending), None) is not None:
+        return False
+    shell.reset_namespace()  # now, since a finalizer's crash is this item's
+    return run.channel.go_on(ending)
 
 
 def _cell(run: CellRun) -> None:

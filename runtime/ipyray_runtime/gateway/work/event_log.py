@@ -36,8 +36,15 @@ class EventLog:
             if self._output_bytes > OUTPUT_BYTES_KEPT:
                 self._drop_middle_output()
         if wake:
-            self._grown.set()
-            self._grown.clear()  # those who were waiting wake all the same
+            self.wake()
+
+    def wake(self) -> None:
+        self._grown.set()
+        self._grown.clear()  # those who were waiting wake all the same
+
+    def endings(self) -> dict[int, pb.Ending]:
+        batch = pb.Batch.FromString(b"".join(it.data for it in self._entries if not it.is_output))
+        return {event.part: event.ending for event in batch.events if event.HasField("ending")}
 
     def forget_before(self, position: int) -> None:
         count = self._index(position)

@@ -1,8 +1,10 @@
 """A job: parts that share one piece of work, and the events that they give."""
 
-import collections
+import asyncio
+import functools
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Reversible
 from typing import Literal, NamedTuple
 
 from humanfriendly import format_timespan
@@ -12,6 +14,7 @@ from ipyray_runtime.errors import IpyrayError, RemoteTimeout, WorkerDied
 from ipyray_runtime.gateway.event_loop import later, now, spawn
 from ipyray_runtime.gateway.faults import ending_for, fault_for
 from ipyray_runtime.gateway.work.actor import Replica
+from ipyray_runtime.gateway.work.batches import BatchRun, PartQueue, QueuedPart
 from ipyray_runtime.gateway.work.event_log import EventLog
 from ipyray_runtime.gateway.work.job_blobs import JobBlobs
 from ipyray_runtime.gateway.work.run import Launcher, Run
@@ -22,6 +25,7 @@ State = Literal["queued", "running", "done", "failed", "cancelled"]
 # A map whose first items all fail has a fault in its cell, and the rest would fail too.
 FAILURES_TO_GIVE_UP = 5
 _TICK_SECONDS = 0.5
+_IN_DOUBT = "This item was in the same batch, and may have run."
 
 
 class Reason(NamedTuple):
@@ -67,12 +71,20 @@ class GatewayJob:
         self.conclude: Callable[[list[tuple[Run, pb.Ending]]], Awaitable[None]] | None = None
         self._endings: list[tuple[Run, pb.Ending]] = []
         self._concluding = False
-        self._queue: collections.deque[tuple[pb.Part, str, Replica | None]] = collections.deque()
+        # See input_jobs.py.
+        self.awaited: dict[str, GatewayJob] = {}
+        self.dependents: list[Callable[[], None]] = []
+        self.queue = PartQueue()
+        self._retried: dict[int, int] = {}
         self._finished = pb.Finished()
         self._failures = 0
         self._time_left = spec.timeout
         self._timed_out = False
         self._timers = [later(_TICK_SECONDS, self._tick)]
+
+    @functools.cached_property
+    def has_inputs(self) -> asyncio.Event:
+        return asyncio.Event()
 
     @property
     def is_open(self) -> bool:
@@ -90,7 +102,17 @@ class GatewayJob:
 
     def add(self, part: pb.Part, node: str = "", replica: Replica | None = None) -> None:
         self.parts += 1
-        self._queue.append((part, node, replica))
+        self.queue.append(QueuedPart(part, node, replica))
+
+    def put_back(self, parts: Reversible[pb.Part], node: str) -> None:
+        if not self.stopping:
+            self.queue.extendleft(QueuedPart(part, node) for part in reversed(parts))
+
+    def move_on(self, run: Run, ending: pb.Ending, part: pb.Part) -> None:
+        """A batch has ended one part, and begun the next."""
+        self._end_part(run, ending, wake=False)
+        self.runs[part.index] = self.runs.pop(run.part.index)
+        run.part = part
 
     def add_copy(self, index: int, label: str, node: str = "", on: Replica | None = None) -> None:
         """One of several parts that the gateway makes of one, each with a seed of its own."""
@@ -107,17 +129,25 @@ class GatewayJob:
 
     def launch(self) -> None:
         """Run the parts that were added. Ray sees only a few more than can run at once."""
-        supplies = [node.resources for node in self.launcher.nodes.alive]
-        fit = copies_that_fit(self.demand, supplies)
-        grows = self.launcher.nodes.addable or self.launcher.nodes.open_ended
-        # A GPU run's pool depends on which GPU is free, so it queues in Ray only for an autoscaler.
-        window = max(1, fit) if self.spec.gpu_idle and not grows else 2 * fit + 2
-        while self._queue and (len(self.runs) < window or not self.spec.mapped):
-            run = Run(self, *self._queue.popleft())
-            self.runs[run.part.index] = run
+        window = self._window() if self.spec.mapped else sys.maxsize
+        batches = self.spec.mapped and not self.spec.isolate and "GPU" not in self.demand
+        while self.queue and len(self.runs) < window:
+            part, node, replica = self.queue.popleft()
+            run = self.runs[part.index] = (
+                BatchRun(self, part, node, self.queue.take_following(window))
+                if batches
+                else Run(self, part, node, replica)
+            )
             spawn(self._run_part(run))
         if not self.runs and (self.stopping or not self.is_open):
             self._finish()
+
+    def _window(self) -> int:
+        nodes = self.launcher.nodes
+        fit = copies_that_fit(self.demand, [node.resources for node in nodes.alive])
+        grows = nodes.addable or nodes.open_ended
+        # A GPU run's pool depends on which GPU is free, so it queues in Ray only for an autoscaler.
+        return max(1, fit) if self.spec.gpu_idle and not grows else 2 * fit + 2
 
     def cancel(self) -> None:
         self.called_off = True
@@ -187,6 +217,8 @@ class GatewayJob:
             timer.cancel()
         self.blobs.drop_inputs()
         self.log.append(pb.Event(finished=finished))
+        while self.dependents:  # first, since a released job's results go with its end
+            self.dependents.pop()()
         self._on_end(self)
 
     @property
@@ -194,7 +226,6 @@ class GatewayJob:
         return not self.stopping and not self._failures
 
     async def _run_part(self, run: Run) -> None:
-        retries = self.spec.retries
         while True:
             try:
                 ending = await run.perform()
@@ -208,26 +239,45 @@ class GatewayJob:
             if ending.kind == pb.Ending.RAISED:
                 await self.launcher.observer.explain_raised(run, ending)
             self.launcher.observer.run_ended(run, ending)
-            if not retries or run.stopping or ending.fault.error != WorkerDied.__name__:
+            if not (attempt := self._retry(run, run.part, ending)):
                 break
-            retries -= 1
             cause = ending.fault.message.partition("\n")[0]
-            self.notify(
-                f"{cause} Running it again ({self.spec.retries - retries} of {self.spec.retries})."
-            )
+            self.notify(f"{cause} Running it again ({attempt} of {self.spec.retries}).")
+            self._settle_doubts(run, ending)
             run = self.runs[run.part.index] = Run(self, run.part, run.node)
+            self.launch()
         del self.runs[run.part.index]
         self._end_part(run, ending)
+        self._settle_doubts(run, ending)
         self.launch()
 
-    def _end_part(self, run: Run, ending: pb.Ending) -> None:
+    def _retry(self, run: Run, part: pb.Part, ending: pb.Ending) -> int:
+        """The number of the retry that this ending earns the part, or 0."""
+        used = self._retried.get(part.index, 0)
+        if used >= self.spec.retries or run.stopping or ending.fault.error != WorkerDied.__name__:
+            return 0
+        self._retried[part.index] = used + 1
+        return used + 1
+
+    def _settle_doubts(self, run: Run, ending: pb.Ending) -> None:
+        """An item that may have begun runs again only as a retry."""
+        for part in run.in_doubt if isinstance(run, BatchRun) else ():
+            if self._retry(run, part, ending):
+                self.put_back([part], run.node)
+            else:
+                lost = pb.Ending(kind=pb.Ending.FAULT, fault=ending.fault, notes=[_IN_DOUBT])
+                self._end_part(Run(self, part), lost)
+
+    def _end_part(self, run: Run, ending: pb.Ending, *, wake: bool = True) -> None:
+        if self.ended is not None:  # its first items all failed
+            return
         self.parts_ended += 1
         self.parts_cancelled += ending.kind == pb.Ending.CANCELLED
         if self.conclude:
             self._endings.append((run, ending))
         if run.replica and ending.interface:
             run.replica.actor.interface = ending.interface
-        self.log.append(pb.Event(part=run.part.index, ending=ending))
+        self.log.append(pb.Event(part=run.part.index, ending=ending), wake=wake)
         if self.is_open or ending.kind not in (pb.Ending.RAISED, pb.Ending.FAULT):
             return
         self._failures += 1
@@ -244,7 +294,7 @@ class GatewayJob:
         if self.ended is not None:
             return
         self.stopping = True
-        self._queue.clear()
+        self.queue.clear()
         for run in list(self.runs.values()):
             run.stop(timed_out=self._timed_out)
         if not self.runs:
@@ -255,13 +305,17 @@ class GatewayJob:
         limit = format_timespan(self.spec.timeout)
         self.abort(RemoteTimeout(f"{self.title} did not finish in {limit}{reason}."))
 
+    def _input_awaited(self) -> Reason | None:
+        source = next(iter(self.awaited.values()), None)
+        return source and Reason(f"waiting for its input, the job of {source.title}", True)
+
     def _tick(self) -> None:
         self._timers[0] = later(_TICK_SECONDS, self._tick)
         queued = [run for run in self.runs.values() if not run.started and not run.stopping]
         if not queued or (self.spec.mapped and len(queued) < len(self.runs)):
             return
         try:
-            reason = self._why_waiting(queued[0])
+            reason = self._input_awaited() or self._why_waiting(queued[0])
         except IpyrayError as error:
             if self.is_open:
                 queued[0].settle(ending_for(error))

@@ -297,6 +297,8 @@ class Run:
         try:
             if self.replica:
                 await self.replica.admit(self)
+            if job.awaited:
+                await job.has_inputs.wait()
             assignment = self._assignment()
             if slots := self._slots_of_warm_worker():
                 assignment.gpu_slots.extend(slots)

@@ -10,6 +10,7 @@ from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost
 from ipyray_runtime.gateway.nodes import Nodes
 from ipyray_runtime.gateway.work.actors import Actors
 from ipyray_runtime.gateway.work.definition import ActorDefinitions
+from ipyray_runtime.gateway.work.input_jobs import follow_inputs
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.jobs import GATEWAY_REPLACED, Jobs
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -45,6 +46,7 @@ class Submissions:
             self.jobs.hold(job)
         try:
             job.blobs.load()
+            follow_inputs(job, self.jobs)
             if job.id in self._cancelled_early:
                 job.cancel()
             elif spec.HasField("define_actor"):

@@ -40,12 +40,13 @@ class Script:
         self._unwind_seconds = 0.0
         self._loading = True
 
-    async def perform(self):
+    async def perform(self, *, first, goes_on):
+        """Returns whether its batch goes on."""
         worker = self.worker
         run, steps = self.assignment.run, list(steps_of(self._source, self.index))
         started = pb.Started(node=worker.node, worker=worker.id, pid=worker.pid, gpus=worker.gpus)
         started.gpu_slots.extend(map(int, worker.gpus))
-        if not await worker.link.report(run, started=started):
+        if first and not await worker.link.report(run, started=started):
             steps = []
             await self._raise("it did not run")
         elif self.interrupted.is_set():
@@ -63,8 +64,14 @@ class Script:
                 await asyncio.sleep(self._unwind_seconds)
             if self._ending.kind != pb.Ending.DONE:
                 break
-        if not self._task.hidden:
-            await worker.link.report(run, ending=self._ending)
+        if self._task.hidden:
+            return False
+        if self._ending.kind == pb.Ending.DONE and not self._task.items and goes_on():
+            event = pb.Event(ending=self._ending)
+            worker.send(pb.FromWorker(run=run, event=event, goes_on=True))
+            return True
+        await worker.link.report(run, ending=self._ending)
+        return False
 
     def forget_task(self):
         """The record of a run must not keep its results in the store."""

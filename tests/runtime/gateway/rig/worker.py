@@ -1,5 +1,6 @@
 """A fake worker process. On its link it behaves as ipyray_runtime.worker.link does."""
 
+from ipyray_runtime.protocol import BATCH_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
 from tests.runtime.gateway.rig.link import FakeLink
@@ -16,7 +17,7 @@ class FakeWorker:
         self.on_death = lambda kind: None
         self.link = None
         self._scripts = {}
-        self._cancelled = set()
+        self._cancelled, self._handed_back = set(), set()
         engine.workers.append(self)
 
     @property
@@ -58,13 +59,32 @@ class FakeWorker:
                 declined = pb.Declined(attempt=assignment.attempt, gpu_slots=given)
                 self.send(pb.FromWorker(run=run, declined=declined))
             elif run not in self._cancelled:
-                script = self._scripts[run] = Script(self, task, assignment, work, beside)
-                await script.perform()
+                await self._perform(task, assignment, work, beside)
             task.complete()
         finally:
             del self.tasks[task]
             if script := self._scripts.pop(run, None):
                 script.forget_task()
+
+    async def _perform(self, task, assignment, work, beside):
+        run, loop, parts = (
+            assignment.run,
+            self.engine.loop,
+            [assignment.part, *assignment.following],
+        )
+        deadline = loop.time() + BATCH_SECONDS
+        for part in parts:
+
+            def goes_on(is_last=part is parts[-1]):
+                return not (is_last or run in self._handed_back or loop.time() >= deadline)
+
+            own = pb.Assignment()
+            own.CopyFrom(assignment)
+            own.part.CopyFrom(part)
+            script = self._scripts[run] = Script(self, task, own, work, beside)
+            if not await script.perform(first=part is parts[0], goes_on=goes_on):
+                return
+            script.forget_task()
 
     def _link(self, assignment):
         if self.link is None or self.link.loop is not self.engine.loop:
@@ -76,6 +96,9 @@ class FakeWorker:
             self.engine.loop.call_soon(self.kill)
         elif script and message.interrupt:
             script.interrupted.set()
+        elif script and message.hand_back:
+            self._handed_back.add(message.run)
+            self.send(pb.FromWorker(run=message.run, hands_back=True))
         elif script:
             script.inbox.put_nowait(message.message)
         elif message.interrupt:
