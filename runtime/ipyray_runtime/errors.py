@@ -11,6 +11,7 @@ class ErrorCode(enum.StrEnum):
     LOGIN_REFUSED = "login_refused"  # by ssh or its host; trying again would change nothing
     LINK_DOWN = "link_down"  # an ssh connection was lost, or could not be made
     NOT_LOADED = "not_loaded"  # a value arrived, and could not be unpickled
+    SEND_WHOLE = "send_whole"  # a submission refers to settings that the gateway no longer has
     INPUT_GONE = "input_gone"  # the message is only its key, since the kernel knows its name
 
 

@@ -1,5 +1,6 @@
 """A job on its way out: its code, its inputs and the notebook's process state."""
 
+import functools
 import hashlib
 import itertools
 import random
@@ -22,11 +23,12 @@ from ipyray_runtime import process_state, references, shipping
 from ipyray_runtime.client.transfer import upload
 from ipyray_runtime.errors import IpyrayError, NotSerializable, ObjectLost
 from ipyray_runtime.process_state.sources import imports_in
-from ipyray_runtime.protocol import MAX_MESSAGE_BYTES
+from ipyray_runtime.protocol import CALL_ARGUMENTS, MAX_MESSAGE_BYTES, plain
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.shipping.wire import Outgoing
 
 MAX_ITEMS = 1_000_000
+_JOB_FIELDS = frozenset(pb.JobSpec.DESCRIPTOR.fields_by_name)
 _seeds_derived = itertools.count()
 Placing = RunOptions  # where stored sweeps look for it
 
@@ -69,11 +71,18 @@ class Code:
             raise error.with_traceback(None) from None
         return cls(source, filename, also=also)
 
+    @classmethod
+    def of_method(cls, call: pb.Call, arguments: object) -> "Code":
+        call.arguments.plain = plain.pack(arguments)
+        return cls(call=call, hidden={CALL_ARGUMENTS: arguments})
+
     @property
     def is_method_call(self) -> bool:
         return bool(self.call and (self.call.attribute or self.call.operation))
 
     def pack(self, without: Collection[str] = ()) -> shipping.SentInputs:
+        if self.call and self.call.arguments.plain:
+            return _no_inputs()
         namespace = session.current().namespace
         if missing := [name for name in self.also if name not in namespace]:
             raise NameError(f"name {missing[0]!r}, given with -i, is not defined")
@@ -89,6 +98,11 @@ class Code:
         )
 
 
+@functools.cache
+def _no_inputs() -> shipping.SentInputs:
+    return shipping.pack((), session.current().namespace)
+
+
 def derive_seed() -> int:
     """A seed that no other job has, and that is the same in each kernel after `random.seed`.
 
@@ -101,11 +115,7 @@ def derive_seed() -> int:
 def job_spec(connection: Connection, options: RunOptions, default_cpus: float) -> pb.JobSpec:
     """A job without work. Each option goes to the field of its name."""
     cpus = default_cpus if options.cpus is None else options.cpus
-    fields = {
-        it: value
-        for it, value in vars(options).items()
-        if it in pb.JobSpec.DESCRIPTOR.fields_by_name
-    }
+    fields = {it: value for it, value in vars(options).items() if value and it in _JOB_FIELDS}
     fields["resources"] = pb.Resources(
         cpus=cpus, gpus=options.gpus, memory=options.memory, custom=options.resources
     )
@@ -205,6 +215,9 @@ class Request:
         seed, reducers, kept = derive_seed(), plain_ray.reducers(), set()
         with references.noting_sent() as stand_ins:
             for index, item in enumerate(listed):
+                if data := plain.pack(item):
+                    self.spec.parts.add(index=index, seed=seed + index).item.plain = data
+                    continue
                 payload = shipping.dumps(
                     item, self.namespace, label=f"item {index}", reducers=reducers
                 )

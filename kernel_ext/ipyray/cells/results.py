@@ -17,6 +17,7 @@ from ipyray_runtime.client.transfer import download
 from ipyray_runtime.errors import ErrorCode, IpyrayError, ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began, to_error
+from ipyray_runtime.protocol.payloads import is_apart
 
 Cancelled = concurrent.futures.CancelledError
 
@@ -41,6 +42,8 @@ class Results:
     def open(
         self, payload: pb.Payload, sent: shipping.SentInputs | None = None
     ) -> shipping.Payload:
+        if not any(map(is_apart, payload.pieces)):
+            return download(self._connection.client, payload, lambda *_: None, sent)
         with Transfer(self.output, "fetching") as progress:
             return download(self._connection.client, payload, progress, sent)
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 from ipyray import session
 from ipyray.handles.job import Job
-from ipyray_runtime.protocol import CALL_ARGUMENTS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -59,7 +58,7 @@ def _send(address: Address, call: pb.Call, arguments: Arguments, *, wait: bool =
     from ipyray.handles.submission import RunTarget, Submission
 
     connection = session.current().connection_to(address.cluster, f"`{address.name}`")
-    code = Code(call=call, hidden={CALL_ARGUMENTS: arguments})
+    code = Code.of_method(call, arguments)
     target = RunTarget(on=address.target, group=address.group)
     submission = Submission(connection, code, RunOptions(cpus=0), target, background=not wait)
     if not wait:

@@ -22,7 +22,7 @@ from ipyray.text import quantities
 from ipyray_runtime import shipping
 from ipyray_runtime.client.gateway import Events
 from ipyray_runtime.errors import ClusterLost, IpyrayError, ObjectLost, RemoteTimeout
-from ipyray_runtime.protocol import SILENCE_SECONDS, actions
+from ipyray_runtime.protocol import SILENCE_SECONDS, actions, plain
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.clock import AwakeClock
 from ipyray_runtime.shipping import replies
@@ -133,6 +133,7 @@ class BackgroundJob(lifetime.OwningHandle, shipping.KeptHandle, Job[Any]):
         self._sent = sent
         self._items = items
         self._opened: dict[int, shipping.Detached] = {}
+        self._plain: dict[int, Any] = {}
         lifetime.track(self, watcher.kept_keys)
         allocation_warnings.jobs.add(self)
         if sent:
@@ -167,14 +168,16 @@ class BackgroundJob(lifetime.OwningHandle, shipping.KeptHandle, Job[Any]):
         with self._results(seconds_of(timeout)) as results:
             if error := results.failure():
                 raise error
-            return self._values(results) if self._many else self._open(results, 0).value
+            return self._values(results) if self._many else self._values(results)[0]
 
     def pull(self, timeout: quantities.Duration | None = None) -> None:
         applying = Applying()
         with applying, self._results(seconds_of(timeout)) as results:
             endings = self._watcher.progress.endings
             if self._many:
-                done = [part for part, ending in endings.items() if ending.kind == pb.Ending.DONE]
+                done = [
+                    i for i, it in endings.items() if it.kind == pb.Ending.DONE and it.result.pieces
+                ]
                 variables = {part: self._open(results, part).open().load() for part in done}
                 lists = results.lists(self._listed, variables)
                 with applying.uninterrupted():
@@ -237,7 +240,7 @@ class BackgroundJob(lifetime.OwningHandle, shipping.KeptHandle, Job[Any]):
 
     def _mark_released(self) -> None:
         super()._mark_released()
-        self._sent, self._items, self._opened = None, (), {}
+        self._sent, self._items, self._opened, self._plain = None, (), {}, {}
 
     def _connection(self) -> Connection:
         if self._released:
@@ -297,5 +300,10 @@ class BackgroundJob(lifetime.OwningHandle, shipping.KeptHandle, Job[Any]):
     def _values(self, results: Results) -> list[Any]:
         return results.each(functools.partial(self._value, results))
 
-    def _value(self, results: Results, part: int, _: pb.Ending) -> Any:
-        return self._open(results, part).value
+    def _value(self, results: Results, part: int, ending: pb.Ending) -> Any:
+        if not ending.result.plain:
+            return self._open(results, part).value
+        if part not in self._plain:
+            self._plain[part] = plain.load(ending.result)
+            results.show_notes(ending.notes)
+        return self._plain[part]

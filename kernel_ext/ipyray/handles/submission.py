@@ -18,10 +18,10 @@ from ipyray.handles.job import Job
 from ipyray.handles.ref import homecoming_notes, ref_maker
 from ipyray.session import lifetime
 from ipyray.session.connection import Connection
-from ipyray.text import quantities
 from ipyray_runtime import process_state, shipping
 from ipyray_runtime.errors import NotSerializable
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol import plain
 from ipyray_runtime.protocol.payloads import is_apart, payloads_of
 
 
@@ -60,6 +60,10 @@ class JobResult:
             finally:
                 self.error = None  # or its traceback and this frame would hold each other
         return self.value
+
+
+def _is_plain(ending: pb.Ending) -> bool:
+    return bool(ending.result.plain) and ending.kind == pb.Ending.DONE
 
 
 class Submission:
@@ -114,7 +118,7 @@ class Submission:
         returns.variables = alone or bool(only)
         # Parts that each return a variable must not patch one original in turn.
         returns.detached = background or (target.many and bool(only))
-        returns.max_fetch = quantities.size(session.current().settings.max_fetch)
+        returns.max_fetch = session.current().settings.max_fetch_bytes
         returns.only.extend(only)
         returns.keep.extend(keep)
 
@@ -160,7 +164,7 @@ class Submission:
                 request.connection.node_survey.add_likely_cause(unloadable)
                 raise
             finally:
-                payloads = (payload for ending in endings for payload in payloads_of(ending))
+                payloads = (one for it in endings if not _is_plain(it) for one in payloads_of(it))
                 apart = any(is_apart(piece) for payload in payloads for piece in payload.pieces)
                 if apart or any(ending.ray_references for ending in endings):
                     lifetime.release_job(request.connection, spec.id)
@@ -178,9 +182,13 @@ class Submission:
         return self.request.sent.open(results.open(ending.result, self.request.sent), make_ref)
 
     def _apply(self, results: Results, ending: pb.Ending, name: str) -> Any:
-        if not ending.result.pieces:  # it failed, or it defined an actor
-            results.show_notes(ending.notes if ending.kind == pb.Ending.DONE else ())
-            return None
+        if not ending.result.pieces:  # it failed, defined an actor, or has only a plain value
+            value = plain.load(ending.result) if ending.result.plain else None
+            if ending.kind == pb.Ending.DONE:
+                results.show_notes(ending.notes)
+                if name and ending.result.plain:
+                    results.namespace[name] = value
+            return value
         if kept := [f"`{it.name}`" for it in ending.kept if it.key in self.request.sent.kept_keys]:
             self._applying.message += f" On the cluster, {', '.join(kept)} did change."
         reply = self._open(results, ending)
@@ -203,7 +211,7 @@ class Submission:
         def read(index: int, ending: pb.Ending) -> Any:
             results.show_notes(ending.notes)
             if not ending.result.pieces:
-                return None
+                return plain.load(ending.result) if ending.result.plain else None
             reply = self._open(results, ending)
             if loaded := reply.load():
                 variables[index] = loaded
@@ -232,7 +240,7 @@ class Submission:
         if self.target.many and endings:
             told = f"{told} What had finished by then came back.".strip()
         elif not told:
-            came_back = any(ending.result.pieces for ending in endings)
+            came_back = any(ending.HasField("result") for ending in endings)
             told = "All that it had changed by then was kept." if came_back else NONE_APPLIED
         interrupt = KeyboardInterrupt(f"{cause} {told}".strip())
         if stopped := next((ending for ending in endings if ending.HasField("raised")), None):

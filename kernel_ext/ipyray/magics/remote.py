@@ -117,6 +117,10 @@ class RemoteMagics(Magics):
 
 
 def check_flags(grammar: Grammar, words: list[str], given: dict[str, Any]) -> None:
+    for word in words:
+        grammar.checked(identifier, word)
+    if not given:
+        return
     placed = [flag.key for flag in RunOptions.flags("remote") if flag.key not in IN_AN_ACTOR]
     grammar.exclude(given, "on", (*placed, "map", "each_node"), "the actor's process runs the cell")
     grammar.exclude(given, "each_node", ("map", "node"), "it runs once on every node")
@@ -130,8 +134,6 @@ def check_flags(grammar: Grammar, words: list[str], given: dict[str, Any]) -> No
     mapped = [name for name, _ in given.get("map", ())]
     if twice := [name for name in mapped if mapped.count(name) > 1]:
         grammar.refuse(f"--map is given twice for `{twice[0]}`")
-    for word in words:
-        grammar.checked(identifier, word)
 
 
 def _code(text: str, given: dict[str, Any], local: dict[str, Any], *, is_cell: bool) -> "Code":

@@ -75,6 +75,10 @@ class Ipyray(Configurable):
         return proposal.value
 
     @property
+    def max_fetch_bytes(self) -> int:
+        return _bytes(self.max_fetch)
+
+    @property
     def grace_seconds(self) -> float:
         return _grace_seconds(self.grace)
 
@@ -85,6 +89,9 @@ class Ipyray(Configurable):
         except ValueError as error:
             raise TraitError(f"grace: {error}") from None
         return proposal.value
+
+
+_bytes = functools.cache(quantities.size)
 
 
 @functools.cache

@@ -20,7 +20,8 @@ from google.protobuf.message import Message
 from ipyray_runtime.client import observer, segments
 from ipyray_runtime.client.attempts import Attempts
 from ipyray_runtime.client.interrupts import sparing_locks
-from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.client.known_state import KnownState
+from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import (
     CLUSTER_HEADER,
@@ -66,6 +67,7 @@ _RETRIED = (
     grpc.StatusCode.NOT_FOUND,  # the gateway has dropped a message that came or went in segments
 )
 _FRESH_SECONDS = 3 * HEARTBEAT_SECONDS
+_ONCE_SECONDS = 1.2 * HEARTBEAT_SECONDS
 
 
 class TokenRefused(IpyrayError):
@@ -132,6 +134,7 @@ class Client:
             self._metadata.append((SEGMENTS_HEADER, "yes"))
         self._upward, self._downward = segments.Pace(), segments.Pace()
         self._waiting: set[ReplyStream[Any]] = set()
+        self.known_state = KnownState()
         self.clock = AwakeClock()
         self.heard = self.clock() - _FRESH_SECONDS
         self._closed = threading.Event()
@@ -193,6 +196,18 @@ class Client:
                 if error.code() == grpc.StatusCode.NOT_FOUND:
                     answer, fetched = None, bytearray()
                 attempts.failed(error)
+
+    @sparing_locks()
+    def try_once(self, method: str, request: Message, reply: type[Reply]) -> Reply | None:
+        """None if a local gateway has not answered soon: no other thread could end this wait."""
+        try:
+            invoke = self._method("unary_unary", method, reply)
+            answer: Reply = invoke(request, timeout=_ONCE_SECONDS, metadata=self._metadata)
+        except grpc.RpcError as error:
+            self.raise_if_final(error)
+            return None
+        self.heard = self.clock()
+        return answer
 
     def stream(
         self, request: Callable[[], tuple[str, Message]], reply: type[Reply]
@@ -336,7 +351,7 @@ class Events(Iterator[pb.Batch]):
 
     def __init__(self, client: Client, job: str, position: int, spec: pb.JobSpec | None) -> None:
         self.position = position
-        self._job = job
+        self._client, self._job = client, job
         self._unconfirmed = spec
         self._finished = False
         self._stream = client.stream(self._request, pb.Batch)
@@ -354,14 +369,37 @@ class Events(Iterator[pb.Batch]):
     def __next__(self) -> pb.Batch:
         if self._finished:
             # Read the call's end: gRPC never frees a call that is only cancelled.
-            with suppress(IpyrayError), observer.observed_by():
-                next(self._stream, None)
+            if self._stream.is_open:
+                with suppress(IpyrayError), observer.observed_by():
+                    next(self._stream, None)
             self.close()
-        batch = next(self._stream)
+            raise StopIteration
+        batch = self._submit(self._unconfirmed) if self._unconfirmed else next(self._stream)
         self._unconfirmed = None
         self.position = batch.position
         self._finished = bool(batch.events) and batch.events[-1].HasField("finished")
         return batch
+
+    def _submit(self, spec: pb.JobSpec) -> pb.Batch:
+        known = self._client.known_state
+        whole = known.shorten(spec)
+        try:
+            batch = self._first_batch(spec)
+        except IpyrayError as error:
+            if error._code != ErrorCode.SEND_WHOLE:
+                raise
+            known.restore(spec, whole)
+            batch = self._first_batch(spec)
+        known.note_taken(spec.id, whole)
+        return batch
+
+    def _first_batch(self, spec: pb.JobSpec) -> pb.Batch:
+        # A stream costs more than a plain call, but over a network a second call costs more still.
+        if self._client.local and spec.kind == pb.JobSpec.WAITED and not spec.mapped:
+            batch = self._client.try_once("Gateway/SubmitOnce", spec, pb.Batch)
+            if batch is not None:
+                return batch
+        return next(self._stream)
 
     def close(self) -> None:
         self._stream.close()

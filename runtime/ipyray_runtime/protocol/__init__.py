@@ -16,6 +16,8 @@ MAX_GRACE_SECONDS = 24 * 3600.0
 
 # No item of a map's batch begins later than this after the first.
 BATCH_SECONDS = 0.2
+# After a call, an actor's task waits this long for the notebook's next.
+STAY_SECONDS = 0.01
 
 # How long a node may take to start its first worker and describe itself.
 SURVEY_SECONDS = 45.0

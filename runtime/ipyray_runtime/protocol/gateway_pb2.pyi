@@ -154,6 +154,7 @@ class Piece(google.protobuf.message.Message):
     SAMPLE_FIELD_NUMBER: builtins.int
     BASE_FIELD_NUMBER: builtins.int
     BASE_SIZE_FIELD_NUMBER: builtins.int
+    AS_BEFORE_FIELD_NUMBER: builtins.int
     digest: builtins.bytes
     size: builtins.int
     data: builtins.bytes
@@ -163,6 +164,8 @@ class Piece(google.protobuf.message.Message):
     base: builtins.bytes
     """In Reserve's answer: a similar piece that the gateway has, so that only what differs is sent."""
     base_size: builtins.int
+    as_before: builtins.bool
+    """its data is only its difference: see JobSpec.state_as_in"""
     @property
     def filed(self) -> global___FilePlace:
         """in place of the data, for a job that has many small results"""
@@ -183,9 +186,10 @@ class Piece(google.protobuf.message.Message):
         sample: builtins.bytes = ...,
         base: builtins.bytes = ...,
         base_size: builtins.int = ...,
+        as_before: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filed", b"filed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["base", b"base", "base_size", b"base_size", "data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "sample", b"sample", "size", b"size", "stored", b"stored"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["as_before", b"as_before", "base", b"base", "base_size", b"base_size", "data", b"data", "digest", b"digest", "filed", b"filed", "label", b"label", "sample", b"sample", "size", b"size", "stored", b"stored"]) -> None: ...
 
 global___Piece = Piece
 
@@ -214,14 +218,18 @@ class Payload(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PIECES_FIELD_NUMBER: builtins.int
+    PLAIN_FIELD_NUMBER: builtins.int
+    plain: builtins.bytes
+    """in place of the pieces, for an item, arguments or a result: see plain.py"""
     @property
     def pieces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Piece]: ...
     def __init__(
         self,
         *,
         pieces: collections.abc.Iterable[global___Piece] | None = ...,
+        plain: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["pieces", b"pieces"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["pieces", b"pieces", "plain", b"plain"]) -> None: ...
 
 global___Payload = Payload
 
@@ -515,11 +523,16 @@ class Call(google.protobuf.message.Message):
     OPERATION_FIELD_NUMBER: builtins.int
     ATTRIBUTE_FIELD_NUMBER: builtins.int
     WAITING_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
     operation: global___Call.Operation.ValueType
     attribute: builtins.str
     @property
     def waiting(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """the replicas that are blocked until this call ends"""
+
+    @property
+    def arguments(self) -> global___Payload:
+        """if they are plain, and so not among the inputs"""
 
     def __init__(
         self,
@@ -527,8 +540,10 @@ class Call(google.protobuf.message.Message):
         operation: global___Call.Operation.ValueType = ...,
         attribute: builtins.str = ...,
         waiting: collections.abc.Iterable[builtins.str] | None = ...,
+        arguments: global___Payload | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["attribute", b"attribute", "operation", b"operation", "waiting", b"waiting"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["arguments", b"arguments"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "attribute", b"attribute", "operation", b"operation", "waiting", b"waiting"]) -> None: ...
 
 global___Call = Call
 
@@ -811,6 +826,7 @@ class JobSpec(google.protobuf.message.Message):
     GRACE_FIELD_NUMBER: builtins.int
     GPU_IDLE_FIELD_NUMBER: builtins.int
     GPU_SETTINGS_FIELD_NUMBER: builtins.int
+    STATE_AS_IN_FIELD_NUMBER: builtins.int
     id: builtins.str
     kind: global___JobSpec.Kind.ValueType
     name: builtins.str
@@ -831,6 +847,8 @@ class JobSpec(google.protobuf.message.Message):
     """seconds for which a GPU's worker stays after a run"""
     gpu_settings: builtins.str
     """a digest of the variables that a GPU's libraries read only once"""
+    state_as_in: builtins.str
+    """the job to whose process state this one's pieces refer"""
     @property
     def origin(self) -> global___Origin: ...
     @property
@@ -872,9 +890,10 @@ class JobSpec(google.protobuf.message.Message):
         grace: builtins.float = ...,
         gpu_idle: builtins.float = ...,
         gpu_settings: builtins.str = ...,
+        state_as_in: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["define_actor", b"define_actor", "on", b"on", "origin", b"origin", "resources", b"resources", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "gpu_idle", b"gpu_idle", "gpu_settings", b"gpu_settings", "grace", b"grace", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["define_actor", b"define_actor", "each_node", b"each_node", "env", b"env", "gateway", b"gateway", "gpu_idle", b"gpu_idle", "gpu_settings", b"gpu_settings", "grace", b"grace", "id", b"id", "isolate", b"isolate", "kind", b"kind", "mapped", b"mapped", "name", b"name", "node", b"node", "on", b"on", "origin", b"origin", "parts", b"parts", "pip", b"pip", "resources", b"resources", "retries", b"retries", "state_as_in", b"state_as_in", "timeout", b"timeout", "work", b"work", "worker_pool", b"worker_pool"]) -> None: ...
 
 global___JobSpec = JobSpec
 
@@ -1657,6 +1676,7 @@ class FromWorker(google.protobuf.message.Message):
     DECLINED_FIELD_NUMBER: builtins.int
     GOES_ON_FIELD_NUMBER: builtins.int
     HANDS_BACK_FIELD_NUMBER: builtins.int
+    STAYS_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
@@ -1680,6 +1700,8 @@ class FromWorker(google.protobuf.message.Message):
     """beside an ending: the batch's next item begins"""
     hands_back: builtins.bool
     """no further item of the batch will begin"""
+    stays: builtins.bool
+    """beside an actor's ending: its task waits a moment for a NextRun"""
     number: builtins.int
     """See link_state.py. Greetings, heartbeats and receipts have no number."""
     received: builtins.int
@@ -1703,14 +1725,35 @@ class FromWorker(google.protobuf.message.Message):
         declined: global___Declined | None = ...,
         goes_on: builtins.bool = ...,
         hands_back: builtins.bool = ...,
+        stays: builtins.bool = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["declined", b"declined", "event", b"event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "declined", b"declined", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "goes_on", b"goes_on", "hands_back", b"hands_back", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "declined", b"declined", "event", b"event", "executing", b"executing", "explain_death_of", b"explain_death_of", "goes_on", b"goes_on", "hands_back", b"hands_back", "interrupt_on", b"interrupt_on", "link", b"link", "number", b"number", "received", b"received", "run", b"run", "secret", b"secret", "stays", b"stays", "unwinding", b"unwinding", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___FromWorker = FromWorker
+
+@typing.final
+class NextRun(google.protobuf.message.Message):
+    """For an actor's task that stays. It is Declined if the task has left. An empty one lets it leave."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ASSIGNMENT_FIELD_NUMBER: builtins.int
+    WORK_FIELD_NUMBER: builtins.int
+    assignment: builtins.bytes
+    work: builtins.bytes
+    def __init__(
+        self,
+        *,
+        assignment: builtins.bytes = ...,
+        work: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "work", b"work"]) -> None: ...
+
+global___NextRun = NextRun
 
 @typing.final
 class ToWorker(google.protobuf.message.Message):
@@ -1721,6 +1764,7 @@ class ToWorker(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     GIVE_WAY_FIELD_NUMBER: builtins.int
     HAND_BACK_FIELD_NUMBER: builtins.int
+    NEXT_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     RECEIVED_FIELD_NUMBER: builtins.int
     WANTS_RECEIPT_FIELD_NUMBER: builtins.int
@@ -1736,6 +1780,8 @@ class ToWorker(google.protobuf.message.Message):
     wants_receipt: builtins.bool
     @property
     def message(self) -> global___Message: ...
+    @property
+    def next(self) -> global___NextRun: ...
     def __init__(
         self,
         *,
@@ -1744,11 +1790,12 @@ class ToWorker(google.protobuf.message.Message):
         message: global___Message | None = ...,
         give_way: builtins.bool = ...,
         hand_back: builtins.bool = ...,
+        next: global___NextRun | None = ...,
         number: builtins.int = ...,
         received: builtins.int = ...,
         wants_receipt: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["give_way", b"give_way", "hand_back", b"hand_back", "interrupt", b"interrupt", "message", b"message", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["message", b"message", "next", b"next"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["give_way", b"give_way", "hand_back", b"hand_back", "interrupt", b"interrupt", "message", b"message", "next", b"next", "number", b"number", "received", b"received", "run", b"run", "wants_receipt", b"wants_receipt"]) -> None: ...
 
 global___ToWorker = ToWorker

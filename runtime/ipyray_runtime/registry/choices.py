@@ -4,6 +4,7 @@ A choice is kept under Jupyter's kernel id, which outlasts a restart and a renam
 notebook's identity, which outlasts a shutdown.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -15,6 +16,7 @@ from ipyray_runtime.log import suppress
 from ipyray_runtime.registry.processes import ProcessId
 
 FILES_KEPT = 1000
+_FOLDER = "choices"
 
 
 class Choice(NamedTuple):
@@ -57,9 +59,14 @@ class ChoiceKeys(NamedTuple):
                     old.unlink()
 
     def _files(self) -> list[Path]:
-        digests = (hashlib.sha256(os.fsencode(key)).hexdigest() for key in self if key)
-        return [_folder() / f"{digest[:32]}.json" for digest in digests]
+        return _files_in(registry.home(), self)
+
+
+@functools.lru_cache(maxsize=8)  # each remote cell reads its notebook's choice
+def _files_in(home: Path, keys: ChoiceKeys) -> list[Path]:
+    digests = (hashlib.sha256(os.fsencode(key)).hexdigest() for key in keys if key)
+    return [home / _FOLDER / f"{digest[:32]}.json" for digest in digests]
 
 
 def _folder() -> Path:
-    return registry.home() / "choices"
+    return registry.home() / _FOLDER

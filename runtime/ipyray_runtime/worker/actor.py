@@ -6,11 +6,12 @@ import functools
 import inspect
 import os
 import threading
+import time
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from ipyray_runtime import shipping
-from ipyray_runtime.protocol import CALL_ARGUMENTS
+from ipyray_runtime.protocol import CALL_ARGUMENTS, STAY_SECONDS, plain
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import never_began
 from ipyray_runtime.worker import actor_target, calls, gpus, setups, shell
@@ -21,6 +22,10 @@ from ipyray_runtime.worker.link import current_link
 from ipyray_runtime.worker.locks import refusing_locks_of
 from ipyray_runtime.worker.runner import CellRun, serve
 
+# A task that stays keeps workers' calls waiting. So it stays no longer than this in all, and not
+# at all for a while after such a call.
+_TASK_SECONDS, _SHARED_SECONDS = 0.1, 5.0
+
 
 class ActorHost:
     """What each of ipyray's Ray actors holds."""
@@ -30,13 +35,23 @@ class ActorHost:
         self._variables = ActorVariables({}, concurrent=False)
         self._concurrency = 1
         self._name = ""
+        self._stay_from = 0.0
         self._starting_loop = threading.Lock()
 
     def run(self, assignment: bytes, work: bytes, attached: Attached) -> Iterator[object]:
-        yield from serve(pb.Assignment.FromString(assignment), work, attached, self._dispatch)
+        """See gateway/work/actor_tasks.py. A task that stays would hold its inputs in the store."""
+        last = 0 if attached or self._concurrency > 1 else time.monotonic() + _TASK_SECONDS
+        while assignment:
+            assigned = pb.Assignment.FromString(assignment)
+            stay = self._stay_from <= time.monotonic() < last and not assigned.define_actor
+            yield from serve(assigned, work, attached, self._dispatch, may_stay=stay)
+            link = current_link()
+            offer = (link and link.next_run(STAY_SECONDS)) or pb.NextRun()
+            assignment, work = offer.assignment, offer.work
 
     def call(self, run_id: str, work: bytes, attached: Attached) -> tuple[bytes, Attached]:
         """Serve another worker, which gets the output with the ending."""
+        self._stay_from = time.monotonic() + _SHARED_SECONDS
         link = current_link()
         assert link, "the gateway's run of the cell comes before any call"
         outputs: list[pb.Output] = []
@@ -119,7 +134,7 @@ class ActorHost:
             run.ending.interface = actor_target.interface_of(self._target, self._variables.owned)
             return
         with self._variables.bound(run, is_cell=False) as loaded:
-            args, kwargs = loaded.call[CALL_ARGUMENTS]
+            args, kwargs = loaded.call.get(CALL_ARGUMENTS) or plain.load(call.arguments)
             value = run.attempt(functools.partial(self._operate, call, args, kwargs))
             shell.flush_figures()
             if call.operation == pb.Call.GET and actor_target.is_method(value):

@@ -12,7 +12,7 @@ from ipyray_runtime import references, shipping
 from ipyray_runtime.engine import inside
 from ipyray_runtime.engine.interface import EngineError
 from ipyray_runtime.errors import ActorDied, IpyrayError
-from ipyray_runtime.protocol import CALL_ARGUMENTS
+from ipyray_runtime.protocol import CALL_ARGUMENTS, plain
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.naming import current_among, ray_namespace, replica_name
 from ipyray_runtime.protocol.payloads import large_pieces, setup_payloads
@@ -112,6 +112,8 @@ class ActorCall:
         return self._attachments.open(payload)
 
     def value(self, ending: pb.Ending) -> Any:
+        if ending.result.plain:
+            return plain.load(ending.result)
         with references.resolving(self._attachments.resolve):
             applied = self._sent.apply(self.open(ending.result), lambda *_: None)
         for note in applied.notes:

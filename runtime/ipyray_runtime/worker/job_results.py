@@ -7,6 +7,7 @@ from typing import Any
 from ipyray_runtime import shipping
 from ipyray_runtime.errors import ObjectLost
 from ipyray_runtime.protocol import gateway_pb2 as pb
+from ipyray_runtime.protocol import plain
 from ipyray_runtime.worker.attachments import Attachments
 
 
@@ -28,6 +29,10 @@ def load(
     def in_place(key: str, *_: object) -> Any:
         return value_of(key)
 
-    replies = (attachments.open(reply) for reply in result.replies)
-    values = [shipping.Detached(reply, namespace, in_place).value for reply in replies]
+    def read(reply: pb.Payload) -> Any:
+        if reply.plain:
+            return plain.load(reply)
+        return shipping.Detached(attachments.open(reply), namespace, in_place).value
+
+    values = [read(reply) for reply in result.replies]
     return values if result.many else values[0]

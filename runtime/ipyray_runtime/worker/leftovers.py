@@ -67,6 +67,7 @@ def _exit() -> None:
 def _busy_threads() -> list[str]:
     names = []
     frames = sys._current_frames() if _started else {}
+    frames.pop(threading.get_ident(), None)  # that cycle would keep the run's inputs
     for thread, by_user in list(_started.items()):
         frame = frames.get(thread.ident or 0)
         if thread.is_alive() and (by_user or (frame is not None and _works_for_user(frame))):

@@ -35,9 +35,9 @@ class RunChannel:
         self.interrupts = Interruptible(self._wait_until_start_is_known)
         self.inbox: queue.SimpleQueue[pb.Message] = queue.SimpleQueue()
 
-    def send(self, event: pb.Event) -> None:
+    def send(self, event: pb.Event, *, stays: bool = False) -> None:
         link, kind = self._link, event.WhichOneof("what")
-        message = pb.FromWorker(run=self._run, event=event)
+        message = pb.FromWorker(run=self._run, event=event, stays=stays)
         message.wants_receipt = kind in ("started", "ending") and link.needs_receipts
         number = link.send(message)
         if message.wants_receipt and kind == "started":
@@ -98,6 +98,8 @@ class GatewayLink:
         self._heard: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._channels: dict[str, RunChannel] = {}
         self._cancelled: collections.deque[str] = collections.deque(maxlen=1000)
+        self._next_run: queue.SimpleQueue[pb.NextRun] = queue.SimpleQueue()
+        self._staying = False
         self._connect(3 * SILENCE_SECONDS)
         threading.Thread(target=self._listen, name="ipyray-link", daemon=True).start()
         threading.Thread(target=self._beat, name="ipyray-heartbeat", daemon=True).start()
@@ -150,6 +152,28 @@ class GatewayLink:
             yield None if cancelled else channel
         finally:
             del self._channels[run]
+
+    def stay(self) -> None:
+        """From now until `next_run` returns, one run that the gateway offers is taken."""
+        self._staying = True
+
+    def next_run(self, seconds: float) -> pb.NextRun | None:
+        if not self._staying and self._next_run.empty():
+            return None
+        try:
+            return self._next_run.get(timeout=seconds)
+        except queue.Empty:
+            with self._lock:
+                self._staying = False
+                return None if self._next_run.empty() else self._next_run.get()
+
+    def _offer(self, message: pb.ToWorker) -> None:
+        with self._lock:
+            if taken := self._staying:
+                self._next_run.put(message.next)
+            self._staying = False
+        if message.next.assignment and not taken:
+            self.send(pb.FromWorker(run=message.run, declined=pb.Declined()))
 
     def ask(self, question: pb.FromWorker, timeout: float) -> bytes:
         question.run = uuid.uuid4().hex
@@ -249,7 +273,9 @@ class GatewayLink:
     def _hear(self, message: pb.ToWorker) -> None:
         with self._lock:
             new, due = self._state.accept(message), self._state.due
-        if new and message.run:
+        if new and message.HasField("next"):
+            self._offer(message)
+        elif new and message.run:
             self._take(message)
         elif new and message.give_way:
             self.on_give_way()

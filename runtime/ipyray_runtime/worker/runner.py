@@ -22,6 +22,7 @@ from ipyray_runtime.protocol import (
     CALL_ARGUMENTS,
     CALL_FUNCTION,
     CALL_ITEM,
+    plain,
 )
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.faults import to_fault
@@ -96,7 +97,11 @@ class CellRun:
             if self.applied:
                 self.applied.take_edits([*setups.edits(), *loaded.edits])
             if self.work.item_name:
-                item = shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
+                item = (
+                    plain.load(part.item)
+                    if part.item.plain
+                    else shipping.loads(attachments.open(part.item), self.namespace, kept=kept)
+                )
                 names = self.work.item_name.split(",")
                 self.namespace.update(zip(names, item if names[1:] else [item], strict=True))
         return loaded
@@ -181,6 +186,9 @@ class CellRun:
         if self.work.HasField("call") and returns.keep:
             self._keep_result(value)
             value = None
+        elif self._returns_only_value() and (data := plain.pack(value)):
+            self.ending.result.plain = data
+            return
         collected = loaded.collect(
             value,
             variables=returns.variables,
@@ -195,6 +203,12 @@ class CellRun:
         for kept in collected.kept:
             self._add_kept(kept)
         self.attachments.declare(self.ending)
+
+    def _returns_only_value(self) -> bool:
+        """And that can neither be a kept value nor become one."""
+        returns = self.work.returns
+        keeps = returns.keep or self.assignment.kept or 0 < returns.max_fetch <= plain.MAX_BYTES
+        return not (returns.variables or keeps)
 
     def _call_function(self) -> object:
         function = self._call[CALL_FUNCTION]
@@ -260,10 +274,16 @@ def run_task(assignment: bytes, work: bytes, attached: Attached) -> Iterator[obj
 
 
 def serve(
-    assignment: pb.Assignment, work: bytes, attached: Attached, steps: Callable[[CellRun], None]
+    assignment: pb.Assignment,
+    work: bytes,
+    attached: Attached,
+    steps: Callable[[CellRun], None],
+    *,
+    may_stay: bool = False,
 ) -> Generator[object, None, pb.Ending | None]:
     """Take a run from the gateway. Large results are yielded, so that the gateway owns them."""
-    with link_for(assignment).channel(assignment.run) as channel:
+    link = link_for(assignment)
+    with link.channel(assignment.run) as channel:
         if channel is None:
             return None
         started = pb.Event(started=inside.identity())
@@ -280,9 +300,12 @@ def serve(
                 break
             assignment.part.CopyFrom(following.pop())
         # Not `yield from`: Ray sends values in, and a plain iterator cannot take them.
-        for thing in run.attachments.to_yield(ending):  # noqa: UP028
+        for thing in run.attachments.to_yield(ending):
+            may_stay = False
             yield thing
-        channel.send(pb.Event(ending=ending))
+        if may_stay:
+            link.stay()
+        channel.send(pb.Event(ending=ending), stays=may_stay)
         return ending
 
 

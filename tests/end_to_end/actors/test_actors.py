@@ -235,3 +235,40 @@ def test_a_cell_that_fails_leaves_no_actor(notebook):
     notebook.fails("%%actor huge --cpus 1 --replicas 3\nx = 1", "Unschedulable")
     assert notebook.value("{'needy', 'huge'} & globals().keys() == set()")
     notebook.eventually(f"{notebook.own('actors')}.query('state != \"dead\"').empty")
+
+
+# Calls that closely follow each other share one Ray task, and behave as if they did not.
+TALLY = """%%actor tally
+import os, time, ray
+class Tally:
+    total = 0
+    def add(self, n, *, pause=0):
+        time.sleep(pause)
+        self.total += n
+        return self.total
+    def task(self): return ray.get_runtime_context().get_task_id()
+    def make(self, size): return bytes(size)
+    def crash(self): os._exit(3)
+"""
+
+
+def test_each_call_runs_once_and_in_order_whatever_the_pause(notebook):
+    notebook.run(TALLY)
+    notebook.run(
+        """import time
+totals = [time.sleep(i % 25 / 2000) or tally.add(1) for i in range(100)]
+sizes = [len(tally.make(size)) for size in [1, 200_000, 2, 2000, 300_000] * 3]
+jobs = [tally.task.remote() for _ in range(50)]
+tasks = {job.result() for job in jobs}"""
+    )
+    assert notebook.value("totals") == list(range(1, 101))
+    assert notebook.value("sizes") == [1, 200_000, 2, 2000, 300_000] * 3
+    assert notebook.value("len(tasks)") < 50
+
+
+def test_a_call_in_a_task_that_stayed_can_be_cancelled_and_can_crash(notebook):
+    notebook.run(TALLY)
+    notebook.run("jobs = [tally.add.remote(1, pause=it) for it in (0.05, 60, 0)]\njobs[0].result()")
+    assert notebook.value("[jobs[1].cancel(), jobs[2].result()]") == [True, 2]
+    cell = notebook.fails("tally.add.remote(1, pause=0.05)\ntally.crash()", "ActorDied")
+    assert "exit code 3" in cell.message

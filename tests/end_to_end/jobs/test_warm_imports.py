@@ -1,6 +1,10 @@
 """A worker imports the notebook's slow libraries while the kernel is idle."""
 
+import pytest
+
 from tests.harness import wait_for
+
+pytestmark = pytest.mark.long
 
 SLOW = """import os
 with open({log!r}, "a") as log:

@@ -1,10 +1,11 @@
 """The methods of the Gateway service in gateway.proto."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import platform
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from ipyray_runtime.engine.interface import EngineError
@@ -96,8 +97,12 @@ class GatewayService:
             fault = await self.observer.explain_lost_value(blob.label, blob.node, error.failure)
             raise to_error(fault) from None
 
-    def submit(self, spec: pb.JobSpec) -> AsyncIterator[bytes]:
+    def submit(self, spec: pb.JobSpec) -> AsyncGenerator[bytes, None]:
         return _follow(lambda: self.submissions.submit(spec), 0)
+
+    async def submit_once(self, spec: pb.JobSpec) -> bytes:
+        async with contextlib.aclosing(self.submit(spec)) as batches:
+            return await anext(batches)
 
     def watch(self, cursor: pb.Cursor) -> AsyncIterator[bytes]:
         return _follow(lambda: self.jobs.get(cursor.job), cursor.position)
@@ -126,7 +131,7 @@ class GatewayService:
         return pb.Json(text=await self._actions.once(action.request, perform))
 
 
-async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncIterator[bytes]:
+async def _follow(find: Callable[[], GatewayJob], position: int) -> AsyncGenerator[bytes, None]:
     job = find()
     job.watchers += 1
     labels = pb.Batch(labels=job.labels).SerializeToString()

@@ -14,6 +14,7 @@ from ipyray_runtime.engine.resources import demand_of
 from ipyray_runtime.errors import ActorDied
 from ipyray_runtime.gateway.event_loop import spawn
 from ipyray_runtime.gateway.faults import fault_for, fault_of
+from ipyray_runtime.gateway.work.actor_tasks import ActorTasks
 from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
 from ipyray_runtime.gateway.work.run import Run
 from ipyray_runtime.gateway.work.worker_link import WorkerLink
@@ -102,6 +103,7 @@ class Replica:
         self.restarts = restarts
         self.ray_name = replica_name(actor.notebook, actor.name, rank)
         self.ray: ActorHandle | None = None
+        self.tasks = ActorTasks()
         self.accepts_runs = False
         self._may_restart = False
         self.link: WorkerLink | None = None

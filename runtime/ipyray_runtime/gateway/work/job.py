@@ -113,6 +113,17 @@ class GatewayJob:
         self._end_part(run, ending, wake=False)
         self.runs[part.index] = self.runs.pop(run.part.index)
         run.part = part
+        self.note_start(run)
+
+    def end_unrun(self, part: pb.Part, ending: pb.Ending) -> None:
+        self._end_part(Run(self, part), ending)
+
+    def cancel_part(self, index: int) -> None:
+        if run := self.runs.get(index):
+            run.stop()
+        for other in self.runs.values() if run is None else ():
+            if isinstance(other, BatchRun):
+                other.withdraw(index)
 
     def add_copy(self, index: int, label: str, node: str = "", on: Replica | None = None) -> None:
         """One of several parts that the gateway makes of one, each with a seed of its own."""
@@ -129,23 +140,30 @@ class GatewayJob:
 
     def launch(self) -> None:
         """Run the parts that were added. Ray sees only a few more than can run at once."""
-        window = self._window() if self.spec.mapped else sys.maxsize
-        batches = self.spec.mapped and not self.spec.isolate and "GPU" not in self.demand
+        spec = self.spec
+        # A trial's time limit is its run's.
+        batches = spec.mapped or (self.is_open and not spec.timeout)
+        batches = batches and not spec.isolate and "GPU" not in self.demand
+        fit = self._fit() if self.queue and (batches or spec.mapped) else 0
+        window = self._window(fit) if spec.mapped else sys.maxsize
+        # Towards the end, each batch leaves some for the other workers.
+        most = -(-len(self.queue) // max(1, window if spec.mapped else fit))
         while self.queue and len(self.runs) < window:
             part, node, replica = self.queue.popleft()
             run = self.runs[part.index] = (
-                BatchRun(self, part, node, self.queue.take_following(window))
-                if batches
+                BatchRun(self, part, node, self.queue.take_following(most - 1))
+                if batches and not part.bundles
                 else Run(self, part, node, replica)
             )
             spawn(self._run_part(run))
         if not self.runs and (self.stopping or not self.is_open):
             self._finish()
 
-    def _window(self) -> int:
-        nodes = self.launcher.nodes
-        fit = copies_that_fit(self.demand, [node.resources for node in nodes.alive])
-        grows = nodes.addable or nodes.open_ended
+    def _fit(self) -> int:
+        return copies_that_fit(self.demand, [node.resources for node in self.launcher.nodes.alive])
+
+    def _window(self, fit: int) -> int:
+        grows = self.launcher.nodes.addable or self.launcher.nodes.open_ended
         # A GPU run's pool depends on which GPU is free, so it queues in Ray only for an autoscaler.
         return max(1, fit) if self.spec.gpu_idle and not grows else 2 * fit + 2
 
@@ -266,7 +284,7 @@ class GatewayJob:
                 self.put_back([part], run.node)
             else:
                 lost = pb.Ending(kind=pb.Ending.FAULT, fault=ending.fault, notes=[_IN_DOUBT])
-                self._end_part(Run(self, part), lost)
+                self.end_unrun(part, lost)
 
     def _end_part(self, run: Run, ending: pb.Ending, *, wake: bool = True) -> None:
         if self.ended is not None:  # its first items all failed

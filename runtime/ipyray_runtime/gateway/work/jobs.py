@@ -81,14 +81,15 @@ class Jobs:
                     job.abort(_grace_is_over(job))
             elif waited and unwatched > ABANDONED_SECONDS and not job.stopping:
                 job.cancel()
+        moment = now()
         for job in list(self._ended.values()):
             if job.watchers or job.kernel in paused or job.kernel in absent:
-                job.ended_at = now()  # its time to read the ending has yet to begin
-            fetching = job.blobs.results and job.kernel in self._kernels.by_id
-            kept_for = UNFETCHED_SECONDS if fetching else LINGER_SECONDS
-            if now() - job.ended_at > kept_for:
-                del self._ended[job.id]
-                job.blobs.results.clear()
+                job.ended_at = moment  # its time to read the ending has yet to begin
+            elif moment - job.ended_at > LINGER_SECONDS:
+                fetching = job.blobs.results and job.kernel in self._kernels.by_id
+                if not fetching or moment - job.ended_at > UNFETCHED_SECONDS:
+                    del self._ended[job.id]
+                    job.blobs.results.clear()
 
     def unread(self) -> list[GatewayJob]:
         """Those that have ended, and whose result a kernel may still come for."""

@@ -62,8 +62,10 @@ class Links:
         except asyncio.IncompleteReadError as end:
             if end.partial:  # between two messages, it is how every worker leaves
                 ignored()
-        except (ConnectionError, TimeoutError, DecodeError):
+        except (ConnectionError, TimeoutError, DecodeError) as error:
             ignored()
+            if link and link.writer is writer:
+                link.cut_short = isinstance(error, BrokenPipeError)
         except Exception:
             logger.exception("a worker's link failed")
         finally:

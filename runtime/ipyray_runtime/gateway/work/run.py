@@ -139,13 +139,18 @@ class Run:
         self.heard_at = now()
         self._unwinding |= message.unwinding
         if message.HasField("declined") and message.declined.attempt == self._attempt:
-            self._place_again(list(message.declined.gpu_slots))
+            if self.replica and self.replica.ray:
+                self.task = self.replica.tasks.submit_declined(self.replica.ray, self)
+            else:
+                self._place_again(list(message.declined.gpu_slots))
         if message.executing:
             self._start_time_limit()
         match event.WhichOneof("what"):
             case "started":
                 self._begin(link, event.started)
             case "ending":
+                if self.replica:
+                    self.replica.tasks.note_end(self.task, link, stays=message.stays)
                 self.retire()
                 self.settle(event.ending)
             case "output":
@@ -310,7 +315,7 @@ class Run:
             launcher.live[self.id] = self
             if self.replica:
                 assert self.replica.ray
-                self.task = self.replica.ray.submit(arguments, self.fail)
+                self.task = self.replica.tasks.submit(self.replica.ray, self, arguments)
                 return
             placement = launcher.pools.placement(job.spec, self.demands[0], self.node, slots)
             self._gpu_pool = placement.runtime_env if slots else ""

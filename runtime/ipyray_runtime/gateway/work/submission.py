@@ -13,6 +13,7 @@ from ipyray_runtime.gateway.work.definition import ActorDefinitions
 from ipyray_runtime.gateway.work.input_jobs import follow_inputs
 from ipyray_runtime.gateway.work.job import GatewayJob
 from ipyray_runtime.gateway.work.jobs import GATEWAY_REPLACED, Jobs
+from ipyray_runtime.gateway.work.recent_states import RecentStates
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
 _REMEMBERED_JOBS = 20_000
@@ -29,6 +30,7 @@ class Submissions:
     _cancelled_early: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
     # An id outlasts its job, since a submission may be sent again much later.
     _submitted: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(_REMEMBERED_JOBS))
+    _states: RecentStates = field(default_factory=RecentStates)
 
     def submit(self, spec: pb.JobSpec) -> GatewayJob:
         if job := self.jobs.find(spec.id):
@@ -40,6 +42,7 @@ class Submissions:
                 "the work has ended, and its result was released while the notebook was out of "
                 "reach. It was not run again."
             )
+        self._states.complete(spec)
         self._submitted[spec.id] = None
         job = self.new_job(spec)
         if spec.kind == pb.JobSpec.BACKGROUND:
@@ -74,8 +77,7 @@ class Submissions:
             if (run := job.runs.get(message.part)) and run.link:
                 run.link.send(pb.ToWorker(run=run.id, message=message))
         for index in steering.cancel_parts:
-            if run := job.runs.get(index):
-                run.stop()
+            job.cancel_part(index)
         if steering.forget_before and job.is_open:
             job.log.forget_before(steering.forget_before)
             job.blobs.forget_results(steering.forget_before)

@@ -25,7 +25,7 @@ RETRIES_AFTER_DEATH = 2
 GRACE_SECONDS = 3.0
 # Enough quick trials are queued to keep the workers busy for this long.
 _QUEUE_SECONDS = 0.05
-_MOST_QUEUED_PER_SLOT = 16
+_MOST_QUEUED_PER_SLOT = 32
 
 
 class SweepScheduler(RunRecorder):
@@ -239,7 +239,14 @@ class SweepScheduler(RunRecorder):
         return bool(self._waiting) or self._can_draw()
 
     def wants_more(self) -> bool:
-        if self.goal != "running" or len(self.launched) >= self._window():
+        window = self._window()
+        # Quick trials are launched many at once, so that the gateway can make batches of them.
+        quick = window > 4 * self.slots and self.run_state.status.concurrency is None
+        together = (window - self.slots) * 2 // 3 if quick else 0
+        return self._can_launch(window - together)
+
+    def _can_launch(self, window: int) -> bool:
+        if self.goal != "running" or len(self.launched) >= window:
             return False
         return bool(self._waiting) or (self.has_more() and not failures.in_doubt(self.run_state))
 
@@ -325,7 +332,8 @@ class SweepScheduler(RunRecorder):
         return limit or self.slots + queued
 
     def _launch(self) -> None:
-        while self.wants_more():
+        wanted = self.wants_more()
+        while wanted and self._can_launch(self._window()):
             drawn = not self._waiting
             if drawn:
                 self._waiting.extend(self.suggester.new_config(None))

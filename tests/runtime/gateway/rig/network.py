@@ -20,6 +20,11 @@ class Connection(asyncio.Transport):
         if data and not self._closed:
             self._send(bytes(data))
 
+    def pause_reading(self):
+        """Tests set `delay` for that."""
+
+    resume_reading = pause_reading
+
     def is_closing(self):
         return self._closed
 
@@ -61,6 +66,7 @@ class Network:
     def __init__(self, loop):
         self._loop = loop
         self.listeners = {}  # a protocol factory for each address
+        self._ends = []  # as a selector would hold them, or a silent one's task is collected
         self.blocked = False  # as behind a firewall: new connections are silent
 
     def connect(self, address):
@@ -70,6 +76,7 @@ class Network:
         theirs = self.listeners[address]()
         near, far = Connection(self._loop, ours), Connection(self._loop, theirs)
         near.peer, far.peer = far, near
+        self._ends = [*(end for end in self._ends if not end.is_closing()), far]
         near.silent = far.silent = self.blocked
         ours.connection_made(near)
         theirs.connection_made(far)

@@ -5,7 +5,7 @@ from ipyray_runtime.protocol import BATCH_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from tests.runtime.gateway.rig.scripts import piece_of
 
-QUICK = "sleep 0.001"
+QUICK = "sleep 0.001"  # which the virtual clock rounds up
 
 
 def tasks_of(job):
@@ -51,7 +51,7 @@ def test_slow_items_that_were_batched_are_spread_again(cluster, kernel):
     ).wait()
     assert 153 in batch_at(job, 150)
     assert begun(job) == list(range(400))
-    assert cluster.loop.time() - began < 2 * 10 + 1
+    assert cluster.loop.time() - began < 3 * 10
 
 
 def test_finished_items_are_told_while_a_slow_one_runs(cluster, kernel):
@@ -63,8 +63,8 @@ def test_finished_items_are_told_while_a_slow_one_runs(cluster, kernel):
 
 @pytest.mark.parametrize("delay", [0, 0.5])
 def test_a_crash_fails_one_item_however_late_its_messages_are(cluster, kernel, delay):
-    job = kernel.map(f"{QUICK}; @150 crash", 400, cpus=2)
-    cluster.until(lambda: job.runs)
+    job = kernel.map(f"{QUICK}; @148 sleep 0.06; @150 crash", 400, cpus=2)
+    cluster.until(lambda: 148 in begun(job))
     job.worker.connection.delay = delay
     job.wait()
     assert batch_at(job, 150)[-1] > 150
@@ -90,11 +90,11 @@ def test_items_that_a_lost_node_may_have_run_are_run_again_only_as_retries(
     job = kernel.map(f"{QUICK}; @150 sleep 0.05", 400, cpus=3, retries=retries)
     cluster.until(lambda: 150 in begun(job))
     job.worker.connection.silence()
-    cluster.network.blocked = True
+    cluster.loop.network.blocked = True
     cluster.advance(0.5)
     engine.kill_node("other", frozen=True)
     job.worker.kill(unnoticed=True)
-    cluster.network.blocked = False
+    cluster.loop.network.blocked = False
     cluster.add_node("next", CPU=3)
     job.wait()
     assert sorted(job.endings) == list(range(400))
@@ -115,7 +115,29 @@ def test_a_cancellation_stops_a_batch_at_its_item(cluster, kernel):
 
 def test_a_timeout_stops_a_map_of_quick_items(kernel):
     job = kernel.map(QUICK, 5000, timeout=0.5).wait()
-    assert job.finished.fault.error == "RemoteTimeout" and 500 < len(job.runs) < 1100
+    assert job.finished.fault.error == "RemoteTimeout" and tasks_of(job) < len(job.runs) < 1100
+
+
+def quick_trials(cluster, kernel, script):
+    job = kernel.open(f"{QUICK}; {script}", cpus=2).steer(add=[pb.Part(index=0)])
+    cluster.advance(1)
+    return job.steer(add=[pb.Part(index=index) for index in range(1, 9)])
+
+
+def test_quick_trials_that_come_together_share_a_task_and_each_has_its_start(cluster, kernel):
+    job = quick_trials(cluster, kernel, "")
+    cluster.advance(1)
+    kinds = [(event.part, event.WhichOneof("what")) for event in job.batch.events]
+    assert kinds == [(index, kind) for index in range(9) for kind in ("started", "ending")]
+    assert tasks_of(job) == 2
+
+
+def test_a_trial_that_waits_in_a_batch_can_be_cancelled_alone(cluster, kernel):
+    job = quick_trials(cluster, kernel, "@2 sleep 0.15")
+    cluster.until(lambda: 2 in begun(job))
+    job.steer(cancel_parts=[5])
+    cluster.advance(1)
+    assert (not_done(job), begun(job)) == ({5: ""}, [0, 1, 2, 3, 4, 6, 7, 8])
 
 
 def test_a_batch_has_a_bound_on_its_bytes(kernel):
