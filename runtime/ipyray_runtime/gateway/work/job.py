@@ -324,8 +324,9 @@ class GatewayJob:
         self.abort(RemoteTimeout(f"{self.title} did not finish in {limit}{reason}."))
 
     def _input_awaited(self) -> Reason | None:
-        source = next(iter(self.awaited.values()), None)
-        return source and Reason(f"waiting for its input, the job of {source.title}", True)
+        if (source := next(iter(self.awaited.values()), None)) is None:
+            return None
+        return Reason(f"waiting for its input, the job of {source.title}", True)
 
     def _tick(self) -> None:
         self._timers[0] = later(_TICK_SECONDS, self._tick)
