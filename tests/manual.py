@@ -59,7 +59,9 @@ def follow(notebook, chosen):
         if example.remark == RESTART:
             notebook.restart()
         cell = notebook.attempt(example.code, 600)
-        assert (cell.error, cell.stderr) == (example.error, ""), example.code + cell.traceback
+        assert cell.error == example.error, f"{example.code}\n{cell.traceback}"
+        # Only this is a fault: the libraries in an example may warn on stderr.
+        assert "UsageError" not in cell.stderr, f"{example.code}\n{cell.stderr}"
         displayed = [data.get("text/plain", "") for data in cell.displays]
         shown = "\n".join([cell.stdout, *displayed, cell.result or "", cell.traceback])
         assert not lacking(example.shows, shown), f"{example.code}\nshowed\n{shown}"

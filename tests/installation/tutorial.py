@@ -19,6 +19,7 @@ def follow_the_tutorial(machines):
     def cell_of(text):
         return next(cell for it, cell in zip(examples, cells, strict=True) if text in it.code)
 
+    assert [cell.stderr for cell in cells if cell.stderr] == []
     assert "Not installed" not in cells[0].stdout, cells[0].stdout
     assert any("image/png" in data for data in cell_of("plt.plot").displays)
     assert float(cell_of("len(scores)").stdout.split()[1]) > 0.8

@@ -18,6 +18,7 @@ GENERATED = {"api.md", "flags.md"}
 SMALLER = {
     "env_steps=100000 --seeds 2": "env_steps=1000 --seeds 1",
     '"training_iteration": 50': '"training_iteration": 2',
+    "--replicas 4 --cpus 1": "--replicas 2 --cpus 0",  # which would keep its CPUs from later pages
     "num_samples=8": "num_samples=2",
     "--samples 40 --track": "--samples 2 --track",
 }
