@@ -217,9 +217,10 @@ def pages():
     """By path. Ruff lays out the code in them, as it does in every page."""
     made = {}
     for name, text in {"api.md": api_page(), "flags.md": flags_page()}.items():
-        ruff = [sys.executable, "-m", "ruff", "format", "--stdin-filename", name]
-        here = Path(__file__).parent
-        made[here / name] = subprocess.check_output(ruff, input=text + "\n", text=True, cwd=here)
+        path = Path(__file__).with_name(name)
+        ruff = [sys.executable, "-m", "ruff", "format", "--stdin-filename", path]
+        ruff += ["--config", path.parents[1] / "pyproject.toml"]
+        made[path] = subprocess.check_output(ruff, input=text + "\n", text=True)
     return made
 
 
