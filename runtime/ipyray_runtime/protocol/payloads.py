@@ -13,6 +13,10 @@ SHARED_SECONDS = 60.0
 class SharedChunks(list[Any]):
     """A piece's chunks, as a task is handed them when other runs are likely to read it too."""
 
+    def __init__(self, chunks: Iterable[Any] = (), code: int = 0) -> None:
+        super().__init__(chunks)
+        self.code = code  # a hash of what is to run with it
+
 
 def is_large(piece: pb.Piece) -> bool:
     return piece.size >= INLINE_BYTES

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ipyray_runtime.protocol import INLINE_BYTES
 from ipyray_runtime.shipping import extras, parts, replies
 from ipyray_runtime.shipping.analysis import inputs, subclasses
 from ipyray_runtime.shipping.analysis.embedded import tables_in, words_in
@@ -68,8 +69,8 @@ class SentInputs:
 
     def readable_pieces(self) -> Payload:
         """A piece may be a view of an array, which a resize in the notebook has since freed."""
-        moved = any(region.moved() for region in self.originals.regions)
-        return [] if moved else self.payload
+        large = (it for it in self.originals.regions if it.high - it.low >= INLINE_BYTES)
+        return [] if any(region.moved() for region in large) else self.payload
 
     def open(self, payload: Payload, make_ref: MakeRef) -> replies.Reply:
         contents = PayloadContents(payload, self.payload)

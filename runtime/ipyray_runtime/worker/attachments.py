@@ -112,8 +112,9 @@ class Attachments:
     def _fetch(self, piece: pb.Piece) -> Piece:
         arrived = self.arrived[piece.digest]
         stored = _StoredPiece(piece.label, arrived)
-        is_shared = isinstance(arrived, SharedChunks)
-        if is_shared and (mapped := _MAPPINGS.lend(piece, stored.chunks(), self.arrived)):
+        if isinstance(arrived, SharedChunks) and (
+            mapped := _MAPPINGS.lend(piece, stored.chunks(), self.arrived, arrived.code)
+        ):
             return mapped
         memory = SPARE.take(piece.size)
         for into, chunk in zip(chunks(memory), stored.chunks(), strict=True):

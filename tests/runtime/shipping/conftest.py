@@ -8,10 +8,12 @@ from ipyray_runtime.worker import attachments
 from ipyray_runtime.worker.sharing import mappings, pages
 
 
-def through_attachments(payload):
+def through_attachments(payload, code=0):
     outgoing = Outgoing()
     message = outgoing.add(payload)
-    arrived = {key: SharedChunks(map(bytes, chunks(it.data))) for key, it in outgoing.large.items()}
+    arrived = {
+        key: SharedChunks(map(bytes, chunks(it.data)), code) for key, it in outgoing.large.items()
+    }
     return attachments.Attachments(arrived).open(message)
 
 

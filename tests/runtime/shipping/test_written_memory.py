@@ -228,11 +228,12 @@ def is_mapped(deliver, value):
     return piece.original.written() is not None
 
 
-def test_what_a_run_rewrote_is_copied_for_the_next(mapped):
+def test_what_a_run_rewrote_is_copied_for_the_next_run_of_that_code(mapped):
     arrive(mapped, np.zeros(99_999))[0] = 1
     assert is_mapped(mapped, np.zeros(99_999))
     arrive(mapped, np.zeros(99_999)).fill(1)
     assert not is_mapped(mapped, np.zeros(99_999))
+    assert is_mapped(lambda payload: mapped(payload, code=1), np.zeros(99_999))
 
 
 def test_past_its_limit_a_process_copies_until_a_mapping_is_free(mapped, monkeypatch):

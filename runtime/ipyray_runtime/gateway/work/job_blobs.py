@@ -1,6 +1,7 @@
 """The bytes of a job: the inputs that its runs are handed, and the results that they leave."""
 
 import asyncio
+import functools
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ipyray_runtime.gateway.event_loop import now
 from ipyray_runtime.gateway.values import Reference, Value, Values
 from ipyray_runtime.gateway.work.event_log import EventLog
 from ipyray_runtime.gateway.work.held_results import HeldResults
+from ipyray_runtime.protocol import CALL_FUNCTION
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.protocol.payloads import (
     SHARED_SECONDS,
@@ -102,21 +104,26 @@ class JobBlobs:
         beside |= {reference.key: reference.stored for reference in inputs.references}
         return assignment.SerializeToString(), work, beside
 
+    @functools.cached_property
+    def _code(self) -> int:
+        work = self.spec.work
+        function = (piece.data for piece in work.inputs.pieces if piece.label == CALL_FUNCTION)
+        return hash((work.source, work.call.attribute, *function))
+
     def _chunks_of(self, blob: Blob) -> list[Stored]:
         """A shared copy is slow to make and slow to rewrite, and one run alone saves nothing.
 
         So a lone cell gets it only if it has just run with these bytes, and left them as they were.
         """
-        spec = self.spec
+        spec, code = self.spec, self._code
         several = spec.mapped or spec.HasField("define_actor") or len(spec.on.ranks) > 1
         if several or spec.kind != pb.JobSpec.WAITED:
-            return SharedChunks(blob.chunks)
-        code, since = hash((spec.work.source, spec.work.call.attribute)), now() - SHARED_SECONDS
-        recent = {reader: at for reader, at in blob.readers.items() if at > since}
+            return SharedChunks(blob.chunks, code)
+        recent = {reader: at for reader, at in blob.readers.items() if now() - at < SHARED_SECONDS}
         blob.readers = recent | {code: now()}
         # A GPU's tensors are read back into their pieces, which writes every page.
         is_again = code in recent and not spec.resources.gpus
-        return SharedChunks(blob.chunks) if is_again else blob.chunks
+        return SharedChunks(blob.chunks, code) if is_again else blob.chunks
 
     async def take_results(
         self, ending: pb.Ending, task: Task | None, started: pb.Started | None, log: EventLog

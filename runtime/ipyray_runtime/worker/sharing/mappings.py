@@ -46,22 +46,25 @@ class Mappings:
         self._all = weakref.WeakSet[_Mapping]()
         # A finalizer appends to these, on any thread and at any moment, so there is no lock.
         self._idle = collections.deque[_Mapping]()
-        self._rewritten = collections.deque[bytes](maxlen=_MOST_MAPPINGS)
+        self._rewritten = collections.deque[tuple[bytes, int]](maxlen=_MOST_MAPPINGS)
         self._is_expiring = False
 
     def lend(
-        self, piece: pb.Piece, chunks: Iterable[memoryview], needed: Container[bytes] = ()
+        self, piece: pb.Piece, chunks: Iterable[memoryview], needed: Container[bytes], code: int
     ) -> Piece | None:
-        """None if the piece is to be copied. `needed` has the digests of the run's other pieces."""
+        """None if the piece is to be copied, as when the same `code` has rewritten it before.
+
+        `needed` has the digests of the run's other pieces.
+        """
         digest = piece.digest
-        if piece.size < _SMALLEST_BYTES or digest in self._rewritten.copy():
+        if piece.size < _SMALLEST_BYTES or (digest, code) in self._rewritten.copy():
             return None
         fitting = (it for it in self._idle.copy() if it.file.digest == digest and self._claim(it))
         mapping = next(fitting, None) or self._map(piece, chunks, needed)
         if mapping is None:
             return None
         lent = (ctypes.c_ubyte * piece.size).from_buffer(mapping.memory)
-        weakref.finalize(lent, self._give_back, mapping).atexit = False
+        weakref.finalize(lent, self._give_back, mapping, code).atexit = False
         return Piece(memoryview(lent).cast("B"), digest, piece.label, mapping)
 
     def _map(
@@ -92,11 +95,11 @@ class Mappings:
             size -= len(others[0].memory)
             self._claim(others.pop(0))
 
-    def _give_back(self, mapping: _Mapping) -> None:
+    def _give_back(self, mapping: _Mapping, code: int) -> None:
         """Its last view has gone. Dropping the written pages shows the file's again."""
         written = mapping.written()
         if sum(map(len, written)) > _REWRITTEN_SHARE * len(mapping.memory):
-            self._rewritten.append(mapping.file.digest)
+            self._rewritten.append((mapping.file.digest, code))
             return
         try:
             for part in written:
