@@ -191,7 +191,8 @@ def main() -> None:
         stack.callback(stop_clusters, home)
         ours, rays = (stack.enter_context(kernel_for(PEERS[it], home)) for it in ("ipyray", "ray"))
         ours.run(OURS)
-        rays.run(RAYS)
+        if parts != ["bytes"]:
+            rays.run(RAYS)
         if "memory" in parts:
             private_memory(ours, rays)
         if "rewrite" in parts:
