@@ -60,8 +60,8 @@ def count_bytes(client=session.current().connection().client, moved=moved):
     client.call, client.submit = call, submit
 count_bytes()
 """
-ROWS = "data = np.random.default_rng(0).random((125_000, 500))"
-FRAME = "import pandas as pd\ndata = pd.DataFrame(np.random.default_rng(0).random((125_000, 500)))"
+ROWS = "data = np.random.default_rng().random((125_000, 500))"
+FRAME = "import pandas as pd\ndata = pd.DataFrame(np.random.default_rng().random((125_000, 500)))"
 MODEL = """
 import torch
 data = torch.nn.Sequential(*(torch.nn.Linear(2500, width) for width in [2500] * 20 + [100]))
