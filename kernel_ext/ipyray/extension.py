@@ -4,6 +4,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 
 from ipyray import session
 from ipyray.cells import raised, transcripts
+from ipyray.cells.warm_imports import warming
 from ipyray.magics import autoremote, completion, grammar
 from ipyray.magics.actor import ActorMagics
 from ipyray.magics.cluster import ClusterMagics
@@ -65,6 +66,7 @@ def unload(shell: InteractiveShell) -> None:
 
 
 def _before_cell(info: ExecutionInfo) -> None:
+    warming.before_cell()
     session.current().cell_id = info.cell_id or ""
     transcripts.forget(info.cell_id or "")
     _redirector.expect(info)
@@ -77,3 +79,4 @@ def _after_cell(result: ExecutionResult | None) -> None:
     if current.shell:
         lifetime.after_cell(current.shell)
     plain_ray.warn_once()
+    warming.after_cell()
