@@ -67,7 +67,10 @@ def unload(shell: InteractiveShell) -> None:
 
 def _before_cell(info: ExecutionInfo) -> None:
     warming.before_cell()
-    session.current().cell_id = info.cell_id or ""
+    current = session.current()
+    current.cell_id = info.cell_id or ""
+    if current.shell:  # a profile loads the extension before VS Code names the file
+        current.identities.look_at(current.shell)
     transcripts.forget(info.cell_id or "")
     _redirector.expect(info)
 

@@ -135,9 +135,10 @@ def plain_cells(name):
 
 
 def shown(cell):
-    """A progress bar's text has its speed."""
+    """A progress bar's text has its speed, and a status line that was cleared shows nothing."""
     widget = "application/vnd.jupyter.widget-view+json"
-    displays = [it.get("image/png", it["text/plain"]) for it in cell.displays if widget not in it]
+    drawn = (it for it in cell.displays if widget not in it and any(it.values()))
+    displays = [it.get("image/png", it["text/plain"]) for it in drawn]
     bars = sum(widget in it for it in cell.displays)
     return cell.stdout, cell.stderr, cell.result, displays, bars
 
