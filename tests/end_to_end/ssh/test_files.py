@@ -143,7 +143,7 @@ tune.report(x=x)"""
     closed.run(f"%%tune left --bg {sweep}")
     closed.restart()
     cell = waiting.submit(f"%%tune awaited {sweep}")
-    waiting.wait_until(lambda: cell.displays)
+    waiting.wait_until(lambda: any("awaited" in shown["text/plain"] for shown in cell.displays))
     laptop.cut_off()
     try:
         (box.home / "away").touch()
