@@ -37,7 +37,7 @@ import os
 trial = tune.trial()
 x = trial.suggest_float("x", 0, 1, step=0.25)
 trial.set_user_attr("twice", 2 * x)
-assert trial.number != 3 or os.path.exists("mended")
+assert trial.number % 3 or os.path.exists("mended")
 (1 + x, 9 + x)"""
 
 

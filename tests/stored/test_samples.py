@@ -82,10 +82,11 @@ def test_a_front_with_inherited_and_retried_trials_opens(sample, home, monkeypat
     pair = ipyray.load_sweep("pair", notebook=NOTEBOOK)
     assert [(trial.inherited, trial.state) for trial in pair] == [
         *[(True, "done")] * 2,
+        *[(True, "pruned")] * 5,
         *[(False, "done")] * 3,
     ]
-    assert set(pair.pareto.index) == {t.number for t in pair.study.best_trials} == {1, 2, 3, 4}
-    assert pair[3].user_attrs == {"twice": 2 * pair[3].config["x"]}
+    assert set(pair.pareto.index) == {t.number for t in pair.study.best_trials} == {1, 7, 8, 9}
+    assert (pair[9].config, pair[9].user_attrs) == ({"x": 0.75}, {"twice": 1.5})
     assert pair[1].get("model") == {"x": 0.2805838225813}
 
 

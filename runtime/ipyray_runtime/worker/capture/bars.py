@@ -96,7 +96,8 @@ def _bar_class() -> type:
             """How that base redraws. A bar that has widgets replaces it."""
 
         def reset(self, total: float | None = None) -> None:
-            (super() if "container" in vars(self) else self._as_text()).reset(total)
+            bases: Any = super() if "container" in vars(self) else self._as_text()
+            bases.reset(total)
 
         def display(self, msg: str | None = None, pos: int | None = None, **more: Any) -> Any:
             if "container" in vars(self):
