@@ -12,7 +12,9 @@ from ipyray_runtime.explain.explanation import Explanation, Step
 from ipyray_runtime.explain.history import History
 from ipyray_runtime.explain.phrases import clock, full_name, listing, sentence, short_name
 from ipyray_runtime.record import events as ev
+from ipyray_runtime.record import logs
 
+_AFTER_OWNER_SECONDS = 2.0
 _AGAIN_ADVICE = {
     "cell": "--retries 1 would run it again",
     "job": "--retries 1 would run it again",
@@ -58,9 +60,20 @@ def incidents(history: History) -> dict[str, Incident]:
         # A task of plain Ray's, which Ray may have run again without a word.
         if not history.all(ev.Loss, worker=ended.worker) and not node_cause(history, ended.node):
             own = worker_cause(history, ended.worker)
-            if own and not own.normal:
+            if own and not own.normal and not _followed_its_owner(ended, history):
                 found.setdefault(own.key, Incident(own))
     return dict(sorted(found.items(), key=lambda item: item[1].cause.time))
+
+
+def _followed_its_owner(ended: ev.WorkerEnded, history: History) -> bool:
+    """A raylet terminates the workers that it has leased to a process that has just ended."""
+    if ended.subject or not logs.TERMINATED.search(ended.detail):
+        return False
+    return any(
+        abs(other.time - ended.time) < _AFTER_OWNER_SECONDS
+        and not logs.TERMINATED.search(other.detail)
+        for other in history.all(ev.WorkerEnded)
+    )
 
 
 def explain_loss_of(loss: ev.Loss, history: History, others: list[ev.Loss]) -> Explanation:

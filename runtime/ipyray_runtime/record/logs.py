@@ -17,6 +17,7 @@ STORE_FULL = re.compile(r"ObjectStoreFullError|OutOfDiskError")
 GROUP_REMOVED = re.compile(r"placement group.*removed|removed.*placement group", re.DOTALL)
 # What a worker tells Ray on `sys.exit`. With torch loaded it may take seconds more to end.
 ANNOUNCED_EXIT = re.compile(r"Worker exits with an exit code (\d+)\.")
+TERMINATED = re.compile(r"The process receives a SIGTERM")
 ACTOR_ID = re.compile(r"\b[0-9a-f]{32}\b")
 WORKER_ID = re.compile(r"\b[0-9a-f]{56}\b")
 

@@ -304,3 +304,11 @@ def contact(**processes):
 def test_a_lost_cluster_names_the_process_and_its_fate(events, words):
     explanation = why(*events)
     assert explanation.error == "ClusterLost" and words in explanation.summary
+
+
+def test_a_worker_that_ray_terminates_after_its_owner_is_no_failure():
+    detail = "Worker exits with an exit code 1. The process receives a SIGTERM."
+    leased = worker(detail=detail, returncode=0)
+    owner = ev.WorkerEnded(**NODE, time=T - 0.1, worker="o", pid=7, exit_type="INTENDED_EXIT")
+    assert why(owner, leased).cause == "none"
+    assert why(leased).cause == "crash"
