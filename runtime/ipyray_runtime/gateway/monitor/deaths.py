@@ -3,7 +3,7 @@
 import re
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from ipyray_runtime.engine.interface import RayFailure
 from ipyray_runtime.errors import ActorDied, ObjectLost
@@ -61,7 +61,7 @@ class Deaths:
         return self._fault(loss)
 
     async def of_actor(self, replica: Replica, failure: RayFailure | None) -> pb.Fault:
-        moment, calls = time.time(), list(replica.running)
+        moment, calls = time.time(), cast(list[Run], list(replica.running))
         key = self.actor_watch.key_of(replica)
         if not replica.ray and key != replica.id:  # it died before this gateway began
             self.actor_watch.adopt(replica)

@@ -16,7 +16,7 @@ from ipyray_runtime.gateway.event_loop import spawn
 from ipyray_runtime.gateway.faults import fault_for, fault_of
 from ipyray_runtime.gateway.work.actor_tasks import ActorTasks
 from ipyray_runtime.gateway.work.job_blobs import PinnedInputs
-from ipyray_runtime.gateway.work.run import Run
+from ipyray_runtime.gateway.work.replica_run import ReplicaRun
 from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.log import suppress
 from ipyray_runtime.protocol import gateway_pb2 as pb
@@ -109,13 +109,13 @@ class Replica:
         self.link: WorkerLink | None = None
         self.started: pb.Started | None = None
         self.state: Literal["starting", "alive", "dead"] = "starting"
-        self.running: list[Run] = []
+        self.running: list[ReplicaRun] = []
         self.environment: dict[str, str] = {}
         self.seat: Seat | None = None  # known under --torchrun
         self.devices = list(range(math.ceil(actor.demand.get("GPU", 0))))  # as it sees them
         self.death: asyncio.Future[pb.Fault] = asyncio.get_running_loop().create_future()
         # Calls wait here and not in Ray, which would run a cancelled one all the same.
-        self._queue: dict[Run, asyncio.Future[None]] = {}
+        self._queue: dict[ReplicaRun, asyncio.Future[None]] = {}
 
     @property
     def registered_name(self) -> str:
@@ -135,7 +135,7 @@ class Replica:
             lines = output.text.splitlines(keepends=True)[-LOG_LINES:]
             self.actor.lines.extend(prefix + line[:_LINE_CHARACTERS] for line in lines)
 
-    async def admit(self, run: Run) -> None:
+    async def admit(self, run: ReplicaRun) -> None:
         """Wait for the run's turn."""
         if self.state == "dead":
             raise to_error(await asyncio.shield(self.death))
@@ -143,7 +143,7 @@ class Replica:
         self.advance()
         await turn
 
-    def free(self, run: Run) -> None:
+    def free(self, run: ReplicaRun) -> None:
         if run in self.running and self.state != "dead":
             self.running.remove(run)
             self.advance()

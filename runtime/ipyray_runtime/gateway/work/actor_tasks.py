@@ -5,23 +5,20 @@ the actor's thread from other callers, and can yield a large result.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ipyray_runtime.engine.interface import ActorHandle, Arguments, RayFailure, Task
 from ipyray_runtime.gateway.event_loop import now
+from ipyray_runtime.gateway.work.replica_run import ReplicaRun
 from ipyray_runtime.gateway.work.worker_link import WorkerLink
 from ipyray_runtime.protocol import STAY_SECONDS
 from ipyray_runtime.protocol import gateway_pb2 as pb
-
-if TYPE_CHECKING:
-    from ipyray_runtime.gateway.work.run import Run
 
 
 @dataclass
 class _Serving:
     """The run that a task has, or had last."""
 
-    run: "Run"
+    run: ReplicaRun
 
     def fail(self, failure: RayFailure) -> None:
         self.run.fail(failure)
@@ -33,7 +30,7 @@ class ActorTasks:
         self._staying: tuple[Task, WorkerLink, float] | None = None
         self._offered: Arguments | None = None
 
-    def submit(self, actor: ActorHandle, run: "Run", arguments: Arguments) -> Task:
+    def submit(self, actor: ActorHandle, run: ReplicaRun, arguments: Arguments) -> Task:
         staying, self._staying = self._staying, None
         if staying and self._serving and now() < staying[2]:
             (task, link, _), (assignment, work, beside) = staying, arguments
@@ -46,7 +43,7 @@ class ActorTasks:
         self._serving = _Serving(run)
         return actor.submit(arguments, self._serving.fail)
 
-    def submit_declined(self, actor: ActorHandle, run: "Run") -> Task:
+    def submit_declined(self, actor: ActorHandle, run: ReplicaRun) -> Task:
         """The task had just left."""
         arguments, self._offered = self._offered, None
         assert arguments
