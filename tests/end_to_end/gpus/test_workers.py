@@ -52,7 +52,7 @@ def test_running_out_of_memory_while_loading_names_the_variable(laptop):
     limit = (
         "torch.cuda.set_per_process_memory_fraction({} or 2**23 / torch.cuda.mem_get_info()[1])"
         if REAL
-        else "torch.standin.capacity = 2**30 if {} else 2**23"
+        else "os.environ['STAND_IN_BYTES'] = str(2**30 if {} else 2**23)"
     )
     laptop.run(ON_GPU + limit.format(0.0))
     try:

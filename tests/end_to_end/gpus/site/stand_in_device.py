@@ -24,7 +24,6 @@ class Backend:
     def __init__(self):
         self.visible = None  # fixed by the first use
         self.broken = False
-        self.capacity = 2**30
         self.allocated = self.peak = 0
         self.generator = torch.Generator()
 
@@ -53,6 +52,11 @@ class Backend:
 
     def set_device(self, device):
         assert device < self.device_count(), "invalid device ordinal"
+
+    @property
+    def capacity(self):
+        """From the environment, since a worker undoes a run's changes to attributes."""
+        return int(os.environ.get("STAND_IN_BYTES", 2**30))
 
     def memory_allocated(self, device=None):
         return 0 if device else self.allocated
