@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(manual.DOCS.rglob
 OTHERS_FLAGS = """--address --confcutdir --debug --exclusive --gres --index-url --mem --newest
     --no-deps --no-skips --shm-size --targets --to --without-stock"""
 RAY_TUNES = {"Tuner", "TuneConfig", "RunConfig", "with_resources", "with_parameters"}
+BENCHMARKS_FLAGS = ("--parts", "--peers", "--rounds")
 
 
 def named(pattern):
@@ -26,7 +27,7 @@ def named(pattern):
 def test_each_flag_exists():
     flag = r"(?<![\w#-])--[a-z][a-z-]+\b"
     known = re.findall(flag, (manual.DOCS / "flags.md").read_text())
-    assert named(flag) - {*known, *OTHERS_FLAGS.split()} == set()
+    assert named(flag) - {*known, *OTHERS_FLAGS.split(), *BENCHMARKS_FLAGS} == set()
 
 
 def test_each_function_and_setting_exists():
