@@ -124,6 +124,11 @@ def milliseconds(found: float) -> str:
     return f"{1000 * found:,.{2 if found < 0.003 else 1 if found < 0.1 else 0}f}"
 
 
+def heading(names: list[str]) -> str:
+    titles = f"| Milliseconds | {' | '.join(names)} | Ratio to Ray | Ratio to the fastest |"
+    return f"{titles}\n{'|---' * (len(names) + 3)}|"
+
+
 def row(title: str, times: dict[str, float], names: list[str]) -> str:
     ours = times.get("ipyray")
     others = [found for name, found in times.items() if name not in ("ipyray", LOCAL)]
@@ -140,8 +145,7 @@ def main() -> None:
     arguments = parser.parse_args()
     peers = [PEERS[name] for name in dict.fromkeys(["ipyray", *arguments.peers.split(",")])]
     names = [peer.name for peer in peers]
-    print(f"| Milliseconds | {' | '.join(names)} | Ratio to Ray | Ratio to the fastest |")
-    print("|---" * (len(names) + 3) + "|")
+    print(heading(names))
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.callback(stop_clusters, home)

@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.cells import first_result, kernel_for, row, seconds
+from benchmarks.cells import first_result, heading, kernel_for, row, seconds
 from benchmarks.peers import PEERS
 from tests.harness import stop_clusters
 
@@ -28,8 +28,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     cells = {PEERS["ipyray"]: OURS, PEERS["ray"]: RAY}
     names = [peer.name for peer in cells]
-    print(f"| Milliseconds | {' | '.join(names)} | Ratio to Ray | Ratio to the fastest |")
-    print("|---" * (len(names) + 3) + "|")
+    print(heading(names))
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.callback(stop_clusters, home)

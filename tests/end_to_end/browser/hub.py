@@ -9,7 +9,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from tests.end_to_end.browser.lab import PASSWORD, configure, wait_until
+from tests.end_to_end.browser.lab import PASSWORD, configure, terminate, wait_until
 
 
 def free_ports(count):
@@ -61,12 +61,7 @@ class Hub:
 
     def stop(self):
         """The hub stops its proxy and its users' servers."""
-        self._process.terminate()
-        try:
-            self._process.wait(60)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            raise
+        terminate(self._process, 60)
 
     def _answers(self):
         assert self._process.poll() is None, self.log.read_text()

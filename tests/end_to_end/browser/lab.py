@@ -50,6 +50,15 @@ def expect(locator):
     return expect(locator)
 
 
+def terminate(process, seconds):
+    process.terminate()
+    try:
+        process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        raise
+
+
 def wait_until(condition, what, seconds=PATIENCE_SECONDS):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -143,12 +152,7 @@ class Server:
         return registry.read(self._home / "clusters" / name)
 
     def stop(self):
-        self._process.terminate()
-        try:
-            self._process.wait(30)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            raise
+        terminate(self._process, 30)
 
 
 class Lab:
