@@ -102,8 +102,7 @@ class SweepService:
     async def _deliver(self, command: spb.SweepCommand) -> spb.SweepAnswer:
         if command.kind == command.DELETE:
             if ending := self._loops.busy.get(command.run):  # Its last rows may yet come.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(ending.released.wait(), _STUCK_SECONDS)
+                await wait_at_most(_STUCK_SECONDS, ending.released)
             if run := await asyncio.to_thread(runs.by_id, self._home, command.run):
                 await asyncio.to_thread(run.delete)
             self.tables.drop(command.run)
