@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ipyray import session
 from ipyray.flags import check_keywords
-from ipyray.flags.run import IN_AN_ACTOR, INPUTS, RunOptions
-from ipyray.flags.values import VARIABLES
+from ipyray.flags.run import IN_AN_ACTOR, RunOptions, check_variables
 from ipyray.text import quantities
 from ipyray_runtime.errors import IpyrayError
 
@@ -47,14 +46,13 @@ def autoremote(
     >>> ipyray.autoremote(False)
     """
     arguments = {key: value for key, value in locals().items() if value is not False}
-    arguments["inputs"] = inputs or None
     if not isinstance(enabled, bool):
         raise TypeError(f"ipyray.autoremote takes True or False, not {enabled!r}")
-    given = check_keywords([*RunOptions.flags("remote"), INPUTS], autoremote, arguments)
-    placed = given.keys() - {*IN_AN_ACTOR, "inputs"}
+    given = check_keywords(RunOptions.flags("remote"), autoremote, arguments)
+    placed = given.keys() - set(IN_AN_ACTOR)
     others = {"ranks": list(ranks), "each_node": each_node, "bg": bg}
+    others |= {"inputs": check_variables("inputs", inputs), "keep": check_variables("keep", keep)}
     given |= {key: value for key, value in others.items() if value}
-    given |= {"keep": VARIABLES.check(keep)} if keep else {}
     given |= {} if on is None else {"on": on}
     if on is not None and (placed or each_node):
         raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")

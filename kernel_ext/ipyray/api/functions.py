@@ -13,8 +13,7 @@ from ipyray import session
 from ipyray.api.actors import define, target_in
 from ipyray.cells.raised import register_cell
 from ipyray.cells.request import Code
-from ipyray.flags.run import IN_AN_ACTOR, ActorOptions, RunOptions
-from ipyray.flags.values import VARIABLES
+from ipyray.flags.run import IN_AN_ACTOR, ActorOptions, RunOptions, check_variables
 from ipyray.handles.actor import Actor
 from ipyray.handles.job import Job
 from ipyray.handles.ref import Ref, ref_to
@@ -190,7 +189,7 @@ def remote(
     applying = {key: getattr(run_options, key) for key in IN_AN_ACTOR}
     if on is not None and run_options != RunOptions(**applying):
         raise ValueError("with `on`, the actor's process runs it: only timeout and files apply")
-    named = _variables("inputs", inputs), _variables("outputs", outputs)
+    named = check_variables("inputs", inputs), check_variables("outputs", outputs)
     return RemoteFunction(function, run_options, name, on, *named)
 
 
@@ -227,7 +226,7 @@ def actor(
     """
     run_options = RunOptions.from_keywords("actor", actor, locals())
     options = ActorOptions.from_keywords("actor", actor, locals())
-    also = _variables("inputs", inputs)
+    also = check_variables("inputs", inputs)
 
     def create(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Actor:
         code = _call_of(factory, args, kwargs, also)
@@ -296,7 +295,7 @@ def sweep(
         options = dataclasses.replace(options, metric=None)
     run_options = RunOptions.from_keywords("tune", sweep, locals())
     source = f"{FUNCTION}({'dict(seed=seed) | config' if seeds else 'config'})\n"
-    filename, also = register_cell(None, source, source), _variables("inputs", inputs)
+    filename, also = register_cell(None, source, source), check_variables("inputs", inputs)
     code = Code(source, filename, hidden={FUNCTION: function}, also=also)
     started = launch(code, options, run_options)
     return started.wait() if wait else started
@@ -314,13 +313,6 @@ def _spread(items: Iterable[Iterable[Any]]) -> RunTarget:
         return tuple(members)
 
     return RunTarget(item_name=CALL_ITEMS, items=itertools.starmap(arguments, enumerate(items)))
-
-
-def _variables(keyword: str, names: Sequence[str]) -> list[str]:
-    try:
-        return list(VARIABLES.check(names)) if names else []
-    except ValueError as error:
-        raise ValueError(f"{keyword}: {error}") from None
 
 
 def _call_of(

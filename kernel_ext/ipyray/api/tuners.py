@@ -5,8 +5,7 @@ from typing import Literal
 
 from ipyray.cells.raised import register_cell
 from ipyray.cells.request import Code
-from ipyray.flags import check_keywords
-from ipyray.flags.run import INPUTS, RunOptions
+from ipyray.flags.run import RunOptions, check_variables
 from ipyray.sweeps.handle import Sweep
 from ipyray.sweeps.launch import launch
 from ipyray.sweeps.options import Options
@@ -48,7 +47,7 @@ def tuner(
     name = str(name) or (own_name if own_name.isidentifier() else "tuner")
     options = Options.from_keywords("tune", tuner, locals(), name=name, tuner=True)
     run_options = RunOptions.from_keywords("tune", tuner, locals())
-    also = check_keywords([INPUTS], tuner, {"inputs": inputs or None}).get("inputs", ())
+    also = check_variables("inputs", inputs)
     source = f"{FUNCTION}()\n"
     code = Code(source, register_cell(None, source, source), hidden={FUNCTION: build}, also=also)
     started = launch(code, options, run_options)

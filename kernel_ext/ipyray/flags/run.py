@@ -127,3 +127,11 @@ class ActorOptions(FlagOptions):
     torchrun: bool = declare(
         False, "--torchrun", "Give replicas LOCAL_RANK and the group's GPUs, as torchrun does."
     )
+
+
+def check_variables(keyword: str, names: Sequence[str]) -> list[str]:
+    """A keyword's names of variables, as `-i` would take them."""
+    try:
+        return list(VARIABLES.check(names)) if names else []
+    except ValueError as error:
+        raise ValueError(f"{keyword}: {error}") from None

@@ -81,12 +81,14 @@ def _inputs(context: RunContext) -> ControllerInputs:
     given = {
         name: value
         for name, value in context.namespace.items()
-        if name == FUNCTION or (name[:2] != "__" and name != "get_ipython")
+        if name == FUNCTION or not (name[:2] == name[-2:] == "__" or name == "get_ipython")
     }
+    # The functions' globals are among them, and must be the cell's own.
+    inputs = shipping.dumps(given, context.namespace, label="the inputs", with_globals=False)
     return ControllerInputs(
         connection=tuner_job.connection(),
         process_state=context.process_state.for_another_process(random=True),
-        inputs=flatten(shipping.dumps(given, context.namespace, label="the inputs")),
+        inputs=flatten(inputs),
         source=context.source,
         filename=context.filename,
         seed=context.part.seed,
