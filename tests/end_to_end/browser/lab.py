@@ -25,6 +25,8 @@ _QUIET_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
 }
+# Stopped while it serves a file, Jupyter Server would wait for ever for this thread.
+_SERVER_CONFIG = "from anyio._backends._asyncio import WorkerThread\nWorkerThread.daemon = True"
 _RUN_CELL = """source => {
     const app = window.jupyterapp, notebook = app.shell.currentWidget.content;
     const cell = notebook.model.sharedModel.addCell({cell_type: "code", source});
@@ -76,6 +78,7 @@ def configure(folder, settings, extension=True):
     app = {"expose_app_in_browser": True}
     apps = {"LabApp": {**app, "extension_manager": "readonly"}, "JupyterNotebookApp": app}
     (folder / "config/jupyter_server_config.json").write_text(json.dumps(settings | apps))
+    (folder / "config/jupyter_server_config.py").write_text(_SERVER_CONFIG)
     (folder / "config/labconfig").mkdir()
     page_config = {"disabledExtensions": {"jupyterlab-plotly": True, "ipyray": not extension}}
     (folder / "config/labconfig/page_config.json").write_text(json.dumps(page_config))

@@ -71,6 +71,7 @@ def start(lab, name, flags=""):
     """The cell of a sweep whose two running trials have reported once."""
     allow(lab, name, 1)
     cell = lab.start_cell(GATED.format(name=name, flags=flags))
+    cell.widget.scroll_into_view_if_needed()  # out of sight, it is not updated
     expect(cell.button("2 running")).to_be_visible()
     expect(curves_of(cell)).to_have_attribute("aria-label", "2 learning curves of loss")
     expect(curves_of(cell)).to_have_attribute("aria-busy", "false")
