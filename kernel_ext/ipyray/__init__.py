@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ipyray.sweeps.stored import delete_sweep, load_sweep
     from ipyray.sweeps.trial import Trial
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Actor",
