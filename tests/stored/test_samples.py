@@ -19,6 +19,15 @@ def stored_home(request, home):
     return shutil.copytree(request.param, home)
 
 
+def on_a_cluster(samples):
+    """Each starts a cluster, so `make test` takes only the oldest format."""
+    cases = [
+        pytest.param(one, marks=[pytest.mark.long] * (one.name != f"format-1{PYTHON}"), id=one.name)
+        for one in samples
+    ]
+    return pytest.mark.parametrize("stored_home", cases, indirect=True)
+
+
 def test_a_stored_sweep_opens_with_no_cluster(stored_home, open_notebook):
     notebook = open_notebook(stored_home, path=NOTEBOOK)
     notebook.run("fit = ipyray.load_sweep('fit')\nbest = fit.best")
@@ -39,15 +48,7 @@ with best.checkpoint.as_directory() as folder:
     assert notebook.cluster() is None
 
 
-@pytest.mark.parametrize(
-    "stored_home",
-    [
-        pytest.param(one, marks=[pytest.mark.long] * (one.name != f"format-1{PYTHON}"))
-        for one in SAMPLES
-    ],
-    ids=lambda sample: sample.name,
-    indirect=True,
-)
+@on_a_cluster(SAMPLES)
 def test_its_cell_continues_it_and_draws_what_a_new_run_draws(stored_home, open_notebook):
     notebook = open_notebook(stored_home, path=NOTEBOOK)
     notebook.run(SETUP)
@@ -59,12 +60,7 @@ def test_its_cell_continues_it_and_draws_what_a_new_run_draws(stored_home, open_
     assert notebook.value("list(fit.trials.x)") == continued
 
 
-@pytest.mark.parametrize(
-    "stored_home",
-    [sample for sample in SAMPLES if sample.name.endswith(PYTHON)],
-    ids=lambda sample: sample.name,
-    indirect=True,
-)
+@on_a_cluster(sample for sample in SAMPLES if sample.name.endswith(PYTHON))
 def test_it_resumes_with_its_stored_code_and_inputs(stored_home, open_notebook):
     notebook = open_notebook(stored_home, path=NOTEBOOK)
     notebook.run("%%tune fit --resume --samples 10\nraise ValueError('new code')")

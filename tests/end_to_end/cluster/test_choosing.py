@@ -18,6 +18,7 @@ def choose(home, monkeypatch):
     return lambda notebook, choice: ChoiceKeys("", notebook.path).write(choice)
 
 
+@pytest.mark.long
 def test_a_new_kernel_rejoins_its_notebooks_cluster(open_notebook):
     notebook = open_notebook()
     notebook.run("%cluster start small --cpus 1")

@@ -73,6 +73,7 @@ def test_a_failed_kernel_retires_its_worker_and_says_why(laptop):
     assert laptop.run(ON_GPU + "table.sum().item() + reached").result == "4.0"
 
 
+@pytest.mark.long
 def test_a_second_cell_has_the_first_ones_process_until_another_kernel_needs_the_gpu(
     plain, kernels
 ):

@@ -149,6 +149,7 @@ def test_a_library_that_differs_gives_one_warning_and_is_named_when_a_value_fail
     assert "`old`" in coming and versions in coming
 
 
+@pytest.mark.long
 def test_gpus_are_placed_and_shared_by_fractions(laptop):
     look = "import os\nos.environ.get('CUDA_VISIBLE_DEVICES'), os.getpid()"
     laptop.run("%env CUDA_VISIBLE_DEVICES=7")

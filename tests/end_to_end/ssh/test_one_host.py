@@ -20,6 +20,7 @@ def notebook(machines):
     opened.attempt("%cluster stop -f")
 
 
+@pytest.mark.long
 def test_the_quickstart_runs_there(notebook):
     assert notebook.greeting.stdout.startswith("Started cluster `box` on ada@box: 1 node, 2 CPUs")
     assert "disk=3" in notebook.greeting.stdout
