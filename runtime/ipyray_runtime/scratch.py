@@ -8,8 +8,10 @@ import socket
 import tempfile
 from pathlib import Path
 
-# Hosts may share the temporary directory, and none can judge another's process ids.
-_PREFIX = f"ipyray-scratch-{socket.gethostname()}@"
+# Hosts and containers may share the temporary directory, and none can judge another's process ids.
+_PID_NAMESPACE = Path("/proc/self/ns/pid")
+_CONTAINER = _PID_NAMESPACE.stat().st_ino if _PID_NAMESPACE.exists() else 0
+_PREFIX = f"ipyray-scratch-{socket.gethostname()}-{_CONTAINER}@"
 
 
 def scratch_directory(name: str) -> Path:
