@@ -14,8 +14,17 @@ pytestmark = pytest.mark.long
 
 NOTEBOOK = "work.ipynb"
 # The proxy from PyPI passes on no WebSocket subprotocol, so JupyterLab connects again without one.
-# And its debugger complains of a kernel that is shut down.
-JUPYTERLABS_OWN = ("'Sec-WebSocket-Protocol' header", "Could not restore the debugger state")
+# Its debugger complains of a kernel that is shut down. In Notebook 7, its keyboard shortcuts read
+# their settings before those have loaded.
+JUPYTERS_OWN = (
+    "'Sec-WebSocket-Protocol' header",
+    "Could not restore the debugger state",
+    "(reading 'schema')",
+)
+
+
+def not_jupyters(complaints):
+    return [it for it in complaints if not any(known in it for known in JUPYTERS_OWN)]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +59,7 @@ def both(users):
         lab.interrupt_if_busy()
         complaints += lab.complaints
         lab.complaints = []
-    assert [it for it in complaints if not any(known in it for known in JUPYTERLABS_OWN)] == []
+    assert not_jupyters(complaints) == []
 
 
 def stop_a_trial_while_the_cell_waits(lab, name):
@@ -152,4 +161,4 @@ def test_the_widgets_in_notebook_7(browser, tmp_path):
         tab.reload()
         sweep.find_again()
         expect(sweep.node).to_contain_text("193")
-        assert not tab.complaints
+        assert not_jupyters(tab.complaints) == []
