@@ -18,6 +18,9 @@ class _Mirror(Widget):  # type: ignore[misc]
 
     def __init__(self, model: str, state: dict[str, Any]) -> None:
         self._state = state
+        # A page that is reloaded chooses the model's class by these, and not by its state.
+        for name in ("_model_name", "_model_module", "_model_module_version"):
+            self.set_trait(name, state[name])
         super().__init__(model_id=model)
 
     def get_state(self, key: Any = None, drop_defaults: bool = False) -> dict[str, Any]:

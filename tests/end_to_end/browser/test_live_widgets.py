@@ -20,3 +20,6 @@ def test_a_remote_cells_widgets_are_live(notebook, name):
     notebook.run("assert not box.value")
     cell.node.get_by_role("checkbox").check()
     assert notebook.run("print(box.value)").printed == "True\n"
+    # What a page is told of the bar, which no variable holds, when it is reloaded.
+    models = "ipywidgets.Widget.get_manager_state()['state'].values()"
+    assert "'HBoxModel'" in notebook.run(f"print([it['model_name'] for it in {models}])").printed
