@@ -41,16 +41,8 @@ def start_cluster(worker_cpus: int, resources: dict | None = None, **system_conf
 
     Node.start_api_server = lambda *_, **__: None
     small = {"object_store_memory": 100 * 2**20, "dashboard_agent_listen_port": 0}
-    head = {"num_cpus": 0, "include_dashboard": False, "_system_config": system_config}
-    # On a busy machine a node can miss Ray's limit of 30 s, which Ray 2.55 has no setting for.
-    for attempts_left in (2, 1, 0):
-        cluster = Cluster(shutdown_at_exit=False)
-        try:
-            cluster.add_node(**head, **small)
-            worker = cluster.add_node(num_cpus=worker_cpus, resources=resources, **small)
-            break
-        except Exception as error:
-            if not (attempts_left and "timed out during startup" in str(error)):
-                raise
+    cluster = Cluster(shutdown_at_exit=False)
+    cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=system_config, **small)
+    worker = cluster.add_node(num_cpus=worker_cpus, resources=resources, **small)
     ray.init(address=cluster.address, log_to_driver=False)
     return cluster, worker
