@@ -28,6 +28,14 @@ RECIPES = {
 _numbers = itertools.count()
 
 
+@pytest.fixture
+def notebook(open_notebook, shared_home):
+    """A new kernel, since one library's patches would have each later worker import it."""
+    opened = open_notebook(shared_home)
+    opened.run("%cluster start")
+    return opened
+
+
 def run_pass(notebook, workflow, remote=(), pool=0):
     """What each cell showed, and the notes."""
     text, _, undo = workflow.read_text().partition("# %% undo\n")
@@ -68,10 +76,7 @@ def test_a_workflow_shows_the_same_remotely(notebook, workflow):
 
 @pytest.mark.long
 @pytest.mark.parametrize("library", RECIPES)
-def test_a_recipe_of_the_manual_runs(notebook, open_notebook, shared_home, library):
-    if "--setup" in "".join(RECIPES[library]):  # which lasts as long as its kernel
-        notebook = open_notebook(shared_home)
-        notebook.run("%cluster start")
+def test_a_recipe_of_the_manual_runs(notebook, library):
     for code in RECIPES[library]:
         notebook.run(code.replace("%%tune search", "%%tune search --concurrency 1"), timeout=300)
         for kept in re.findall(r"--keep (\w+)", code):

@@ -16,10 +16,14 @@ pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
-def oldest():
+def oldest(tmp_path_factory):
     folder = Path(os.environ.get("OTHER_RAY") or Path(sys.prefix, "ray-oldest"))
     assert (folder / "ray").is_dir(), "`make test-all` installs it"
-    return {"PYTHONPATH": str(folder)}
+    # Ray 2.55 imports jsonschema, and with it this optional package of Jupyter's, in each process.
+    # That takes seconds, so that on a busy machine a node's start times out.
+    hiding = tmp_path_factory.mktemp("hiding")
+    (hiding / "rfc3987_syntax.py").write_text("raise ImportError")
+    return {"PYTHONPATH": f"{folder}{os.pathsep}{hiding}"}
 
 
 @pytest.mark.parametrize("tests", ["engine/test_contract.py", "faults/test_ray_contracts.py"])
@@ -39,7 +43,7 @@ def test_a_cell_an_actor_a_sweep_and_why_work(oldest, open_notebook):
     notebook = open_notebook(env=oldest)
     notebook.run("%cluster start --cpus 2")
     assert notebook.run("%%remote\nimport ray\nray.__file__").result.startswith(
-        repr(oldest["PYTHONPATH"])[:-1]
+        repr(oldest["PYTHONPATH"].partition(os.pathsep)[0])[:-1]
     )
     notebook.run("%%actor tally\nimport os\ntotal = 3\ndef crash(): os._exit(4)")
     assert notebook.value("tally.total") == 3
