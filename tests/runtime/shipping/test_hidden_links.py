@@ -94,6 +94,8 @@ def ask(): return engine.sql(f"select {1} from a")""")
         notebook.remote(cell)
         assert notebook.worker.keys() & set("abcn") == {sent}
     assert not analyse("cursor.fetch('select n from a')").mentions
+    assert analyse("pl.SQLContext(register_globals=True).execute('from a')").mentions == {"a"}
+    assert analyse("frame.query(expr='n > @a')").mentions == {"a"}
 
 
 def test_a_slot_that_two_classes_declare_is_patched():

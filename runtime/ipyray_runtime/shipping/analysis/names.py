@@ -49,8 +49,10 @@ def analyse(source: str) -> CellNames:
             strings.append(node.value)
         elif isinstance(node, ast.Call):
             flow.looks_up = flow.looks_up or _lookup(node)
-            if node.args or isinstance(node.func, ast.Name):  # model.eval() evaluates nothing
-                called.add(getattr(node.func, "id", None) or getattr(node.func, "attr", ""))
+            name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+            # model.eval() evaluates nothing.
+            if node.args or isinstance(node.func, ast.Name) or name in embedded.SQL_RUNNERS:
+                called.add(name)
     if flow.looks_up:
         called.add("eval")
     called |= {"duckdb"} & (flow.reads | flow.assigns)
