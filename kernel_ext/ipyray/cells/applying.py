@@ -2,9 +2,10 @@
 
 import contextlib
 import signal
-import threading
 import time
 from collections.abc import Iterator
+
+from ipyray_runtime import sigint
 
 NONE_APPLIED = "No changes were applied: the notebook is as it was."
 ALL_APPLIED = "All of the changes were applied to the notebook before it stopped."
@@ -29,7 +30,7 @@ class Applying(contextlib.ContextDecorator):
     @contextlib.contextmanager
     def uninterrupted(self) -> Iterator[None]:
         """Around the one step that changes the notebook. An interrupt takes effect after it."""
-        handler, first_held = signal.getsignal(signal.SIGINT), None
+        first_held = None
 
         def hold(_number: int, _frame: object) -> None:
             nonlocal first_held
@@ -39,14 +40,8 @@ class Applying(contextlib.ContextDecorator):
                 first_held = None
                 raise KeyboardInterrupt(SOME_APPLIED)
 
-        holds = callable(handler) and threading.current_thread() is threading.main_thread()
-        if holds:
-            signal.signal(signal.SIGINT, hold)
-        try:
+        with sigint.handled_by(hold) if sigint.handler() else contextlib.nullcontext():
             yield
             self.message = ALL_APPLIED
-        finally:
-            if holds:
-                signal.signal(signal.SIGINT, handler)
         if first_held is not None:
             signal.raise_signal(signal.SIGINT)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TextIO
 
 from ipyray.cells.transcripts import Transcript
+from ipyray_runtime.ipython import running_shell
 from ipyray_runtime.output.flood import STREAMS, Item
 from ipyray_runtime.protocol import gateway_pb2 as pb
 
@@ -40,9 +41,7 @@ class OutputTarget(Protocol):
 
 
 def current_target() -> OutputTarget:
-    ipython = sys.modules.get("IPython")
-    shell = None if ipython is None else ipython.get_ipython()
-    publisher = getattr(shell, "display_pub", None)
+    publisher = getattr(running_shell(), "display_pub", None)
     if getattr(publisher, "session", None) is not None:
         return _Jupyter(publisher)
     # Under `%%capture` the publisher keeps a list.

@@ -3,10 +3,10 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
 
 from ipyray.cells import prompts
 from ipyray.cells.progress import Progress
+from ipyray_runtime import sigint
 from ipyray_runtime.client.gateway import Client, Events
 from ipyray_runtime.errors import IpyrayError
 from ipyray_runtime.log import ignored, suppress
@@ -30,17 +30,9 @@ class _Interrupt:
         self._events = events
         self.pressed = False
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        on_main = threading.current_thread() is threading.main_thread()
-        if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, self._on_signal)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        is_default = sigint.handler() is signal.default_int_handler
+        return sigint.handled_by(self._on_signal) if is_default else contextlib.nullcontext()
 
     def relay(self, question: pb.Message, progress: Progress) -> None:
         """Prompt for a worker. Only an exception ends a prompt, so SIGINT raises meanwhile."""

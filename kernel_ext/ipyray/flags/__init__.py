@@ -1,6 +1,7 @@
 """Declaring a flag. Magics, help, completion, the command and the Python API all read these."""
 
 import dataclasses
+import functools
 import keyword
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Flag:
     def name(self) -> str:
         return self.names.split()[0]
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Its name as a Python keyword."""
         first_long = next(name for name in self.names.split() if name.startswith("--"))
@@ -63,7 +64,8 @@ class FlagOptions:
 
     @classmethod
     def from_flags(cls, magic: str, given: Mapping[str, Any], **more: Any) -> Self:
-        return cls(**{it.key: given[it.key] for it in cls.flags(magic) if it.key in given} | more)
+        flags = cls.flags(magic) if given else ()
+        return cls(**{it.key: given[it.key] for it in flags if it.key in given} | more)
 
     @classmethod
     def from_keywords(

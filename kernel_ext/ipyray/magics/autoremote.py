@@ -10,7 +10,6 @@ import contextlib
 import re
 import signal
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.interactiveshell import ExecutionInfo
@@ -22,6 +21,7 @@ from ipyray.flags.values import one_of
 from ipyray.magics import placement, remote
 from ipyray.magics.grammar import Grammar, HelpWanted, described, has_help
 from ipyray.magics.words import split
+from ipyray_runtime import sigint
 from ipyray_runtime.errors import NotSerializable
 
 _FOR_ONE_CELL = ("outputs", "map", "trial", "setup", "dry_run")
@@ -171,16 +171,7 @@ def run_redirected(source: str, cell: str) -> Any:
         raise
 
 
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
+def _interruptible() -> contextlib.AbstractContextManager[None]:
     """For a cell that has an `await`, ipykernel's handler only cancels a task, which is blocked."""
-    handler = signal.getsignal(signal.SIGINT)
-    cancels = getattr(handler, "__module__", "") == "ipykernel.ipkernel"
-    if not cancels or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    cancels = getattr(sigint.handler(), "__module__", "") == "ipykernel.ipkernel"
+    return sigint.handled_by(signal.default_int_handler) if cancels else contextlib.nullcontext()

@@ -19,6 +19,7 @@ from ipyray.session.settings import Ipyray
 from ipyray.text import cluster_status
 from ipyray_runtime import registry
 from ipyray_runtime.errors import ClusterLost, IpyrayError
+from ipyray_runtime.ipython import running_shell
 from ipyray_runtime.protocol import gateway_pb2 as pb
 from ipyray_runtime.registry import ClusterOptions, ClusterRecord, submissions
 from ipyray_runtime.registry.choices import ChoiceKeys
@@ -55,12 +56,12 @@ class Session:
 
     @property
     def shell(self) -> "InteractiveShell | None":
-        ipython = sys.modules.get("IPython")
-        return ipython.get_ipython() if ipython else None
+        return running_shell()
 
     @property
     def namespace(self) -> dict[str, Any]:
-        return self.shell.user_ns if self.shell else vars(sys.modules["__main__"])
+        shell = self.shell
+        return shell.user_ns if shell else vars(sys.modules["__main__"])
 
     @property
     def identity(self) -> str:
@@ -297,7 +298,7 @@ def _jupyter_kernel_id(shell: "InteractiveShell | None") -> str:
 
 
 def is_worker() -> bool:
-    return "RAY_RAYLET_PID" in os.environ and "ray" in sys.modules
+    return "ray" in sys.modules and "RAY_RAYLET_PID" in os.environ
 
 
 _session = functools.cache(Session)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ipyray.widgets import wire
 from ipyray.widgets.bundles import Bundle
 from ipyray.widgets.sources import TableSource
+from ipyray_runtime.ipython import running_shell
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -32,9 +33,7 @@ _STYLE = {
 
 def notebook_shell() -> "InteractiveShell | None":
     """The shell, if it is a kernel's and so may have a front end."""
-    from IPython.core.getipython import get_ipython
-
-    shell: InteractiveShell | None = get_ipython()
+    shell = running_shell()
     return shell if getattr(shell, "kernel", None) else None
 
 

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
+from ipyray_runtime import sigint
+
 # These are written in Python, so an interrupt can come between `with` and the lock itself.
 _HOLDING_A_LOCK = (threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__)
 
@@ -15,8 +17,8 @@ _HOLDING_A_LOCK = (threading.Condition.__enter__.__code__, threading.Condition._
 @contextlib.contextmanager
 def sparing_locks() -> Iterator[None]:
     """Meanwhile, an interrupt at such a moment comes a little later."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    handler = sigint.handler()
+    if handler is None:
         yield
         return
 
@@ -26,11 +28,8 @@ def sparing_locks() -> Iterator[None]:
         else:
             handler(number, frame)
 
-    try:
-        signal.signal(signal.SIGINT, on_signal)
+    with sigint.handled_by(on_signal):
         yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
 
 
 def _interrupt_soon() -> None:

@@ -97,8 +97,10 @@ async def assemble(
     launcher = Launcher(engine, pools, gpu_workers, nodes, values, monitor, runs, link_details)
     waiting = Waiting(nodes, runs, actors)
 
+    disk = cluster.disk
+
     def new_job(spec: pb.JobSpec) -> GatewayJob:
-        held = JobBlobs(spec, engine, blobs, values, monitor, HeldResults(spec.id, cluster.disk))
+        held = JobBlobs(spec, engine, blobs, values, monitor, HeldResults(spec.id, disk))
         jobs.active[spec.id] = GatewayJob(spec, held, launcher, waiting.reason_for, jobs.note_end)
         return jobs.active[spec.id]
 

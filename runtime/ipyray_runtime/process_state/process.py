@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from ipyray_runtime.ipython import running_shell
 from ipyray_runtime.process_state.setting import (
     Absent,
     KeyedSetting,
@@ -109,8 +110,7 @@ def compiler_flags() -> int:
 
 
 def _read_flags() -> Values:
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython is not None else None
+    shell = running_shell()
     return {"flags": compiler_flags() | (shell.compile.flags & _FUTURE_FLAGS if shell else 0)}
 
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ipyray_runtime.import_hooks import watch
+from ipyray_runtime.ipython import running_shell
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state.process import place_of
 from ipyray_runtime.shipping.analysis.embedded import parse
@@ -139,7 +140,7 @@ class Sources:
 def _autoreload_times() -> dict[str, float]:
     if "IPython.extensions.autoreload" not in sys.modules:
         return {}
-    shell: Any = sys.modules["IPython"].get_ipython()
+    shell: Any = running_shell()
     magics = shell and shell.magics_manager.registry.get("AutoreloadMagics")
     return magics._reloader.modules_mtimes if magics else {}
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ipyray_runtime import registry
-from ipyray_runtime.cluster import certificates, control
+from ipyray_runtime.cluster import control
 from ipyray_runtime.cluster.shutdown import shut_down
 from ipyray_runtime.errors import ClusterLost, ErrorCode, IpyrayError
 from ipyray_runtime.explain.causes.allocation import in_words
@@ -202,6 +202,8 @@ def _ask_patiently(submission: SlurmSubmission, user: User, verb: str, **given: 
 
 
 def _record(submission: SlurmSubmission, allocation: PublishedAllocation) -> ClusterRecord:
+    from ipyray_runtime.cluster import certificates  # slow, and a local start imports this module
+
     record = ClusterRecord(
         name=submission.name,
         id=registry.check_name(allocation.id),

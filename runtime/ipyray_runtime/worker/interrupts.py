@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+from ipyray_runtime import sigint
+
 Result = TypeVar("Result")
 
 _MAIN = threading.main_thread().ident
@@ -27,7 +29,7 @@ class Interruptible:
     def __enter__(self) -> Self:
         global _on_main
         if self._thread == _MAIN:
-            signal.signal(signal.SIGINT, _on_signal)  # the last cell may have set its own
+            sigint.set_handler(_on_signal)  # the last cell may have set its own
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray starts it blocked
             _on_main = self
         return self

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipyray_runtime.ipython import running_shell
 from ipyray_runtime.log import suppress
 from ipyray_runtime.process_state import sources
 from ipyray_runtime.process_state.edits import owners, rules, sending
@@ -50,7 +51,7 @@ class KernelEdits(ModuleWatcher):
         self._told: set[str] = set()
         self._held_by_local: dict[int, tuple[Any, ...]] = {}
         self._imported_after = functools.lru_cache(maxsize=1)(self._find_imported_after)
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        shell = running_shell()
         if shell is not None:
             shell.ast_transformers.append(self)
             for cell in shell.history_manager.input_hist_parsed if shell.history_manager else ():
