@@ -32,20 +32,21 @@ STDLIB = "<standard library>"
 PACKAGES = "<installed packages>"
 
 _future = {"flags": 0}
+_last_environment: tuple[Values, Values] = {}, {}  # all variables, and those that travel
 
 
 def stays(name: bytes) -> bool:
     return _STAYS.fullmatch(name) is not None
 
 
-@functools.lru_cache(maxsize=1)
-def _travelling(variables: tuple[tuple[bytes, bytes], ...]) -> Values:
-    return {name: value for name, value in variables if not stays(name)}
-
-
 def _read_environment() -> Values:
-    # Reading the mapping's own dict is far faster than walking `os.environ`.
-    return _travelling(tuple(os.environb._data.items()))  # type: ignore[attr-defined]
+    global _last_environment
+    # Comparing the mapping's own dict is far faster than walking `os.environ`.
+    variables: Values = os.environb._data  # type: ignore[attr-defined]
+    if variables != _last_environment[0]:
+        now = variables.copy()
+        _last_environment = now, {name: value for name, value in now.items() if not stays(name)}
+    return _last_environment[1]
 
 
 def _put_variable(name: bytes, value: bytes | Absent) -> None:

@@ -51,7 +51,7 @@ class KernelEdits(ModuleWatcher):
         self._told: set[str] = set()
         self._held_by_local: dict[int, tuple[Any, ...]] = {}
         self._imported_after = functools.lru_cache(maxsize=1)(self._find_imported_after)
-        shell = running_shell()
+        shell: Any = running_shell()
         if shell is not None:
             shell.ast_transformers.append(self)
             for cell in shell.history_manager.input_hist_parsed if shell.history_manager else ():
