@@ -43,7 +43,8 @@ def test_failed_trials_are_retried_and_runs_are_deleted(notebook):
     notebook.run("listed = %tune brief\nassert listed['size'].str.endswith(' KB').all()")
     assert "Deleted run 1 of `brief`" in notebook.run("%tune delete brief --run 1").stdout
     assert notebook.value("ipyray.load_sweep('brief', 1).best == brief.best")
-    shown = "'brief' in [row['name'] for row in ipyray.sweeps.remote.client().rows('sweeps')]"
+    rows = "ipyray.sweeps.remote.client().rows('sweeps')"  # other notebooks' too
+    shown = f"('brief', {notebook.path!r}) in [(r['name'], r['owner']['notebook']) for r in {rows}]"
     assert notebook.value(shown)
     notebook.run("%tune delete brief")
     assert "deleted" in notebook.fails("brief.trials", "ObjectLost").message
