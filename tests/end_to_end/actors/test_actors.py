@@ -122,6 +122,7 @@ def test_an_interrupt_keeps_the_state(notebook):
         assert notebook.value("counter.total") == 4
 
 
+@pytest.mark.long
 def test_a_queued_call_that_is_given_up_never_runs(notebook):
     counter(notebook)
     notebook.run("napping, queued = counter.nap.remote(900), counter.add.remote(100)")
@@ -252,6 +253,7 @@ class Tally:
 """
 
 
+@pytest.mark.long
 def test_each_call_runs_once_and_in_order_whatever_the_pause(notebook):
     notebook.run(TALLY)
     notebook.run(

@@ -12,6 +12,7 @@ PORT = "import socket\nheld = socket.create_server(('127.0.0.1', port))"
 LOCK = "import filelock\nheld = filelock.FileLock('held.lock', thread_local=False)\nheld.acquire()"
 
 
+@pytest.mark.long
 def test_a_typo_leaves_the_actor_and_its_state(notebook):
     notebook.run(TALLY)
     notebook.run("tally.add(41)")

@@ -62,6 +62,7 @@ def test_a_cluster_stays_on_this_machine_and_leaves_nothing_behind(open_notebook
     notebook.fails("%%remote\nx = 1", "ClusterLost")
 
 
+@pytest.mark.long
 def test_a_dead_kernels_cell_is_cancelled_and_its_cluster_idles_out(open_notebook, shared_home):
     notebook = open_notebook()
     notebook.run("%cluster start --cpus 1 --idle-timeout 2s")

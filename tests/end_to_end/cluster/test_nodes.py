@@ -55,6 +55,7 @@ def test_list_logs_and_status_show_it(first):
     assert "worker-1" in command(first.home, "status").stdout
 
 
+@pytest.mark.long
 def test_the_store_frees_promptly_and_a_users_variable_is_not_overruled(first):
     first.run("%%remote settings\n__import__('ray')._private.state.state.get_system_config()")
     assert first.value("settings['free_objects_period_milliseconds']") == 50

@@ -23,8 +23,9 @@ CASES = {
     "GCS killed": "sweep",
     "out of memory": "cell",
 }
-# These wait out a time limit. A frozen gateway stands for the frozen ones in `make test`.
-LONG = {"raylet frozen", "GCS frozen", "owner dies"}
+# In `make test`, a frozen gateway stands for those that wait out a time limit, and the two signals
+# for the other ways to crash.
+LONG = {"raylet frozen", "GCS frozen", "owner dies", "abort", "os._exit"}
 
 
 @pytest.mark.long

@@ -7,6 +7,7 @@ from tests.end_to_end.gpus.machine import DEVICE, ON_GPU
 DRAW = "torch.rand(3, device=DEVICE).tolist()"
 
 
+@pytest.mark.long
 def test_the_gpus_generator_goes_on_from_cell_to_cell(laptop):
     laptop.run(f"{ON_GPU}torch.manual_seed(5)\nexpected = [{DRAW}, {DRAW}]")
     for _ in range(2):
@@ -56,6 +57,7 @@ def test_a_flag_goes_and_comes_back(laptop, setting, changed, usual):
     assert laptop.value(setting) == usual
 
 
+@pytest.mark.long
 def test_precision_anomalies_and_warn_only_travel(laptop):
     change = """torch.set_float32_matmul_precision({!r})
 torch.set_anomaly_enabled({on})

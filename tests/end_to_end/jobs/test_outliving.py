@@ -69,6 +69,7 @@ def test_two_notebooks_use_the_same_names_without_meeting(shared_home, open_note
         notebook.run("%actor kill shared\ndel job, value")
 
 
+@pytest.mark.long
 def test_a_script_with_no_shell_has_it_all(shared_home, run_script):
     output = run_script(
         shared_home,

@@ -1,5 +1,7 @@
 """What can be done with a Ref and with an actor's handle, short of a remote cell."""
 
+import pytest
+
 
 def test_a_ref_shows_its_value_and_works_on_the_cluster(notebook):
     notebook.run("""%%remote --keep frame,rows
@@ -25,6 +27,7 @@ rows = []""")
     assert notebook.value("type(frame).__name__") == "DataFrame"
 
 
+@pytest.mark.long
 def test_an_actors_handle_passes_on_len_and_indexing(notebook):
     notebook.run("%%actor table\n{}")
     assert notebook.value("[len(table), bool(table)]") == [0, True]

@@ -19,6 +19,7 @@ def test_the_workers_have_no_ipyray_of_their_own(site):
         assert "ModuleNotFoundError" in said
 
 
+@pytest.mark.long
 def test_the_quickstart(attached):
     attached.run(
         """

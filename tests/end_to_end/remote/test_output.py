@@ -204,6 +204,7 @@ def test_capture_and_redirection_take_remote_output(notebook):
     assert notebook.value("taken.stdout") == "quiet\n"
 
 
+@pytest.mark.long
 def test_concurrent_actor_calls_keep_their_own_prints(notebook):
     notebook.run("""%%actor talker --concurrency 2
 import threading

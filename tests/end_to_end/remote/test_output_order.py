@@ -9,6 +9,7 @@ def outline(cell):
     return [(it["type"], it.get("data", {}).get("text/plain")) for it in shown]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "ending", ["plt.xlabel('x')", "plt.show(); plt.figure().gca(); 7", "1 / 0"]
 )

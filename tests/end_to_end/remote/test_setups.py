@@ -49,6 +49,7 @@ rate * {READ}""")
     assert "--setup" in notebook.fails(f"%%remote\n{READ}", "NotSerializable").message
 
 
+@pytest.mark.long
 def test_it_is_part_of_a_sweeps_identity(with_database):
     notebook = with_database
     sweep = f"%%tune with_setup --mode max\ntune.grid_search([1, 2]) * {READ}"

@@ -34,6 +34,7 @@ def test_two_nodes_with_no_sshd_get_exactly_the_allocation_and_scancel_is_named(
     assert laptop.value("ipyray.load_sweep('sweep').best.score") == 2
 
 
+@pytest.mark.long
 def test_a_queued_job_shows_its_reason_and_an_interrupt_cancels_it(site, laptop):
     other = site.fill()
     cell = laptop.submit(f"{START} --name queued")

@@ -76,6 +76,7 @@ def test_no_suitable_python(machines, notebook, odd):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "cause"),
     [("ro", "is read-only"), ("size=4k", "is full"), ("size=60m", "is full")],
@@ -103,6 +104,7 @@ def test_a_login_script_that_exits(machines, notebook, odd):
     assert "Your account has expired" in message
 
 
+@pytest.mark.long
 def test_a_login_script_that_waits(machines, notebook, odd):
     (odd.home / ".bashrc").write_text("printf 'Update now? [y/n] '; read answer\n")
     notebook.run("import ipyray_runtime.ssh.shell as shell; shell.LOGIN_SCRIPT_SECONDS = 3")

@@ -116,6 +116,7 @@ def test_list_logs_and_doctor(notebook, machines):
     assert f"on ada@box: {machines['box'].home}/.local/state/ipyray has" in findings
 
 
+@pytest.mark.long
 def test_a_name_that_runs_elsewhere_is_an_error(notebook, machines):
     other = machines.laptop.open_notebook()
     taken = other.fails("ipyray.start('box', ssh='worker1')", "IpyrayError")
