@@ -37,6 +37,7 @@ def test_a_group_answers_as_a_whole_or_by_rank(notebook):
     assert "no rank 2" in refused.message
 
 
+@pytest.mark.long
 def test_one_ranks_error_ends_the_cell(notebook):
     notebook.run(PLAIN)
     cell = notebook.fails("%%remote --on team\ntime.sleep(900 / (1 - rank))", "ZeroDivisionError")

@@ -16,13 +16,11 @@ def control(shared_home, tmp_path_factory):
     notebook.close()
 
 
-@pytest.mark.parametrize(
-    ("size", "least"), [(10, 25), pytest.param(70, 300, marks=pytest.mark.long)]
-)
-def test_a_sample_of_docstrings_shows_the_same_remotely(notebook, control, size, least):
-    sample = random.Random(0).sample(list(examples()), size)
+@pytest.mark.long
+def test_a_sample_of_docstrings_shows_the_same_remotely(notebook, control):
+    sample = random.Random(0).sample(list(examples()), 70)
     report = compare(sample, notebook, control)
-    assert report.repeatable > least
+    assert report.repeatable > 300
     assert report.count(SILENT) == 0, str(report)
     assert report.agreement >= 0.99, str(report)
 

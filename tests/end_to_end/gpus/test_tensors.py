@@ -37,7 +37,7 @@ PAIRS = [
     pytest.param("laptop", ON_GPU, id="laptop-gpu"),
     pytest.param("laptop", ON_CPU, id="laptop-cpu", marks=long),
     pytest.param("workstation", ON_GPU, id="workstation-gpu", marks=long),
-    pytest.param("workstation", ON_CPU, id="workstation-cpu"),
+    pytest.param("workstation", ON_CPU, id="workstation-cpu", marks=long),
 ]
 
 
@@ -115,6 +115,7 @@ def test_a_held_tensor_has_the_digest_of_one_on_the_cpu(laptop):
     )
 
 
+@long
 def test_a_run_without_the_device_says_so_and_patches_the_device(kernels):
     notebook = kernels("workstation")
     notebook.run("import torch\nwhole = torch.zeros(4, 3, device=DEVICE)\ncolumn = whole[:, 1]")

@@ -74,6 +74,7 @@ def test_many_arrays_share_their_calls(slow):
     assert notebook.value("[calls.count(f'Gateway/{it}Chunk') for it in ('Put', 'Get')]") == [1, 2]
 
 
+@pytest.mark.long
 def test_an_upload_gives_its_rate_and_goes_on_after_a_cut_and_an_interrupt(slow):
     notebook, link = slow
     size, code = 40 * MB, "%%remote\nzlib.crc32(big) if len(big) else 0"

@@ -107,6 +107,7 @@ def test_a_cell_and_a_sweep_lose_nothing_and_run_once(machines, notebooks, folde
     assert first.value("ipyray.why().cause") == "none"
 
 
+@pytest.mark.long
 def test_a_kernel_that_dies_gets_no_grace(machines, folder):
     notebook = machines.laptop.open_notebook()
     notebook.run(f"%cluster start link\nfolder = {str(folder)!r}\n{NOTE}")
