@@ -8,6 +8,6 @@ if TYPE_CHECKING:
 
 
 def running_shell() -> "InteractiveShell | None":
-    """As `IPython.get_ipython`, whose two import statements each cell would run thirty times."""
+    """As `IPython.get_ipython`, which runs import statements at each of a cell's many calls."""
     kind = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
     return kind.instance() if kind and kind.initialized() else None

@@ -1,6 +1,6 @@
 """The handler of SIGINT, which each cell changes several times.
 
-`signal` tries to make an enum's member of each handler, which costs ten times the change itself.
+`signal` tries to make an enum's member of each handler, which is slow for a function.
 """
 
 import _signal  # type: ignore[import-not-found]

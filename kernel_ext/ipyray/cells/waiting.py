@@ -39,16 +39,14 @@ class _Interrupt:
         if self.pressed or question.part in progress.endings:
             return
         progress.output.prepare_for_prompt()
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            answer = prompts.answer(question, progress.label(question.part))
-        except KeyboardInterrupt:
-            ignored()
-            self.pressed = True
-            self.cancel()
-            return
-        finally:
-            signal.signal(signal.SIGINT, handler)
+        with sigint.handled_by(signal.default_int_handler):
+            try:
+                answer = prompts.answer(question, progress.label(question.part))
+            except KeyboardInterrupt:
+                ignored()
+                self.pressed = True
+                self.cancel()
+                return
         with suppress(IpyrayError):  # the job has ended meanwhile, and its events say how
             self._client.steer(pb.Steering(job=self._job, tell=[answer]))
 
